@@ -1,0 +1,3 @@
+from urbanloc.platform.cli import main
+
+main()

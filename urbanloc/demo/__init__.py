@@ -1,0 +1,1 @@
+"""A generated town and its truth."""

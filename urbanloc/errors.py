@@ -1,0 +1,39 @@
+"""The errors that users see. Each message names the cause and says what to do."""
+
+from typing import TYPE_CHECKING, Self
+
+if TYPE_CHECKING:
+    import pydantic
+
+
+class UrbanlocError(Exception):
+    """The root of every error that urbanloc raises on purpose."""
+
+
+class InputError(UrbanlocError):
+    """A file, argument or setting cannot be used."""
+
+    @classmethod
+    def invalid(cls, error: "pydantic.ValidationError", where: str = "") -> Self:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
+        return cls(where + "; ".join(faults))
+
+
+class NotFoundError(UrbanlocError):
+    """No region, source, layer or object has that name."""
+
+
+class QueryError(UrbanlocError):
+    """PostgreSQL refused a user's query."""
+
+
+class SetupError(UrbanlocError):
+    """The database, the store, a program or the cluster cannot be reached or started."""
+
+
+class BusyError(UrbanlocError):
+    """Another job holds the region."""
+
+
+class WorkerError(UrbanlocError):
+    """A worker died, time after time, on one piece of work."""

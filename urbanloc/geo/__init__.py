@@ -1,0 +1,1 @@
+"""Where things are: a region's coordinate frame and its tiles."""

@@ -1,0 +1,52 @@
+"""A new region's area and CRS, as the user gives them."""
+
+import os
+from collections.abc import Sequence
+
+import geopandas as gpd
+import pyogrio.errors
+import shapely
+
+from urbanloc.errors import InputError
+from urbanloc.geo.frame import Frame, crs_name, parse_crs, utm_crs
+
+
+def read_area(bbox: Sequence[float] | None, path: str | os.PathLike[str] | None) -> shapely.Geometry | None:
+    """The area in longitude and latitude."""
+    if bbox is not None and path is not None:
+        raise InputError("Give a bounding box or an area file, not both.")
+    if bbox is not None:
+        if len(bbox) != 4 or not (-180 <= bbox[0] < bbox[2] <= 180 and -90 <= bbox[1] < bbox[3] <= 90):
+            raise InputError("A bounding box is west, south, east, north in degrees, such as 11.5,48.1,11.6,48.2.")
+        return shapely.box(*bbox)
+    if path is None:
+        return None
+    try:
+        shapes = gpd.read_file(path, columns=[])
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
+        raise InputError(f"Cannot read the area {path}: {error}") from None
+    if getattr(shapes, "crs", None) is None:
+        raise InputError(f"{path} has no CRS. Save it with one, or give a bounding box.")
+    parts = shapes.to_crs(4326).force_2d().make_valid().explode().explode()
+    area = parts[parts.geom_type == "Polygon"].union_all()
+    if area.is_empty or not shapely.box(-180, -90, 180, 90).covers(area):
+        raise InputError(f"{path} holds no polygons, or their coordinates do not fit its CRS.")
+    return area
+
+
+def choose_frame(crs: str | None, area: shapely.Geometry | None) -> tuple[str | None, str | None]:
+    """The region's horizontal CRS and its height reference, where they can be known yet."""
+    vertical = None
+    if crs is not None:
+        parsed = parse_crs(crs)
+        horizontal, vertical = map(crs_name, parsed.sub_crs_list) if parsed.is_compound else (crs_name(parsed), None)
+    elif area is not None:
+        horizontal = utm_crs(area.centroid.x, area.centroid.y)
+    else:
+        return None, None
+    frame = Frame(horizontal)
+    if "Pseudo" in frame.crs.name:
+        raise InputError(f"{frame.crs.name} stretches distances. Use a UTM zone or a national grid.")
+    if area is not None and not frame.is_true_to_scale(*shapely.get_coordinates(area.envelope).T).all():
+        raise InputError(f"{frame.crs.name} is not true to scale over that area. Use a local CRS, or a smaller area.")
+    return horizontal, vertical

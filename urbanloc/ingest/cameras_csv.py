@@ -1,0 +1,62 @@
+"""`cameras.csv`: what the user knows of each photo, over and above its tags."""
+
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from urbanloc.errors import InputError
+from urbanloc.ingest.table import Record, Table
+from urbanloc.vision.camera import Camera
+
+FILE_NAME = "cameras.csv"
+
+_RANGES = {
+    "lon": (-180, 180),
+    "lat": (-90, 90),
+    "alt": (-1000, 50_000),
+    "heading": (-360, 360),
+    "pitch": (-180, 180),
+    "roll": (-360, 360),
+    "accuracy_m": (0, 100_000),
+    "accuracy_deg": (0, 360),
+    "width": (1, 100_000),
+    "height": (1, 100_000),
+}
+_ALIASES = {"longitude": "lon", "lng": "lon", "latitude": "lat", "altitude": "alt", "yaw": "heading"}
+_ALIASES |= {"filename": "name", "file_name": "name"}
+
+
+def normal_name(name: str) -> str:
+    """A relative path, spelled the same whichever system wrote it."""
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+
+
+def read_cameras(path: Path) -> dict[str, dict[str, Any]]:
+    """Each photo's filled cells, by its name. The keys are those of `PhotoTags`."""
+    cameras: dict[str, dict[str, Any]] = {}
+    for record in Table(path, ["name"], _ALIASES):
+        values = _values(record)
+        if (name := record.text("name")) is None:
+            raise record.error("the name is empty")
+        if cameras.setdefault(normal_name(name), values) != values:
+            raise record.error(f"{name} is listed twice, with different values")
+    return cameras
+
+
+def _values(record: Record) -> dict[str, Any]:
+    values: dict[str, Any] = {column: record.number(column, *limits) for column, limits in _RANGES.items()}
+    if (values["lon"] is None) != (values["lat"] is None):
+        raise record.error("lon and lat must be given together")
+    values |= {column: values[column] or None for column in ("accuracy_m", "accuracy_deg")}
+    values |= {column: values[column] and round(values[column]) for column in ("width", "height")}
+    values |= {"captured_at": record.time("captured_at"), "sequence": record.text("sequence")}
+    model, params = record.text("camera_model"), record.numbers("camera_params")
+    if params and not model:
+        raise record.error("camera_params needs a camera_model")
+    if model:
+        try:
+            Camera.from_colmap(model.upper(), params, 2, 1)
+        except InputError as error:
+            raise record.error(str(error)) from None
+        values |= {"camera_model": model.upper(), "camera_params": params, "camera_source": "given"}
+    return {column: value for column, value in values.items() if value is not None}

@@ -1,0 +1,155 @@
+"""Tables as people and spreadsheets save them: any delimiter, a title above the header, local numbers and dates."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+import dateutil.parser
+
+from urbanloc.errors import InputError
+
+MAX_BYTES = 2**30
+HEADER_WITHIN_ROWS = 30
+_EMPTY = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+_NUMERIC_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})\b")
+
+
+@dataclass
+class Record:
+    """One row, by column name in lower case with underscores. Its errors name the file, the line and the value."""
+
+    table: "Table"
+    line: int
+    cells: dict[str, str]
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.table.path}, line {self.line}: {cause}")
+
+    def text(self, column: str) -> str | None:
+        return self.cells.get(column) or None
+
+    def number(self, column: str, low: float = -math.inf, high: float = math.inf) -> float | None:
+        text = self.cells.get(column, "")
+        if text.casefold() in _EMPTY:
+            return None
+        value = self._parse_number(column, text)
+        if not low <= value <= high:
+            raise self.error(f"{column} is {text}, outside {low:g} to {high:g}")
+        return value
+
+    def numbers(self, column: str) -> list[float]:
+        """A list separated by spaces, or by commas where those are not decimal marks."""
+        text = self.cells.get(column, "").strip("[]() ")
+        separator = r"[\s,]+" if "." in text or " " not in text else r",?\s+"
+        return [self._parse_number(column, part) for part in re.split(separator, text) if part]
+
+    def _parse_number(self, column: str, text: str) -> float:
+        plain = re.sub(r"[\s'°]", "", text).replace("\N{MINUS SIGN}", "-")
+        if "," in plain and "." in plain:
+            plain = plain.replace("," if plain.rindex(",") < plain.rindex(".") else ".", "")
+        elif re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain) and self.table.has_decimal_points:
+            raise self.error(f"{column} is {text}, whose comma may mark decimals or thousands; write it with neither")
+        try:
+            value = float(plain.replace(",", "."))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(f"{column} is {text!r}, which is not a number")
+        return value
+
+    def time(self, column: str) -> datetime | None:
+        """A time without a zone is taken as UTC. A long whole number counts seconds or milliseconds since 1970."""
+        text = self.cells.get(column, "")
+        if text.casefold() in _EMPTY:
+            return None
+        if re.fullmatch(r"\d{9,10}(\.\d+)?|\d{12,13}", text):
+            return datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
+        day_first = False
+        if (date := _NUMERIC_DATE.match(text)) and int(date[1]) != int(date[3]):
+            orders = {True} if date[2] == "." else self.table.date_orders(column)
+            if len(orders) != 1:
+                raise self.error(f"{column} is {text}, where the day or the month may come first; write YYYY-MM-DD")
+            (day_first,) = orders
+        try:
+            spelled = re.sub(r"^(\d{4}):(\d\d):(\d\d)", r"\1-\2-\3", text)
+            time, other = (
+                dateutil.parser.parse(spelled, dayfirst=day_first, default=datetime(year, 1, 1)) for year in (1, 2)
+            )
+        except (ValueError, OverflowError):
+            raise self.error(f"{column} is {text!r}, which is not a date; write YYYY-MM-DD HH:MM:SS") from None
+        if time != other:
+            raise self.error(f"{column} is {text!r}, which has no year; write YYYY-MM-DD HH:MM:SS")
+        return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+class Table:
+    """A delimited text file. Its header is the first row that has one of the `expected` columns."""
+
+    def __init__(self, path: Path, expected: Collection[str], aliases: Mapping[str, str] | None = None) -> None:
+        self.path = path
+        self._aliases = aliases or {}
+        self._text = _read_text(path)
+        self._date_orders: dict[str, set[bool]] = {}
+        headers = [header for delimiter in ",;\t|" if (header := self._find_header(delimiter, expected))]
+        if not headers:
+            raise InputError(f"{path} has no header row with a column {' or '.join(map(repr, expected))}.")
+        self.columns, self._delimiter, self._header_line = max(headers, key=lambda header: len(header[0]))
+        if twice := {name for name in self.columns if name and self.columns.count(name) > 1}:
+            raise InputError(f"{path} has more than one column for {', '.join(sorted(twice))}. Keep one of each.")
+        self.has_decimal_points = any(
+            re.fullmatch(r"[+-]?\d+\.\d+", cell) for _, row in islice(self._rows(self._delimiter), 1000) for cell in row
+        )
+
+    def __iter__(self) -> Iterator[Record]:
+        for line, row in self._rows(self._delimiter):
+            if line <= self._header_line or not any(row) or [self._column(cell) for cell in row] == self.columns:
+                continue
+            record = Record(self, line, dict(zip(self.columns, row, strict=False)))
+            if any(row[len(self.columns) :]):
+                raise record.error(f"more cells than the header has; put quotes around any with {self._delimiter!r}")
+            yield record
+
+    def date_orders(self, column: str) -> set[bool]:
+        """Whether the day comes first, according to each date of the column that can be read only one way."""
+        if column not in self._date_orders:
+            dates = (_NUMERIC_DATE.match(record.cells.get(column, "")) for record in self)
+            self._date_orders[column] = {int(d[1]) > 12 for d in dates if d and max(int(d[1]), int(d[3])) > 12}
+        return self._date_orders[column]
+
+    def _column(self, cell: str) -> str:
+        name = re.sub(r"[\s-]+", "_", cell.lstrip("# ").casefold())
+        return self._aliases.get(name, name)
+
+    def _rows(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(self._text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for row in reader:
+                yield reader.line_num, [cell.strip() for cell in row]
+        except csv.Error as error:
+            raise InputError(f"{self.path}, line {reader.line_num}: {error}; is a quote left open?") from None
+
+    def _find_header(self, delimiter: str, expected: Collection[str]) -> tuple[list[str], str, int] | None:
+        for line, row in islice(self._rows(delimiter), HEADER_WITHIN_ROWS):
+            columns = [self._column(cell) for cell in row]
+            if any(name in columns for name in expected):
+                return columns, delimiter, line
+        return None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB. Split it.")
+        text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if text is None or "\0" in str(text):
+        raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8.")
+    return str(text)

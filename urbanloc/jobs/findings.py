@@ -1,0 +1,28 @@
+"""What a user should be told after a build, beyond the units that failed."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from urbanloc.storage.database import Database
+from urbanloc.storage.regions import RegionRecord
+
+
+class Finding(NamedTuple):
+    message: str
+    is_problem: bool = False
+    """Whether it makes the build a partial success."""
+
+
+def findings(db: Database, region: RegionRecord, stages: Collection[str]) -> Iterator[Finding]:
+    if "align" in stages:
+        yield from _poses(db, region)
+
+
+def _poses(db: Database, region: RegionRecord) -> Iterator[Finding]:
+    posed = db.value("align.count_posed", region=region.id)
+    if left_out := db.rows("align.count_left_out", region=region.id):
+        reasons = "; ".join(f"{row.reason} ({row.images})" for row in left_out)
+        total = posed + sum(row.images for row in left_out)
+        yield Finding(f"Posed {posed} of {total} photos. Left out: {reasons}.", is_problem=not posed)
+    elif posed:
+        yield Finding(f"Posed all {posed} photos.")

@@ -1,0 +1,9 @@
+"""How far beyond its tile each stage looks, in metres. Plans and stages both read these."""
+
+PAIR_M = 30.0
+"""The farthest apart that two photos are matched."""
+MATCH_M = 2 * PAIR_M
+RECONSTRUCT_M = 32.0
+OBJECTS_M = 80.0
+
+AS_PARAMETERS = {"match_halo": MATCH_M, "reconstruct_halo": RECONSTRUCT_M, "objects_halo": OBJECTS_M}

@@ -1,0 +1,35 @@
+"""The stages, in the order that they run, and the products that they make."""
+
+from collections.abc import Collection
+
+from urbanloc.errors import InputError
+from urbanloc.jobs.stage import Stage
+
+STAGES = (
+    Stage(
+        "features",
+        "image",
+        1,
+        settings=("features", "aliked_weights", "max_keypoints", "max_image_px"),
+        batch=16,
+        gpu=True,
+    ),
+    Stage("match", "tile", 1, after=("features",), settings=("matcher",), gpu=True),
+    Stage("reconstruct", "tile", 1, after=("match",)),
+    Stage("align", "tile", 1, after=("reconstruct",)),
+    Stage("objects", "tile", 1, after=("align",)),
+)
+
+PRODUCTS = {"poses": "align", "objects": "objects"}
+"""Each product's last stage."""
+
+
+def stages_for(products: Collection[str]) -> list[Stage]:
+    """The stages that these products need, or all of them."""
+    if unknown := set(products) - PRODUCTS.keys():
+        raise InputError(f"There is no product {min(unknown)!r}. Use one of: {', '.join(PRODUCTS)}.")
+    needed = {PRODUCTS[product] for product in products or PRODUCTS}
+    for stage in reversed(STAGES):
+        if stage.name in needed:
+            needed.update(stage.after)
+    return [stage for stage in STAGES if stage.name in needed]

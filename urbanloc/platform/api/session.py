@@ -1,0 +1,87 @@
+"""What every part of the API shares: the settings, the stores and the way to workers."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from urbanloc.errors import InputError, SetupError
+from urbanloc.platform import cluster
+from urbanloc.platform.settings import Settings
+from urbanloc.storage import regions, schema
+from urbanloc.storage.embedded import EmbeddedServer
+from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
+from urbanloc.storage.work import Progress
+
+if TYPE_CHECKING:
+    from urbanloc.ingest.run import IngestReport
+    from urbanloc.platform.workers import WorkerPool
+
+PathLike = str | os.PathLike[str]
+
+
+class Session:
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        self.settings, self.progress = settings, progress
+        self.server: EmbeddedServer | None = None
+        if settings.database_url:
+            url = settings.database_url.get_secret_value()
+        else:
+            try:
+                self.server = EmbeddedServer(settings.home / "postgres", settings.idle_seconds)
+            except OSError as error:
+                raise SetupError(f"Cannot use {settings.home} as the workspace: {error}. Set URBANLOC_HOME.") from None
+            url = self.server.url
+        self.stores = Stores(url, settings.store_location)
+        schema.migrate(self.stores.db)
+
+    def workers(self) -> "WorkerPool":
+        from urbanloc.platform.workers import WorkerPool
+
+        if (address := cluster.remote_address()) and self.server:
+            raise SetupError(
+                f"Workers of the cluster at {address} cannot reach the embedded database. Set URBANLOC_DATABASE_URL "
+                "and URBANLOC_STORE to a server and a store that they can reach, or unset RAY_ADDRESS."
+            )
+        return WorkerPool(self.stores, self.settings.cpus)
+
+    def close(self) -> None:
+        self.stores.db.close()
+        if self.server:
+            self.server.close()
+
+
+class RegionHandle:
+    """The base of `Region`'s groups of methods."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self._session = session
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"Region({self.name!r})"
+
+    @property
+    def _record(self) -> RegionRecord:
+        return regions.get(self._session.stores.db, self.name)
+
+    def _ingest(self, sources: Iterable[tuple[str, str, dict[str, Any]]]) -> "IngestReport":
+        """Read each (kind, location, options). A bad one among several is reported, and the rest go in."""
+        from urbanloc.ingest.run import IngestReport, read_source
+
+        session, report, errors, listed = self._session, IngestReport(), [], list(sources)
+        with session.workers() as workers:
+            for kind, location, options in listed:
+                try:
+                    read_source(session.stores, workers, session.progress, report, self.name, kind, location, options)
+                except InputError as error:
+                    errors.append(error)
+        if errors and len(errors) == len(listed):
+            raise errors[0] if len(errors) == 1 else InputError("\n".join(map(str, errors)))
+        report.problems += map(str, errors)
+        return report
+
+
+def absolute(path: PathLike) -> Path:
+    return Path(path).expanduser().resolve()

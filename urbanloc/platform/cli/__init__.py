@@ -1,0 +1,31 @@
+"""The `urbanloc` command. Each module in this package adds its commands to `app`.
+
+They import the API inside their functions, which keeps `--help` quick.
+"""
+
+import pkgutil
+import sys
+from importlib import import_module
+
+from urbanloc.errors import UrbanlocError
+from urbanloc.platform.cli.app import app
+from urbanloc.platform.cli.output import show_logs, tell
+
+
+def main() -> None:
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+    show_logs()
+    try:
+        app(prog_name="urbanloc")
+    except Exception as error:
+        if not isinstance(error, UrbanlocError) and not _is_lost_connection(error):
+            raise
+        tell(f"Error: {error}", "red")
+        sys.exit(1)
+
+
+def _is_lost_connection(error: Exception) -> bool:
+    import psycopg
+
+    return isinstance(error, psycopg.OperationalError)

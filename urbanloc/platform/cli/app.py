@@ -1,0 +1,35 @@
+"""The command groups, and what their commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from urbanloc.platform.cli.output import progress_bars
+
+if TYPE_CHECKING:
+    from urbanloc.platform.api import Workspace
+
+PARTIAL_SUCCESS = 3
+
+app = typer.Typer(
+    help="A city's street photos and geodata as a living 3D map in PostGIS.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+ingest = typer.Typer(help="Read data into a region, and remember its source.", no_args_is_help=True)
+app.add_typer(ingest, name="ingest")
+
+RegionName = Annotated[str, typer.Argument(metavar="REGION", help="The region's name.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+@contextmanager
+def workspace() -> Iterator["Workspace"]:
+    from urbanloc.platform.api import Workspace
+
+    with progress_bars() as progress, Workspace(progress=progress) as opened:
+        yield opened

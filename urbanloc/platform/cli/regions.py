@@ -1,0 +1,119 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from urbanloc.errors import InputError
+from urbanloc.platform.cli.app import AsJson, RegionName, app, workspace
+from urbanloc.platform.cli.output import print_records, print_table, tell, to_json
+from urbanloc.platform.cli.reports import finish_ingest
+
+regions = typer.Typer(help="Create, inspect, configure and remove regions.", no_args_is_help=True)
+sources = typer.Typer(help="List, read again and remove a region's sources.", no_args_is_help=True)
+app.add_typer(regions, name="region")
+app.add_typer(sources, name="source")
+
+Confirmed = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+
+
+@regions.command()
+def add(
+    region: RegionName,
+    bbox: Annotated[str | None, typer.Option(metavar="W,S,E,N", help="Limit it to this box, in degrees.")] = None,
+    area: Annotated[Path | None, typer.Option(help="Limit it to the polygons in this file.")] = None,
+    crs: Annotated[str | None, typer.Option(help="A projected CRS in metres. By default, the UTM zone.")] = None,
+) -> None:
+    """Create a region. Without an area it grows with its data, as does one that `ingest` creates."""
+    try:
+        corners = None if bbox is None else [float(part) for part in bbox.split(",")]
+    except ValueError:
+        raise InputError(f"--bbox takes four numbers, such as 11.5,48.1,11.6,48.2, not {bbox!r}.") from None
+    with workspace() as opened:
+        created = opened.add_region(region, bbox=corners, area=area, crs=crs).describe()
+    tell(f"Created the region {region}" + (f" in {created['crs']}." if created["crs"] else "."))
+
+
+@regions.command("list")
+def list_regions(as_json: AsJson = False) -> None:
+    """List the regions."""
+    with workspace() as opened:
+        print_records([region.describe() for region in opened.regions()], as_json, "There are no regions yet.")
+
+
+@regions.command()
+def show(region: RegionName, as_json: AsJson = False) -> None:
+    """Show a region's extent, contents and settings."""
+    with workspace() as opened:
+        facts, settings = opened.region(region).describe(), opened.region(region).settings
+    if as_json:
+        print(to_json(facts | {"settings": settings.model_dump()}))
+        return
+    print_table(
+        ("region", facts.pop("name")),
+        ((name, value if isinstance(value, list) else str(value or "-")) for name, value in facts.items()),
+    )
+    print()
+    fields = type(settings).model_fields
+    print_table(
+        ("setting", "value", "meaning"), ((name, str(value), fields[name].description) for name, value in settings)
+    )
+
+
+@regions.command("set")
+def set_settings(
+    region: RegionName,
+    settings: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="An empty value is the default.")],
+) -> None:
+    """Change a region's settings, which `region show` lists."""
+    if bare := [setting for setting in settings if "=" not in setting]:
+        raise InputError(f"Write each setting as NAME=VALUE, not {bare[0]!r}.")
+    pairs = (setting.split("=", 1) for setting in settings)
+    with workspace() as opened:
+        opened.region(region).configure(**{name.strip().replace("-", "_"): value or None for name, value in pairs})
+
+
+@regions.command()
+def remove(region: RegionName, yes: Confirmed = False) -> None:
+    """Delete a region, with its map, object ids and reviews. Your own files are not touched."""
+    with workspace() as opened:
+        facts = opened.region(region).describe()
+        _confirm(f"Delete {region}, with {facts['images']} images and {facts['objects']} objects?", yes)
+        opened.region(region).remove()
+
+
+@sources.command("list")
+def list_sources(region: RegionName, as_json: AsJson = False) -> None:
+    """List what a region was read from."""
+    with workspace() as opened:
+        records = opened.region(region).sources()
+    if not as_json:
+        records = [{name: value for name, value in record.items() if name != "options"} for record in records]
+    print_records(records, as_json, f"{region} has no sources yet.")
+
+
+@sources.command()
+def refresh(region: RegionName, as_json: AsJson = False) -> None:
+    """Read every source again, for what is new."""
+    with workspace() as opened:
+        report = opened.region(region).refresh()
+    finish_ingest(report, as_json)
+
+
+@sources.command("remove")
+def remove_source(
+    region: RegionName,
+    source: Annotated[int, typer.Argument(help="Its id in `source list`.")],
+    yes: Confirmed = False,
+) -> None:
+    """Delete a source's data from a region. Your own files are not touched."""
+    with workspace() as opened:
+        _confirm(f"Delete the data of source {source} from {region}?", yes)
+        opened.region(region).remove_source(source)
+
+
+def _confirm(question: str, yes: bool) -> None:
+    try:
+        if not yes:
+            typer.confirm(question, abort=True, err=True)
+    except typer.Abort:
+        raise InputError("Nothing was deleted. In a script, add --yes.") from None

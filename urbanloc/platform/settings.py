@@ -1,0 +1,27 @@
+"""Settings of a process, from `URBANLOC_*` environment variables."""
+
+from pathlib import Path
+
+import platformdirs
+import pydantic
+from pydantic_settings import BaseSettings
+
+
+class Settings(BaseSettings, env_prefix="URBANLOC_", env_ignore_empty=True):
+    home: Path = platformdirs.user_data_path("urbanloc")
+    database_url: pydantic.SecretStr | None = None
+    store: str | None = None
+    cpus: pydantic.PositiveInt | None = None
+    idle_seconds: pydantic.PositiveFloat = 60
+    sql_timeout_s: pydantic.NonNegativeFloat = 600
+
+    @pydantic.field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().resolve()
+
+    @property
+    def store_location(self) -> str:
+        if self.store and "://" in self.store:
+            return self.store
+        return str(Path(self.store or self.home / "blobs").expanduser().resolve())

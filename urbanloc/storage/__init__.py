@@ -1,0 +1,1 @@
+"""PostGIS and the blob store."""

@@ -1,0 +1,116 @@
+"""The process that runs the embedded server, and stops it once no client has held its lock for a while.
+
+Run as a script, with the standard library alone: `keeper.py FOLDER PROGRAMS IDLE_SECONDS`.
+"""
+
+import fcntl
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+OWNER = "urbanloc"
+
+
+class Account:
+    """Who runs PostgreSQL: the user, or `nobody` in place of root, whom PostgreSQL refuses."""
+
+    def __init__(self) -> None:
+        self.user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+        self.descriptors: list[int] = []
+
+    def lend(self, path: Path) -> str:
+        """Hand over a file or folder. Returns a path to it that works even below a private home."""
+        if self.user is None:
+            return str(path)
+        os.chown(path, self.user.pw_uid, self.user.pw_gid)
+        if sys.platform != "linux":
+            return str(path)
+        self.descriptors.append(os.open(path, os.O_RDONLY))
+        return f"/proc/self/fd/{self.descriptors[-1]}"
+
+    def start(self, *command: str | Path) -> subprocess.Popen[bytes]:
+        identity: dict[str, Any] = {}
+        if self.user:
+            identity = {"user": self.user.pw_uid, "group": self.user.pw_gid, "extra_groups": []}
+        prefix = Path(command[0]).parent.parent
+        environment = {"PATH": os.defpath, "LC_ALL": "C", "PROJ_DATA": str(prefix / "share/proj")}
+        return subprocess.Popen(command, cwd="/", env=environment, pass_fds=self.descriptors, **identity)
+
+
+def create_data(folder: Path, programs: Path) -> None:
+    account, fresh = Account(), folder / "data.new"
+    shutil.rmtree(fresh, ignore_errors=True)
+    fresh.mkdir(mode=0o700)
+    initdb = account.start(
+        programs / "initdb",
+        f"--pgdata={account.lend(fresh)}",
+        f"--pwfile={account.lend(folder / 'password')}",
+        f"--username={OWNER}",
+        "--auth=scram-sha-256",
+        "--encoding=UTF8",
+        "--locale-provider=builtin",
+        "--builtin-locale=C.UTF-8",
+        "--no-instructions",
+    )
+    if initdb.wait():
+        sys.exit("initdb failed")
+    fresh.rename(folder / "data")
+
+
+def wait_until_idle(server: subprocess.Popen[bytes], clients: Path, idle_seconds: float) -> None:
+    """Returns holding the clients' lock, so that newcomers wait for the shutdown and then start afresh."""
+    lock, last_held = os.open(clients, os.O_RDONLY), time.time()
+    while clients.exists():
+        try:
+            server.wait(timeout=min(1.0, idle_seconds))
+            return
+        except subprocess.TimeoutExpired:
+            pass
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            last_held = time.time()
+            continue
+        # Clients touch the lock, so one that came and went between two looks counts too.
+        if time.time() - max(last_held, os.fstat(lock).st_mtime) >= idle_seconds:
+            return
+        fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def keep(folder: Path, programs: Path, idle_seconds: float) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    if not (folder / "data").exists():
+        create_data(folder, programs)
+    account = Account()
+    # Not inside the workspace: a socket's path ends at 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="urbanloc-", dir="/tmp") as sockets:
+        account.lend(Path(sockets))
+        server = account.start(
+            programs / "postgres",
+            f"-D{account.lend(folder / 'data')}",
+            f"--unix_socket_directories={sockets}",
+            "--listen_addresses=",
+            "--timezone=UTC",
+            "--shared_buffers=256MB",
+            "--work_mem=32MB",
+            "--max_wal_size=4GB",
+            "--random_page_cost=1.1",
+            "--max_connections=300",
+            "--jit=off",
+        )
+        try:
+            wait_until_idle(server, folder / "clients.lock", idle_seconds)
+        finally:
+            server.send_signal(signal.SIGINT)
+            server.wait()
+
+
+if __name__ == "__main__":
+    keep(Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]))

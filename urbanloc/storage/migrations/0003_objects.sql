@@ -1,0 +1,86 @@
+-- What one tile makes of its detections, in its halo too. Disposable: identity is in `object`.
+create table candidate (
+    id bigint generated always as identity primary key,
+    result_id bigint not null references result on delete cascade,
+    class text not null,
+    label text not null,
+    x float8 not null,
+    y float8 not null,
+    geom geometry(PointZ, 4326) not null,
+    inset_m float8 not null, -- How far inside its tile it stands; negative in the halo.
+    sigma_m float8 not null,
+    confidence float8 not null,
+    width_m float8,
+    height_m float8,
+    above_ground_m float8,
+    facing float8,
+    detections bigint[] not null
+);
+create index on candidate (result_id);
+
+-- No build deletes a row: an object that loses its evidence is withdrawn, and keeps its id should it come back.
+create table object (
+    id bigint generated always as identity primary key,
+    region_id integer not null references region on delete cascade,
+    status text not null check (status in ('present', 'merged', 'withdrawn')),
+    merged_into bigint,
+    unit_id bigint, -- The tile whose candidate it is.
+    class text not null,
+    label text not null,
+    x float8 not null,
+    y float8 not null,
+    geom geometry(PointZ, 4326) not null,
+    sigma_m float8 not null,
+    confidence float8 not null,
+    width_m float8,
+    height_m float8,
+    above_ground_m float8,
+    facing float8,
+    sightings integer not null,
+    first_seen timestamptz,
+    last_seen timestamptz
+);
+create index on object (unit_id);
+create index on object (region_id, class);
+create index on object using gist (point(x, y));
+create index on object using gist (geom);
+create index on object using gist ((geom::geography));
+
+create table sighting (
+    detection_id bigint primary key references detection on delete cascade,
+    object_id bigint not null references object on delete cascade
+);
+create index on sighting (object_id);
+
+create view public.objects as
+select
+    object.id, region.name as region, class, label, geom, sigma_m, confidence, width_m, height_m, above_ground_m,
+    facing, sightings, first_seen, last_seen, status
+from object
+join region on region.id = object.region_id
+where status = 'present';
+
+comment on view public.objects is 'Every street object on the map.';
+comment on column public.objects.id is 'Stays the same from build to build.';
+comment on column public.objects.label is 'The source''s finer name for it.';
+comment on column public.objects.geom is 'Its centre.';
+comment on column public.objects.sigma_m is 'Root of the trace of the horizontal position''s covariance.';
+comment on column public.objects.confidence is 'From 0 to 1: how likely it is to be real.';
+comment on column public.objects.facing is 'Where its front looks, in degrees clockwise from true north.';
+
+create view public.sightings as
+select
+    detection.id, region.name as region, sighting.object_id, image.id as image_id, image.name as image,
+    image.captured_at, detection.label, detection.score,
+    (box[1] * image.width)::float4 as left_px, (box[2] * image.height)::float4 as top_px,
+    (box[3] * image.width)::float4 as right_px, (box[4] * image.height)::float4 as bottom_px,
+    image.author, image.licence, object.geom
+from sighting
+join object on object.id = sighting.object_id
+join detection on detection.id = sighting.detection_id
+join image on image.id = detection.image_id
+join region on region.id = object.region_id;
+
+comment on view public.sightings is 'Which detection, in which image, shows which object.';
+comment on column public.sightings.image_id is 'The id in cameras.';
+comment on column public.sightings.geom is 'The object''s position.';

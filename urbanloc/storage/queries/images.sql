@@ -1,0 +1,104 @@
+-- named --
+select distinct on (name) id, name, uid, stamp, tags, blob
+from image
+where source_id = %(source)s and name = any(%(names)s)
+order by name, id desc;
+
+-- with_uid --
+select source_id, name, location
+from image
+join source on source.id = image.source_id
+where image.region_id = %(region)s and uid = %(uid)s;
+
+-- change_uid --
+update image set uid = %(uid)s where id = %(image)s;
+
+-- store --
+with old as (
+    select digest, lon, lat from image where region_id = %(region_id)s and uid = %(uid)s
+), new as (
+    insert into image ({columns}) values ({values})
+    on conflict (region_id, uid) do update set ({columns}) = ({excluded})
+    returning id, digest, lon, lat
+)
+select new.id, case
+    when old.digest is null then 'added'
+    when (old.digest, old.lon, old.lat) is distinct from (new.digest, new.lon, new.lat) then 'updated'
+    else 'unchanged'
+end as outcome
+from new
+left join old on true;
+
+-- unplace_without_fix --
+update image set x = null, y = null, unlocated = 'it has no GPS position'
+where source_id = %(source)s and lon is null and unlocated is distinct from 'it has no GPS position';
+
+-- count_without_fix --
+select count(*) from image where source_id = %(source)s and lon is null;
+
+-- fixes --
+select
+    id, lon, lat, coalesce(extract(epoch from captured_at)::float8, 'nan') as seconds,
+    hashtextextended(sequence, 0) as sequence
+from image
+where source_id = %(source)s and lon is not null
+order by image.sequence, captured_at, name;
+
+-- has_company --
+select exists (
+    select from image lone
+    join image other on other.region_id = lone.region_id and other.source_id <> lone.source_id
+    where lone.id = %(image)s and st_dwithin(other.geom::geography, st_point(lone.lon, lone.lat, 4326)::geography, 1000)
+);
+
+-- place --
+update image
+set x = placed.x, y = placed.y, unlocated = case when placed.x is null then reason end
+from unnest(%(ids)s::bigint[], %(x)s::float8[], %(y)s::float8[], %(reasons)s::text[]) as placed (id, x, y, reason)
+where image.id = placed.id
+  and ((image.x, image.y) is distinct from (placed.x, placed.y) or (placed.x is null and unlocated is distinct from reason));
+
+-- disbelieved --
+select name, unlocated, lon, lat from image where source_id = %(source)s and lon is not null and x is null order by name;
+
+-- ending_in --
+-- The images whose file name, in lower case and without its extension, is one of `stems`.
+select image.id, location || '/' || name as path, location, width, height, orientation
+from image
+join source on source.id = image.source_id
+where image.region_id = %(region)s
+  and lower(regexp_replace(name, '^.*/|\.[^./]*$', '', 'g')) in (select lower(unnest(%(stems)s::text[])));
+
+-- prepare_detections --
+drop table if exists pg_temp.incoming_detection;
+create temporary table incoming_detection on commit drop as
+select image_id, uid, class, label, score, box, outline from detection with no data;
+
+-- replace_detections --
+with removed as (
+    delete from detection
+    where source_id = %(source)s and (%(images)s::bigint[] is null or image_id = any(%(images)s))
+      and not exists (select from incoming_detection new where (new.image_id, new.uid) = (detection.image_id, detection.uid))
+    returning 1
+), added as (
+    insert into detection (source_id, image_id, uid, class, label, score, box, outline)
+    select %(source)s, * from incoming_detection
+    on conflict do nothing
+    returning 1
+)
+select
+    (select count(*) from added) as added,
+    (select count(*) from removed) as removed,
+    (select count(*) from incoming_detection) - (select count(*) from added) as unchanged;
+
+-- in_bounds --
+-- In an order that does not depend on when they were ingested.
+select
+    id, uid, name, blob, width, height, device, camera_model, camera_params, camera_source, pose_source, lon, lat,
+    alt, x, y, heading, pitch, roll, accuracy_m, accuracy_deg, captured_at, sequence
+from image
+where region_id = %(region)s and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s)
+order by sequence collate "C", captured_at, name collate "C", uid;
+
+-- by_id --
+select * from image where id = %(image)s;

@@ -1,0 +1,43 @@
+-- plan --
+-- Every tile within sight of a detection, since an object may stand where no camera did.
+with seen as (
+    select image_id, count(*) as detections, sum(hashtextextended(current_detection.uid, current_detection.id)) as digest
+    from current_detection
+    join image on image.id = image_id
+    where region_id = %(region)s
+    group by image_id
+), points as (
+    select unit.x + dx as x, unit.y + dy as y, sum(result.digest) as digest
+    from unit
+    join result on result.id = unit.result_id
+    cross join generate_series(-1, 1) dx
+    cross join generate_series(-1, 1) dy
+    where region_id = %(region)s and stage = 'align'
+    group by 1, 2
+), tile as (
+    select tile.x, tile.y, sum(image.digest) as images, sum(pose.digest) as poses, sum(seen.digest) as detections
+    from image
+    cross join tiles_near(image.x, image.y, %(level)s, %(objects_halo)s) tile
+    left join seen on seen.image_id = image.id
+    left join owned_pose pose on pose.image_id = image.id and pose.is_current
+    where image.region_id = %(region)s and image.x is not null
+    group by tile.x, tile.y
+    having sum(seen.detections) > 0
+)
+select %(level)s::int as level, x, y,
+    jsonb_build_object('images', images, 'poses', poses, 'detections', detections, 'points', points.digest) as inputs
+from tile
+left join points using (x, y);
+
+-- poses --
+select pose.image_id, pose.x, pose.y, pose.z, rotation, pose.camera_model, pose.camera_params, sigma_m
+from image
+join owned_pose pose on pose.image_id = image.id and pose.is_current
+where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s);
+
+-- detections --
+select detection.id, image_id, class, label, score, box, outline
+from image
+join current_detection detection on detection.image_id = image.id
+where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s)
+order by image.uid, detection.uid;

@@ -1,0 +1,65 @@
+-- find --
+select id, name, prefix::text, crs, height_reference, st_asbinary(area) as area_wkb, settings
+from region
+where name = %(name)s;
+
+-- names --
+select name from region order by name;
+
+-- ensure --
+insert into region (name, crs, area)
+values (%(name)s, %(crs)s, st_multi(st_geomfromwkb(%(area)s, 4326)))
+on conflict (name) do update set crs = coalesce(region.crs, excluded.crs);
+
+-- set_settings --
+update region set settings = %(settings)s where id = %(region)s;
+
+-- set_height_reference --
+update region set height_reference = %(height_reference)s where id = %(region)s;
+
+-- remove --
+delete from region where id = %(region)s;
+
+-- remove_if_empty --
+delete from region where id = %(region)s and not exists (select from source where region_id = region.id);
+
+-- describe --
+select
+    name,
+    crs,
+    height_reference,
+    case when extent is not null then array[st_xmin(extent), st_ymin(extent), st_xmax(extent), st_ymax(extent)] end
+        as bbox,
+    (select count(*) from source where region_id = region.id) as sources,
+    (select count(*) from image where region_id = region.id) as images,
+    (select count(*) from public.cameras where cameras.region = region.name and pose_source = 'sfm') as posed,
+    (select count(*) from public.objects where objects.region = region.name) as objects,
+    (select max(finished_at) from build where region_id = region.id) as built_at
+from region
+cross join lateral (
+    select coalesce(area::box2d, (select st_extent(extent) from source where region_id = region.id)) as extent
+) covered
+where name = %(name)s;
+
+-- remember_source --
+insert into source (region_id, kind, location, options)
+values (%(region)s, %(kind)s, %(location)s, %(options)s)
+on conflict (region_id, kind, location) do update set options = excluded.options
+returning id, xmax = 0 as is_new;
+
+-- finish_source --
+-- Readers of images leave the extent out: it is that of the images.
+update source
+set read_at = now(),
+    extent = coalesce(
+        st_geomfromwkb(%(extent)s, 4326),
+        (select st_setsrid(st_extent(geom), 4326) from image where source_id = source.id),
+        extent
+    )
+where id = %(source)s;
+
+-- sources --
+select id, kind, location, options, read_at from source where region_id = %(region)s order by id;
+
+-- remove_source --
+delete from source where region_id = %(region)s and id = %(source)s returning id;

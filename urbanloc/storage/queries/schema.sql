@@ -1,0 +1,48 @@
+-- exists --
+select to_regclass('urbanloc.migration') is not null;
+
+-- prepare --
+-- The lock makes processes that open a new database at once take turns.
+select pg_advisory_xact_lock(hashtext('urbanloc.migration'));
+create schema if not exists urbanloc;
+create table if not exists urbanloc.migration (
+    number integer primary key,
+    applied_at timestamptz not null default now()
+);
+
+-- applied --
+select number from urbanloc.migration;
+
+-- record --
+insert into urbanloc.migration (number) values (%(number)s);
+
+-- views --
+-- The views that users query, with their comments.
+select distinct view.relname as name, obj_description(view.oid, 'pg_class') as description
+from pg_class view
+join pg_rewrite rule on rule.ev_class = view.oid
+join pg_depend dependency on dependency.objid = rule.oid and dependency.classid = 'pg_rewrite'::regclass
+join pg_class source on source.oid = dependency.refobjid
+where view.relnamespace = 'public'::regnamespace and source.relnamespace = 'urbanloc'::regnamespace
+  and pg_has_role(view.relowner, 'usage')
+order by 1;
+
+-- reader --
+select name, password from reader where name in (select rolname from pg_roles);
+
+-- may_create_roles --
+select rolsuper or rolcreaterole from pg_roles where rolname = current_user;
+
+-- forget_reader --
+delete from reader;
+
+-- remember_reader --
+insert into reader (name, password) values (%(name)s, %(password)s);
+
+-- create_reader --
+create role {role} login password {password};
+alter role {role} set default_transaction_read_only = on;
+grant usage on schema public to {role};
+
+-- grant_view --
+grant select on public.{view} to {role};

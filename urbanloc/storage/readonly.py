@@ -1,0 +1,83 @@
+"""Users' own SQL, run by a role that can read the views and nothing else."""
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import make_conninfo
+from psycopg.rows import tuple_row
+
+from urbanloc.errors import QueryError
+from urbanloc.storage.database import Database, connect, query
+
+Params = Sequence[Any] | Mapping[str, Any] | None
+
+
+@dataclass
+class Answer:
+    columns: list[str]
+    types: list[str]
+    """PostgreSQL's name for each column's type. Geometries come as hexadecimal EWKB."""
+    rows: Iterator[tuple[Any, ...]]
+
+
+def grant_views(db: Database) -> None:
+    """Let the reader see every view, creating that role first if the owner is allowed to."""
+    if not db.row("schema.reader") and db.value("schema.may_create_roles"):
+        # Roles belong to the whole server, so each database gets a name of its own.
+        name, password = f"urbanloc_reader_{secrets.token_hex(3)}", secrets.token_hex(24)
+        db.execute(query("schema.create_reader").format(role=sql.Identifier(name), password=password))
+        db.execute("schema.forget_reader")
+        db.execute("schema.remember_reader", name=name, password=password)
+    if reader := db.row("schema.reader"):
+        role = sql.Identifier(reader.name)
+        for view in db.rows("schema.views"):
+            db.execute(query("schema.grant_view").format(view=sql.Identifier(view.name), role=role))
+
+
+def reader_conninfo(db: Database) -> str | None:
+    reader = db.row("schema.reader")
+    if reader is None:
+        return None
+    return make_conninfo(db.url, user=reader.name, password=reader.password, dbname=db.connection.info.dbname)
+
+
+@contextmanager
+def ask(db: Database, statement: str | sql.Composed, params: Params = None, timeout_s: float = 0) -> Iterator[Answer]:
+    """Stream the answer to one statement, from a read-only transaction that is never committed."""
+    connection = connect(reader_conninfo(db) or db.url)
+    try:
+        connection.execute("begin read only; set local search_path = public; set local timezone = 'UTC'")
+        connection.execute("select set_config('statement_timeout', %s, true)", [str(round(timeout_s * 1000))])
+        types = dict(connection.execute("select oid, typname from pg_type").fetchall())
+        cursor = _open(connection, statement, params)
+        described = cursor.description or []
+        rows = iter(cursor if described else ())
+        yield Answer([column.name for column in described], [types[column.type_code] for column in described], rows)
+    except psycopg.Error as error:
+        raise QueryError(_explain(error)) from None
+    finally:
+        connection.close()
+
+
+def _open(connection: psycopg.Connection[Any], statement: str | sql.Composed, params: Params) -> psycopg.Cursor[Any]:
+    """Both ways take a single statement, so that none can end the transaction and then write."""
+    try:
+        with connection.transaction():
+            streaming = connection.cursor(name="answer", row_factory=tuple_row)
+            streaming.itersize = 5000
+            return streaming.execute(statement, params)
+    except (psycopg.errors.SyntaxError, psycopg.errors.FeatureNotSupported):
+        # A cursor cannot hold EXPLAIN or SHOW, and its errors quote more than the user typed.
+        with connection.pipeline():
+            return connection.cursor(row_factory=tuple_row).execute(statement, params)
+
+
+def _explain(error: psycopg.Error) -> str:
+    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction | psycopg.errors.InsufficientPrivilege):
+        return f"{error.diag.message_primary}. Queries can only read, and only the views."
+    return str(error).strip()

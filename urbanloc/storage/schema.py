@@ -1,0 +1,34 @@
+"""Brings a database up to date with the numbered files in `migrations`."""
+
+from importlib.resources import files
+
+import psycopg
+
+from urbanloc.errors import SetupError
+from urbanloc.storage import readonly
+from urbanloc.storage.database import Database
+
+
+def migrate(db: Database) -> None:
+    scripts = {int(file.name[:4]): file for file in (files(__package__) / "migrations").iterdir()}
+    applied = _applied(db)
+    if applied - scripts.keys():
+        raise SetupError("This database was written by a newer urbanloc. Upgrade urbanloc to open it.")
+    if applied == scripts.keys():
+        return
+    try:
+        with db.transaction():
+            db.execute("schema.prepare")
+            for number in sorted(scripts.keys() - _applied(db)):
+                db.connection.execute(scripts[number].read_bytes())
+                db.execute("schema.record", number=number)
+            readonly.grant_views(db)
+    except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
+        raise SetupError(
+            f"Cannot set up the database: {error.diag.message_primary}. urbanloc needs a database of its own, in "
+            "which an administrator has run CREATE EXTENSION postgis."
+        ) from error
+
+
+def _applied(db: Database) -> set[int]:
+    return {row.number for row in db.rows("schema.applied")} if db.value("schema.exists") else set()

@@ -1,0 +1,22 @@
+"""What the layers below `platform` know of running work: a pool of workers, and a way to report progress."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
+
+from urbanloc.storage.stores import Stores
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+Progress = Callable[[str, int, int | None], None]
+"""Called with what is being done, how many are done, and how many there are if that is known."""
+
+
+class Workers(Protocol):
+    def map(
+        self, function: Callable[[Stores, Item], Value], items: Iterable[Item], count: int, gpu: bool = False
+    ) -> Iterator[tuple[Item, Value | Exception]]:
+        """Call `function` on the cluster for each of about `count` items, which are drawn as workers come free.
+
+        Yields each item as it finishes, with its value or with the exception that it raised. An item may run twice.
+        """

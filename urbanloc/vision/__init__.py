@@ -1,0 +1,1 @@
+"""Algorithms on arrays. Nothing here knows a database, Ray, a file format or a CRS."""

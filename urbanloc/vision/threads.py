@@ -1,0 +1,30 @@
+"""One number for the threads of every library in this process."""
+
+import os
+import sys
+
+_count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def count() -> int:
+    """For thread pools of our own, and for libraries that take the number with each call."""
+    return _count
+
+
+def limit(threads: int) -> None:
+    """Applies to the libraries already loaded, and through the environment to those loaded later."""
+    import threadpoolctl
+
+    global _count
+    _count = threads
+    for library in ("OMP", "OPENBLAS", "MKL", "GDAL"):
+        os.environ[f"{library}_NUM_THREADS"] = str(threads)
+    os.environ["OPENCV_FOR_THREADS_NUM"] = str(threads)
+    threadpoolctl.threadpool_limits(threads)
+    if "cv2" in sys.modules:
+        sys.modules["cv2"].setNumThreads(threads)
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(threads)
+    import numba
+
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
