@@ -1,1 +1,1 @@
-"""A generated town and its truth."""
+"""A generated town and its truth. See docs/demo.md."""
