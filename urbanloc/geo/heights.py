@@ -1,0 +1,107 @@
+"""Height references, and the PROJ pipelines between them. A reference is `ellipsoid`, or a vertical CRS in metres."""
+
+import warnings
+from functools import cache
+
+import pyproj
+from pyproj.aoi import AreaOfInterest
+from pyproj.crs import CompoundCRS
+from pyproj.database import query_crs_info
+from pyproj.enums import PJType
+from pyproj.transformer import TransformerGroup
+
+from urbanloc.errors import InputError
+from urbanloc.geo.frame import parse_crs
+
+ELLIPSOID = "ellipsoid"
+
+
+def parse_heights(text: str) -> tuple[str | None, float | None]:
+    """The reference that a user names, and the metres in its unit if it has one."""
+    if text.strip().lower() in (ELLIPSOID, "ellipsoidal"):
+        return ELLIPSOID, None
+    crs = parse_crs(text)
+    if not crs.is_vertical and len(crs.axis_info) < 3:
+        raise InputError(f"{crs.name} has no heights. Give `ellipsoid`, or a vertical CRS such as EPSG:5773.")
+    return stated_heights(crs)
+
+
+def stated_heights(crs: pyproj.CRS) -> tuple[str | None, float | None]:
+    """The reference that a CRS states, and the metres in its unit of height. Either may be unknown."""
+    if crs.is_compound:
+        crs = crs.sub_crs_list[-1]
+    if crs.is_bound and crs.source_crs:
+        return stated_heights(crs.source_crs)
+    axis = crs.axis_info[-1]
+    if axis.direction not in ("up", "down"):
+        return None, None
+    unit = axis.unit_conversion_factor * (1 if axis.direction == "up" else -1)
+    return _in_metres(crs) if crs.is_vertical else ELLIPSOID, unit
+
+
+@cache
+def _in_metres(vertical: pyproj.CRS) -> str | None:
+    """One name for a datum, whatever its unit or spelling."""
+    datum = _datum_name(vertical)
+    if datum.startswith(("unknown", "unnamed", "undefined")):
+        return None
+    if code := vertical.to_epsg():
+        datum = _datum_name(pyproj.CRS.from_epsg(code))
+    return _metric_references().get(datum) or vertical.to_wkt()
+
+
+def _datum_name(vertical: pyproj.CRS) -> str:
+    return "".join(filter(str.isalnum, (vertical.datum or vertical).name.lower()))
+
+
+@cache
+def _metric_references() -> dict[str, str]:
+    references: dict[str, str] = {}
+    for entry in query_crs_info("EPSG", PJType.VERTICAL_CRS):
+        crs = pyproj.CRS.from_epsg(entry.code)
+        if crs.axis_info[0].direction == "up" and crs.axis_info[0].unit_conversion_factor == 1:
+            references.setdefault(_datum_name(crs), f"EPSG:{entry.code}")
+    return references
+
+
+def describe(reference: str) -> str:
+    return "ellipsoidal height" if reference == ELLIPSOID else str(pyproj.CRS(reference).name)
+
+
+def conversion(source: str, target: str, geographic: pyproj.CRS, lon: float, lat: float) -> str:
+    """A pipeline on (longitude, latitude, metres) that is exact near this place. Never PROJ's silent no-op."""
+    ends = [
+        geographic.to_3d() if end == ELLIPSOID else CompoundCRS(describe(end), [geographic, end])
+        for end in (source, target)
+    ]
+    with warnings.catch_warnings(action="ignore"):  # That a grid is missing is told below, if it matters.
+        group = TransformerGroup(
+            *ends, always_xy=True, allow_ballpark=False, area_of_interest=AreaOfInterest(lon, lat, lon, lat)
+        )
+    for transformer in group.transformers:
+        if abs(transformer.transform(lon, lat, 0)[2]) < 1000:
+            return transformer.definition
+    problem = f"its heights are {describe(source)}, the region's are {describe(target)}, and "
+    advice = "--geoid FILE for a grid of your own, or --height-offset METRES to add a constant."
+    for operation in group.unavailable_operations:
+        if grids := " and ".join(grid.short_name for grid in operation.grids if not grid.available):
+            raise InputError(
+                f"{problem}converting them needs the grid {grids}. Download it from https://cdn.proj.org into "
+                f"{pyproj.datadir.get_user_data_dir()}, or set PROJ_NETWORK=ON. Or use {advice}"
+            )
+    raise InputError(f"{problem}no conversion between them is known for this place. Use {advice}")
+
+
+def geoid_conversion(source: str | None, target: str | None, grid: str) -> str:
+    """A pipeline that adds or subtracts the geoid heights in a user's own grid."""
+    if (source == ELLIPSOID) == (target == ELLIPSOID):
+        raise InputError(
+            "--geoid converts between ellipsoidal heights and heights above sea level, but the file's and the "
+            "region's are of one kind. If the file's are ellipsoidal, add --heights ellipsoid."
+        )
+    quoted = grid.replace('"', '""')
+    return (
+        "+proj=pipeline +step +proj=unitconvert +xy_in=deg +xy_out=rad "
+        f'+step +proj=vgridshift +grids="{quoted}" +multiplier={-1 if source == ELLIPSOID else 1} '
+        "+step +proj=unitconvert +xy_in=rad +xy_out=deg"
+    )
