@@ -1,6 +1,7 @@
 """urbanloc's classes of street object, and other people's names for them."""
 
 import re
+from functools import cache
 
 _SYNONYMS = {
     "traffic_sign": "sign stop_sign street_sign road_sign trafficsign",
@@ -21,7 +22,30 @@ _VEHICLES = {"bicycle", "car", "motorcycle", "bus", "train", "truck", "boat", "a
 TRANSIENT = _VEHICLES | {"person", "rider", "bird", "cat", "dog", "horse", "backpack", "umbrella", "handbag"}
 
 
+_MAPILLARY = {
+    "traffic_sign": r"(regulatory|warning|information|complementary|general|object--traffic-sign)--.+",
+    "traffic_light": r"object--traffic-light(--.+)?",
+    "pole": r"object--support--(utility-)?pole",
+    "advertisement": r"object--(sign--advertisement|billboard)",
+}
+_MAPILLARY |= {
+    name: "object--" + name.replace("_", "-")
+    for name in (
+        *("street_light", "bench", "trash_can", "manhole", "catch_basin", "fire_hydrant", "junction_box", "bike_rack"),
+        *("mailbox", "phone_booth", "cctv_camera", "parking_meter", "water_valve"),
+    )
+}
+STREET_CLASSES = tuple(_MAPILLARY)
+"""Ours, and the other fixed furniture that Mapillary's detections and general-purpose models name."""
+
+
+@cache
+def mapillary_class(value: str) -> str | None:
+    """None for what is not street furniture: sky, buildings, vehicles, markings."""
+    return next((name for name, pattern in _MAPILLARY.items() if re.fullmatch(pattern, value)), None)
+
+
 def class_of(label: str) -> str:
     """Our class for a label. An unknown label becomes a class of its own."""
     name = re.sub(r"[\W_]+", "_", label.casefold()).strip("_")
-    return _BY_NAME.get(name) or _BY_NAME.get(name.removesuffix("s"), name)
+    return mapillary_class(label) or _BY_NAME.get(name) or _BY_NAME.get(name.removesuffix("s"), name)

@@ -2,20 +2,31 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 from psycopg import sql
 
-from urbanloc.ingest.run import Ingestion
+from urbanloc.ingest.run import Ingestion, IngestReport
 from urbanloc.ingest.strays import isolated, off_track
 from urbanloc.storage.database import query
+from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
 
 DEFAULT_ACCURACY_M = 5.0
 
 
-def store(run: Ingestion, record: Mapping[str, Any]) -> tuple[int, str]:
+class Destination(Protocol):
+    """The part of an `Ingestion` that a worker can have too."""
+
+    stores: Stores
+    region: RegionRecord
+    source_id: int
+    report: IngestReport
+
+
+def store(run: Destination, record: Mapping[str, Any]) -> tuple[int, str]:
     """Write columns of `image`, keyed by `uid`. Returns its id, and `added`, `updated` or `unchanged`.
 
     Call `place` once the source's images are all stored.
@@ -60,17 +71,25 @@ def place(run: Ingestion) -> None:
 
 
 def replace_detections(
-    run: Ingestion, detections: Iterable[Mapping[str, Any]], images: list[int] | None = None
+    run: Destination,
+    detections: Iterable[Mapping[str, Any]],
+    images: list[int] | None = None,
+    *,
+    inspected: Collection[int] = (),
+    classes: Collection[str] = (),
 ) -> None:
     """Make these the source's detections, in all its images or in `images`. Those already there keep their ids.
 
-    Each has the columns `image_id`, `class`, `label`, `score`, `box` and `outline`.
+    Each has the columns `image_id`, `class`, `label`, `score`, `box` and `outline`. `inspected` are the images that
+    the source searched for objects of `classes`, whether or not it found any.
     """
     db = run.stores.db
     with db.transaction():
         db.execute("images.prepare_detections")
         db.copy("incoming_detection", ({**detection, "uid": detection_uid(detection)} for detection in detections))
         counts = db.row("images.replace_detections", source=run.source_id, images=images)
+        searched = {"inspected": list(inspected), "classes": sorted(set(classes))}
+        db.execute("images.replace_inspections", source=run.source_id, images=images, **searched)
     prefix = "" if images is None else "detections "
     run.report.counts.update({prefix + outcome: count for outcome, count in counts._asdict().items() if count})
 

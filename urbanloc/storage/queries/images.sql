@@ -91,6 +91,16 @@ select
     (select count(*) from removed) as removed,
     (select count(*) from incoming_detection) - (select count(*) from added) as unchanged;
 
+-- replace_inspections --
+with removed as (
+    delete from inspection
+    where source_id = %(source)s and (%(images)s::bigint[] is null or image_id = any(%(images)s))
+      and image_id not in (select unnest(%(inspected)s::bigint[]))
+)
+insert into inspection (image_id, source_id, classes)
+select distinct unnest(%(inspected)s::bigint[]), %(source)s, %(classes)s::text[]
+on conflict (image_id, source_id) do update set classes = excluded.classes where inspection.classes <> excluded.classes;
+
 -- in_bounds --
 -- In an order that does not depend on when they were ingested.
 select

@@ -1,0 +1,44 @@
+"""Reads Mapillary's images of an area, or of a list, with their poses and detections."""
+
+from pathlib import Path
+
+import shapely
+
+from urbanloc.errors import InputError
+from urbanloc.ingest import images
+from urbanloc.ingest.area import read_area
+from urbanloc.ingest.mapillary import listing
+from urbanloc.ingest.mapillary.client import Client
+from urbanloc.ingest.mapillary.options import Options
+from urbanloc.ingest.mapillary.sync import Sync
+from urbanloc.ingest.run import Ingestion
+
+__all__ = ["Options", "ingest"]
+
+
+def ingest(run: Ingestion, options: Options) -> None:
+    client = Client.from_environment()
+    if options.is_list:
+        listing.list_file(run, Path(run.location), run.region.area)
+    else:
+        listing.list_area(run, client, _area(run, options))
+    sync = Sync(run, client, options)
+    sync.check_stored()
+    try:
+        sync.fetch_wanted()
+    finally:
+        images.place(run)
+    sync.forget_gone()
+    if run.report.complete and not run.stores.db.value(
+        "mapillary.has_images", region=run.region.id, source=run.source_id
+    ):
+        run.report.warn("Mapillary has no images there that pass the filters.")
+
+
+def _area(run: Ingestion, options: Options) -> shapely.Geometry:
+    limits = [area for area in (read_area(options.bbox, None), run.region.area) if area]
+    if not limits:
+        raise InputError(f"The region {run.region.name} has no area to list. Add --bbox W,S,E,N.")
+    if (area := shapely.intersection_all(limits)).is_empty:
+        raise InputError(f"That bounding box lies outside the area of the region {run.region.name}.")
+    return area

@@ -1,0 +1,159 @@
+"""A worker's side: fetch some images' records, detections and pixels, and store them together."""
+
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from urbanloc.errors import InputError
+from urbanloc.ingest import images, pixels
+from urbanloc.ingest.classes import STREET_CLASSES
+from urbanloc.ingest.mapillary.client import BATCH, THREADS, Client, Record, ServiceError, UnknownIdError
+from urbanloc.ingest.mapillary.detections import street_objects
+from urbanloc.ingest.mapillary.options import Options
+from urbanloc.ingest.mapillary.records import Image
+from urbanloc.ingest.run import IngestReport
+from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
+from urbanloc.vision.camera import PANORAMA
+
+
+@dataclass(frozen=True)
+class Order:
+    client: Client
+    region: RegionRecord
+    source_id: int
+    options: Options
+    uids: list[str]
+
+
+@dataclass
+class Delivery:
+    report: IngestReport = field(default_factory=IngestReport)
+    gone: list[str] = field(default_factory=list)
+    set_aside: Counter[str] = field(default_factory=Counter)
+    """How many images cannot be used, by reason."""
+
+
+class _Pixels(NamedTuple):
+    blob: str
+    size: tuple[int, int]
+
+
+class _Parts(NamedTuple):
+    detections: list[Record]
+    pixels: _Pixels | ServiceError | None
+
+
+def fetch(stores: Stores, order: Order) -> Delivery:
+    return _Fetch(stores, order).run()
+
+
+class _Fetch:
+    def __init__(self, stores: Stores, order: Order) -> None:
+        self.stores, self.region, self.source_id = stores, order.region, order.source_id
+        self._uids, self._client, self._options = order.uids, order.client, order.options
+        self._delivery = Delivery()
+        self.report = self._delivery.report
+        self._blobs = stores.blobs
+        stored = stores.db.rows("mapillary.pixels", source=order.source_id, uids=order.uids)
+        self._stored = {row.uid: _Pixels(row.blob, (row.width, row.height)) for row in stored}
+
+    def run(self) -> Delivery:
+        fields = [*Image.model_fields, "detections.value", "detections.geometry"]
+        with ThreadPoolExecutor(THREADS) as threads:
+            uids = self._uids
+            if self._options.creators:  # Tiles do not name creators, so ask for that alone first.
+                uids = [record["id"] for record in self._records(threads, uids, ["id", "creator", "captured_at"])]
+            records = self._records(threads, uids, fields + self._options.pixel_fields * self._options.images)
+            parts = list(threads.map(self._parts, records))
+        detections, stored, inspected = [], [], []
+        with self.stores.db.transaction():
+            for record, fetched in zip(records, parts, strict=True):
+                if isinstance(fetched, UnknownIdError):
+                    self._delivery.gone.append(record["id"])
+                elif isinstance(fetched, ServiceError):
+                    self.report.skip(f"image {record['id']}", fetched)
+                elif row := self._store(Image(**record), fetched.pixels):
+                    found, unreadable = street_objects(fetched.detections, row["camera_model"] == PANORAMA)
+                    self.report.counts["detections unreadable"] += unreadable
+                    detections += [{"image_id": row["id"], **detection} for detection in found]
+                    stored.append(row["id"])
+                    # An empty list may only mean that Mapillary has not looked yet.
+                    inspected += [row["id"]] * bool(fetched.detections)
+            images.replace_detections(self, detections, stored, inspected=inspected, classes=STREET_CLASSES)
+        return self._delivery
+
+    def _records(self, threads: ThreadPoolExecutor, uids: list[str], fields: Sequence[str]) -> list[Record]:
+        """Of the images that exist and pass the filters."""
+        batches = (uids[start : start + BATCH] for start in range(0, len(uids), BATCH))
+        (start, end), creators, wanted = self._options.period, set(self._options.creators), []
+        for answers in threads.map(lambda batch: self._client.images(batch, fields), batches):
+            for uid, record in answers.items():
+                if record is None:
+                    self._delivery.gone.append(uid)
+                    continue
+                image = Image(id=uid, creator=record.get("creator"), captured_at=record.get("captured_at"))
+                if start <= (image.captured_at or start) < end and (not creators or creators & {*image.creator_names}):
+                    wanted.append(record | {"id": uid})
+                else:
+                    self.report.counts["filtered out"] += 1
+                    self._note(image)
+        return wanted
+
+    def _parts(self, record: Record) -> _Parts | ServiceError:
+        nested = record.get("detections") or {}
+        detections = nested.get("data")
+        if not detections or "next" in nested.get("paging", {}) or any("geometry" not in d for d in detections):
+            try:
+                detections = self._client.detections(record["id"])
+            except ServiceError as error:
+                return error
+        if record["id"] in self._stored or not self._options.images:
+            return _Parts(detections, self._stored.get(record["id"]))
+        try:
+            return _Parts(detections, self._pixels(record))
+        except ServiceError as error:
+            return _Parts(detections, error)
+
+    def _pixels(self, record: Record) -> _Pixels | None:
+        try:
+            return self._download(record)
+        except ServiceError:  # Signed addresses expire.
+            fresh = self._client.images([record["id"]], ["id", *self._options.pixel_fields])[record["id"]]
+            return self._download(fresh or {})
+
+    def _download(self, record: Record) -> _Pixels | None:
+        url = next(filter(None, map(record.get, self._options.pixel_fields)), None)
+        if url is None:
+            return None
+        data = self._client.download(url)
+        try:
+            pixels.decode(data, longest_side=64)
+            with pixels.opened(data) as image:
+                is_turned = image.getexif().get(0x0112, 1) >= 5
+                size = (image.height, image.width) if is_turned else image.size
+        except InputError as error:
+            raise ServiceError(str(error)) from None
+        return _Pixels(self._blobs.put(self.region.prefix, data), size)
+
+    def _store(self, image: Image, fetched: _Pixels | ServiceError | None) -> dict[str, Any] | None:
+        blob, size = fetched if isinstance(fetched, _Pixels) else (None, None)
+        if isinstance(fetched, ServiceError):
+            self.report.skip(f"the pixels of image {image.id}", fetched)
+        try:
+            columns = image.columns(size)
+        except InputError as error:
+            if not isinstance(fetched, ServiceError):
+                self._delivery.set_aside[str(error)] += 1
+                self._note(image, set_aside=str(error))
+            return None
+        image_id, outcome = images.store(self, columns | {"blob": blob})
+        self.report.counts.update([outcome, *["without pixels"] * (self._options.images and fetched is None)])
+        self._note(image)
+        return columns | {"id": image_id}
+
+    def _note(self, image: Image, set_aside: str | None = None) -> None:
+        facts = {"captured_at": image.captured_at, "creator": image.creator_names, "set_aside": set_aside}
+        self.stores.db.execute("mapillary.note", source=self.source_id, uid=image.id, **facts)

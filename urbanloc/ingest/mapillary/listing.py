@@ -1,0 +1,95 @@
+"""Finds out which images there are: from coverage tiles, or from a GeoJSON list."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import shapely
+
+from urbanloc.errors import InputError
+from urbanloc.ingest.mapillary import tiles
+from urbanloc.ingest.mapillary.client import BlockedError, Client, Record, ServiceError
+from urbanloc.ingest.mapillary.records import time_of
+from urbanloc.ingest.run import Ingestion
+from urbanloc.storage.database import Row
+
+MAX_FAILED_TILES = 3
+MAX_LIST_BYTES = 2**30
+
+
+def list_area(run: Ingestion, client: Client, area: shapely.Geometry) -> None:
+    """A listing that was cut short goes on from where it stopped. After a whole one, the next starts afresh."""
+    db, needed = run.stores.db, tiles.covering(area)
+    with tiles.sole_lister(db):
+        known = {row.tile: row for row in db.rows("mapillary.tiles", source=run.source_id)}
+        unread = [tile for tile in needed if not (tile in known and known[tile].is_fresh)]
+        done, failures = len(needed) - len(unread), []
+        for tile in tiles.paced(unread):
+            try:
+                _list_tile(run, client, area, tile, known.get(tile))
+            except ServiceError as error:
+                failures.append(error)
+                if isinstance(error, BlockedError) or len(failures) == MAX_FAILED_TILES:
+                    break
+            else:
+                run.progress("tiles", done := done + 1, len(needed))
+    if failures:
+        run.report.problems.append(
+            f"{len(needed) - done} of {len(needed)} coverage tiles, so the listing is incomplete. {failures[-1]}. "
+            "Run the command again later to resume."
+        )
+    else:
+        db.execute("mapillary.expire_tiles", source=run.source_id)
+
+
+def _list_tile(run: Ingestion, client: Client, area: shapely.Geometry, tile: str, known: Row | None) -> None:
+    response = client.tile("mly1_public", tile, known.etag if known else None)
+    if known and response.status_code == 304:
+        etag, digest = known.etag, known.digest
+    else:
+        etag, digest = response.headers.get("ETag"), hashlib.sha256(response.content).hexdigest()
+    if not known or digest != known.digest:
+        _replace(run, tile, (point.properties for point in tiles.points(response.content, tile, "image", area)))
+    run.stores.db.execute("mapillary.remember_tile", source=run.source_id, tile=tile, etag=etag, digest=digest)
+
+
+def list_file(run: Ingestion, path: Path, area: shapely.Geometry | None) -> None:
+    """The features of a GeoJSON file, such as the official SDK writes, whose property `id` names an image."""
+    try:
+        if path.stat().st_size > MAX_LIST_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_LIST_BYTES >> 20} MB. Split it.")
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON in UTF-8: {error}.") from None
+    match document:
+        case {"features": [_, *_] as features}:
+            listed = (_listed(feature, f"{path}, feature {n}", area) for n, feature in enumerate(features, 1))
+            _replace(run, "", filter(None, listed))
+        case _:
+            raise InputError(f"{path} lists no images. It should be a GeoJSON FeatureCollection.")
+
+
+def _listed(feature: object, where: str, area: shapely.Geometry | None) -> Record | None:
+    match feature:
+        case {"geometry": {"coordinates": [float(lon), float(lat), *_]}} if area and not shapely.intersects_xy(
+            area, lon, lat
+        ):
+            return None
+        case {"properties": {"id": int(uid) | str(uid)} as properties} if str(uid).isdecimal():
+            return dict(properties)
+    raise InputError(f"{where} has no property `id` with the whole number that names a Mapillary image.")
+
+
+def _replace(run: Ingestion, tile: str, listed: Iterable[Record]) -> None:
+    by_id = {str(properties["id"]): properties for properties in listed}
+    run.stores.db.execute(
+        "mapillary.replace_listing",
+        source=run.source_id,
+        tile=tile,
+        uids=list(by_id),
+        times=[time_of(properties.get("captured_at")) for properties in by_id.values()],
+        organizations=[str(properties.get("organization_id") or "") or None for properties in by_id.values()],
+    )

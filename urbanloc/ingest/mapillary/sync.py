@@ -1,0 +1,131 @@
+"""The driver's side: check the stored images, have the missing ones fetched, and forget the deleted ones."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice, takewhile
+from typing import Any, TypeVar
+
+from urbanloc.ingest.mapillary.client import BATCH, THREADS, Client, ServiceError
+from urbanloc.ingest.mapillary.fetch import Delivery, Order, fetch
+from urbanloc.ingest.mapillary.options import Options
+from urbanloc.ingest.run import MAX_MESSAGES, Ingestion
+from urbanloc.storage.database import Row
+
+ORDER_SIZE = 4 * BATCH
+MAX_FAILURES = 3
+"""Orders in a row that bring nothing, before the service is taken to be down."""
+MAX_UNKNOWN = 1000
+"""Ids that are all unknown, before the rest are not tried."""
+
+Item = TypeVar("Item")
+
+
+class Sync:
+    def __init__(self, run: Ingestion, client: Client, options: Options) -> None:
+        self._run, self._client, self._options, self._db = run, client, options, run.stores.db
+        self._gone: list[str] = []
+        self._answered = 0
+        self._failures = 0
+
+    @property
+    def _is_worth_going_on(self) -> bool:
+        return self._failures < MAX_FAILURES and bool(self._answered or len(self._gone) < MAX_UNKNOWN)
+
+    def check_stored(self) -> None:
+        """Ask only whether each still exists, since tiles go on listing deleted images, and for what it lacked."""
+        run = self._run
+        rounds = _batched(_batched(self._db.stream("mapillary.stored", source=run.source_id), BATCH), THREADS)
+        with ThreadPoolExecutor(THREADS) as threads:
+            for batches in takewhile(lambda _: self._is_worth_going_on, rounds):
+                try:
+                    states = dict(chain.from_iterable(threads.map(self._check, batches)))
+                except ServiceError as error:
+                    run.report.problems.append(f"the check for deleted images: {error}. Run the command again later.")
+                    break
+                counts = Counter(states.values())
+                self._gone += [uid for uid, state in states.items() if state == "gone"]
+                self._answered += counts.total() - counts["gone"]
+                run.report.counts["unchanged"] += counts["unchanged"]
+                outdated = [uid for uid, state in states.items() if state == "outdated"]
+                self._db.execute("mapillary.mark_outdated", source=run.source_id, uids=outdated)
+                run.progress("checking", self._answered, None)
+        if self._answered:
+            run.progress("checking", self._answered, self._answered)
+
+    def _check(self, rows: list[Row]) -> list[tuple[str, str]]:
+        awaited = {
+            row.uid: ["computed_rotation"] * row.lacks_pose
+            + ["detections.value"] * row.lacks_detections
+            + self._options.pixel_fields * (row.lacks_pixels and self._options.images)
+            for row in rows
+        }
+        states = []
+        for uid, record in self._client.images(list(awaited), sorted({"id"}.union(*awaited.values()))).items():
+            if record is None:
+                states.append((uid, "gone"))
+            else:
+                record["detections.value"] = (record.get("detections") or {}).get("data")
+                states.append((uid, "outdated" if any(map(record.get, awaited[uid])) else "unchanged"))
+        return states
+
+    def fetch_wanted(self) -> None:
+        run, options = self._run, self._options
+        filters: dict[str, Any] = dict(zip(("start", "end"), options.period, strict=True))
+        filters |= {"creators": list(options.creators), "organizations": list(options.organizations)}
+        wanted = self._db.stream("mapillary.wanted", region=run.region.id, source=run.source_id, **filters)
+        if (first := next(wanted, None)) is None:
+            return
+        batches = _batched((row.uid for row in chain([first], wanted)), ORDER_SIZE)
+        orders = (Order(self._client, run.region, run.source_id, options, uids) for uids in batches)
+        done, set_aside = 0, Counter[str]()
+        for order, delivery in run.workers.map(
+            fetch, takewhile(lambda _: self._is_worth_going_on, orders), math.ceil(first.total / ORDER_SIZE)
+        ):
+            if isinstance(delivery, Delivery):
+                self._accept(order, delivery)
+                set_aside += delivery.set_aside
+            elif isinstance(delivery, ServiceError):
+                self._failures += 1
+                run.report.counts["skipped"] += len(order.uids)
+                run.report.problems.append(f"{len(order.uids)} images: {delivery}. Run the command again to resume.")
+            else:
+                raise delivery
+            run.progress("images", done := done + len(order.uids), first.total)
+        if done < first.total:
+            run.report.problems.append(f"{first.total - done} images, not asked for after so many failures.")
+        for reason, count in set_aside.items():
+            run.report.counts["set aside"] += count
+            run.report.warn(f"Images set aside because {reason}: {count}")
+
+    def _accept(self, order: Order, delivery: Delivery) -> None:
+        report, counts = self._run.report, delivery.report.counts
+        report.counts.update(counts)
+        report.problems += delivery.report.problems[: max(0, MAX_MESSAGES - len(report.problems))]
+        self._gone += delivery.gone
+        self._answered += len(order.uids) - len(delivery.gone)
+        self._failures = self._failures + 1 if counts["skipped"] == len(order.uids) else 0
+
+    def forget_gone(self) -> None:
+        """Delete their rows, pixels and features, unless it looks like the token's fault."""
+        run, db, gone = self._run, self._db, sorted(set(self._gone))
+        if not self._answered and db.value("mapillary.count_listed", source=run.source_id, uids=gone):
+            run.report.problems.append(
+                f"all {len(gone)} images asked for: Mapillary lists them, yet says that it knows none. "
+                "Nothing was deleted. Check that MAPILLARY_TOKEN may read them."
+            )
+            return
+        for uids in _batched(gone, 1000):
+            with db.transaction():
+                keys = [row.blob for row in db.rows("mapillary.blobs_of", source=run.source_id, uids=uids)]
+                db.execute("mapillary.forget", source=run.source_id, uids=uids)
+                # Before the commit, so that a crash leaves the deletion for the next run to finish.
+                for row in db.rows("mapillary.unshared", keys=keys):
+                    run.stores.blobs.delete([row.key])
+            run.report.counts["gone"] += len(uids)
+
+
+def _batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])

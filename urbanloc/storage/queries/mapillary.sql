@@ -1,0 +1,87 @@
+-- begin_listing --
+select pg_advisory_lock(hashtext('urbanloc.mapillary'));
+
+-- end_listing --
+select pg_advisory_unlock(hashtext('urbanloc.mapillary'));
+
+-- tiles --
+select tile, etag, digest, coalesce(fresh_until > now(), false) as is_fresh from listed_tile where source_id = %(source)s;
+
+-- remember_tile --
+insert into listed_tile values (%(source)s, %(tile)s, %(etag)s, %(digest)s, now() + interval '3 days')
+on conflict (source_id, tile) do update
+set (etag, digest, fresh_until) = (excluded.etag, excluded.digest, excluded.fresh_until);
+
+-- expire_tiles --
+update listed_tile set fresh_until = null where source_id = %(source)s;
+
+-- replace_listing --
+with unlisted as (
+    delete from listed_image
+    where source_id = %(source)s and tile = %(tile)s and uid not in (select unnest(%(uids)s::text[]))
+)
+insert into listed_image (source_id, tile, uid, captured_at, organization)
+select %(source)s, %(tile)s, * from unnest(%(uids)s::text[], %(times)s::timestamptz[], %(organizations)s::text[])
+on conflict (source_id, uid) do update set organization = excluded.organization
+where listed_image.organization is distinct from excluded.organization;
+
+-- stored --
+-- Those that lack the same things come together, so that a batch asks for no more than it needs.
+select
+    uid, pose_source = 'gps' as lacks_pose, blob is null as lacks_pixels,
+    not exists (select from inspection where (image_id, source_id) = (image.id, image.source_id)) as lacks_detections
+from image
+where source_id = %(source)s
+order by 2, 3, 4, 1;
+
+-- mark_outdated --
+update listed_image set outdated = true where source_id = %(source)s and uid = any(%(uids)s);
+
+-- wanted --
+select listed.uid, count(*) over () as total
+from listed_image listed
+left join image on image.region_id = %(region)s and image.uid = listed.uid
+where listed.source_id = %(source)s and set_aside is null
+  and (image.id is null or image.source_id = listed.source_id and outdated)
+  and coalesce(listed.captured_at >= %(start)s::timestamptz, true)
+  and coalesce(listed.captured_at < %(end)s::timestamptz, true)
+  and (cardinality(%(organizations)s::text[]) = 0 or organization = any(%(organizations)s::text[]))
+  and (cardinality(%(creators)s::text[]) = 0 or coalesce(creator && %(creators)s::text[], true))
+order by listed.uid;
+
+-- pixels --
+select uid, blob, width, height from image where source_id = %(source)s and uid = any(%(uids)s) and blob is not null;
+
+-- note --
+update listed_image
+set captured_at = %(captured_at)s, creator = %(creator)s, set_aside = %(set_aside)s, outdated = false
+where source_id = %(source)s and uid = %(uid)s;
+
+-- count_listed --
+select count(*) from listed_image where source_id = %(source)s and uid = any(%(uids)s);
+
+-- blobs_of --
+select blob from image where source_id = %(source)s and uid = any(%(uids)s) and blob is not null
+union
+select result.blob
+from image
+join unit on unit.image_id = image.id
+join result on result.unit_id = unit.id
+where image.source_id = %(source)s and image.uid = any(%(uids)s) and result.blob is not null;
+
+-- forget --
+with noted as (
+    update listed_image set set_aside = 'gone' where source_id = %(source)s and uid = any(%(uids)s)
+)
+delete from image where source_id = %(source)s and uid = any(%(uids)s);
+
+-- unshared --
+select key from unnest(%(keys)s::text[]) key
+where not exists (select from image where blob = key) and not exists (select from result where blob = key);
+
+-- has_images --
+select exists (
+    select from listed_image listed
+    join image on image.region_id = %(region)s and image.uid = listed.uid
+    where listed.source_id = %(source)s
+);
