@@ -14,6 +14,8 @@ from urbanloc.errors import InputError
 from urbanloc.geo.frame import parse_crs
 
 ELLIPSOID = "ellipsoid"
+LOWEST_M, HIGHEST_M = -500, 9000
+"""No land lies beyond these, so a value that does marks a gap."""
 
 
 def parse_heights(text: str) -> tuple[str | None, float | None]:

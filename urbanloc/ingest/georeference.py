@@ -60,7 +60,7 @@ def place(
         )
     operation = operation_at(horizontal, frame.crs, x, y)
     if "Ballpark" in operation.description and not _is_modern(horizontal):
-        _warn_once(run, f"{run.location}: no shift is known for the datum of {horizontal.name}; it may be far off.")
+        warn_once(run, f"no shift is known for the datum of {horizontal.name}; it may be far off.")
     placement = Placement(_name(horizontal), operation.definition)
     if not isinstance(options, HeightOptions):
         return placement
@@ -73,7 +73,7 @@ def place(
         unit = horizontal.axis_info[0].unit_conversion_factor if horizontal.is_projected else 1.0
         if unit != 1:
             name = horizontal.axis_info[0].unit_name
-            _warn_once(run, f"{run.location}: heights are taken to be in the CRS's {name}. If not, use --height-unit.")
+            warn_once(run, f"heights are taken to be in the CRS's {name}. If not, use --height-unit.")
     return _with_heights(run, replace(placement, unit=unit), reference, horizontal, (x, y), options)
 
 
@@ -91,10 +91,9 @@ def _locate(run: Ingestion, crs: pyproj.CRS, x: float, y: float, is_given: bool)
         beyond_west = (lon - area.west + reach) % 360
         width = area.east - area.west + 360 * (area.east < area.west)
         if beyond_west > width + 2 * reach or not area.south - 2 <= lat <= area.north + 2:
-            message = f"{misfit}: they would lie at {lon:.2f}, {lat:.2f}, outside the area that it is for. {advice}"
             if not is_given:
-                raise InputError(message)
-            _warn_once(run, f"{run.location}: {message}")
+                raise InputError(f"{misfit}: they would lie at {lon:.2f}, {lat:.2f}, outside its area. {advice}")
+            warn_once(run, f"its coordinates do not fit the area that {crs.name} is for. Check --crs.")
     return lon, lat
 
 
@@ -146,7 +145,7 @@ def _with_heights(
     if not options.geoid:
         if source is None:
             taken = f"the region's {heights.describe(target)}" if target else "that of the region's other heights"
-            _warn_once(run, f"{run.location} states no height reference. It is taken to be {taken}; see --heights.")
+            warn_once(run, f"it states no height reference. That is taken to be {taken}; see --heights.")
             return replace(placement, note="reference not stated; unchanged")
         if target is None:
             _adopt(run, source)
@@ -180,6 +179,6 @@ def _adopt(run: Ingestion, reference: str) -> None:
     run.region = regions.get(db, run.region.name)
 
 
-def _warn_once(run: Ingestion, message: str) -> None:
-    if message not in run.report.warnings:
-        run.report.warn(message)
+def warn_once(run: Ingestion, message: str) -> None:
+    if (told := f"{run.location}: {message}") not in run.report.warnings:
+        run.report.warn(told)

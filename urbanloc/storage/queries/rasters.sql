@@ -14,7 +14,10 @@ where region_id = %(region)s and layer = %(layer)s
 having count(*) > 0;
 
 -- files --
-select name, stamp, stretch from raster_file where source_id = %(source)s;
+select name, stamp from raster_file where source_id = %(source)s;
+
+-- stretch --
+select stretch from raster_file where source_id = %(source)s and stretch is not null order by name limit 1;
 
 -- remove_file --
 delete from raster_file where source_id = %(source)s and name = %(name)s;

@@ -1,0 +1,111 @@
+"""Reads surface and terrain models into a region."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from urbanloc.errors import InputError
+from urbanloc.geo.heights import HIGHEST_M, LOWEST_M
+from urbanloc.geo.raster import Layer
+from urbanloc.ingest.georeference import METRES_IN, HeightOptions, place
+from urbanloc.ingest.rasters import xyz
+from urbanloc.ingest.rasters.datasets import Warp, opened, place_dataset
+from urbanloc.ingest.rasters.files import SourceFile, scratch_folder
+from urbanloc.ingest.rasters.source import Plan, RasterOptions, find_files, read_files
+from urbanloc.ingest.rasters.tiling import TileRow
+from urbanloc.ingest.run import Ingestion
+from urbanloc.storage.stores import Stores
+from urbanloc.vision.arrays import Array
+
+SUFFIXES = {".tif", ".tiff", ".jp2", ".asc", ".img", ".bil", ".flt", ".hgt", ".dem", ".grd", *xyz.SUFFIXES}
+
+_UNDECLARED_NODATA = -999, -9999, -32767, -32768, 65535
+_UNIT_NAMES = {
+    "m": ("m", "metre", "meter", "metres", "meters"),
+    "cm": ("cm", "centimetre", "centimeter"),
+    "mm": ("mm", "millimetre", "millimeter"),
+    "ft": ("ft", "foot", "feet", "international foot"),
+    "us-ft": ("us-ft", "ftus", "us survey foot", "us survey feet", "foot_us"),
+}
+
+
+class Options(RasterOptions, HeightOptions):
+    terrain: bool = False
+    """The files hold the bare ground, not the surface."""
+    nodata: float | None = None
+
+
+@dataclass(frozen=True)
+class Heights:
+    unit: float
+    nodata: float | None
+
+    def read(self, dataset: DatasetReader, window: Window) -> tuple[Array, Array]:
+        stored = dataset.read(1, window=window)
+        valid = np.ones(stored.shape, bool)
+        if MaskFlags.all_valid not in dataset.mask_flag_enums[0]:
+            valid = dataset.read_masks(1, window=window) > 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            for value in (*_UNDECLARED_NODATA, self.nodata):
+                valid &= stored != value
+            metres = (stored.astype(np.float32) * dataset.scales[0] + dataset.offsets[0]) * self.unit
+        return metres, valid & (metres > LOWEST_M) & (metres < HIGHEST_M)
+
+
+def ingest(run: Ingestion, options: Options) -> None:
+    layer: Layer = "ground" if options.terrain else "dsm"
+
+    def plan(file: SourceFile) -> Plan:
+        if not _is_xyz(file):
+            with opened(file.gdal_path) as dataset:
+                if (
+                    not dataset.count
+                    or dataset.colorinterp[0] in (ColorInterp.red, ColorInterp.palette)
+                    or dataset.count > 2
+                ):
+                    raise InputError("it holds no band of heights alone. If it is a picture, use `ingest ortho`.")
+                placement = place_dataset(run, file, dataset, options, _unit(dataset))
+                warp = Warp(run.region, layer, placement, Heights(placement.unit, options.nodata))
+                return Plan(placement, warp.tasks(file, dataset))
+        if (layout := xyz.read_layout(file)) is None:
+            raise InputError("it has no rows of three numbers: x, y and z.")
+        placement = place(run, file.prj_crs(), *layout.first, options)
+        warp = Warp(run.region, layer, placement, Heights(placement.unit, options.nodata))
+        return Plan(placement, [partial(_read_xyz, file, layout, warp)])
+
+    files = find_files(run, SUFFIXES, "height models")
+    read_files(run, [file for file in files if not _is_notes(file)] or files, options, plan, f"{layer} tiles")
+
+
+def _is_xyz(file: SourceFile) -> bool:
+    """XYZ tiles and ASCII grids both come as .txt and as .asc. Only the grids have a header that starts so."""
+    if file.suffix not in (*xyz.SUFFIXES, ".asc"):
+        return False
+    with file.open() as stream:
+        head = stream.read(200).lower()
+    return b"ncols" not in head and b"north:" not in head
+
+
+def _is_notes(file: SourceFile) -> bool:
+    """A licence or a list of tiles, as agencies pack them with the data."""
+    try:
+        return file.suffix in (".txt", ".csv") and _is_xyz(file) and xyz.read_layout(file) is None
+    except InputError:
+        return False
+
+
+def _unit(dataset: DatasetReader) -> float | None:
+    stated = (dataset.units[0] or "").strip().lower()
+    return next((METRES_IN[unit] for unit, names in _UNIT_NAMES.items() if stated in names), None)
+
+
+def _read_xyz(file: SourceFile, layout: xyz.Layout, warp: Warp, stores: Stores) -> list[TileRow]:
+    with scratch_folder() as folder:
+        xyz.write_geotiff(file, layout, path := folder / "heights.tif")
+        with opened(str(path)) as dataset:
+            grids = warp.grids(dataset)
+        return warp.windows(str(path), grids, stores)

@@ -1,0 +1,96 @@
+"""Reads orthophotos into a region."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pydantic
+from rasterio.enums import ColorInterp
+from rasterio.io import DatasetReader
+
+from urbanloc.errors import InputError
+from urbanloc.ingest.georeference import warn_once
+from urbanloc.ingest.rasters.colours import Colours, Stretch, choose_colours, choose_stretch
+from urbanloc.ingest.rasters.datasets import Warp, opened, place_dataset
+from urbanloc.ingest.rasters.files import SourceFile, list_files
+from urbanloc.ingest.rasters.source import Plan, RasterOptions, find_files, read_files
+from urbanloc.ingest.run import Ingestion
+
+SUFFIXES = {".tif", ".tiff", ".jp2", ".j2k", ".jpg", ".jpeg", ".png", ".webp", ".img", ".ecw", ".sid"}
+SAMPLED_FILES = 16
+
+
+class Options(RasterOptions):
+    bands: str | None = None
+    """A letter for each band: r, g and b; a for alpha; any other, such as i for infrared, for one to leave out."""
+    nodata: float | None = None
+    keep_borders: bool = False
+    stretch: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] | None = None
+    """The values to show as black and white, in files of more than 8 bits."""
+
+    @pydantic.field_validator("bands")
+    @classmethod
+    def _has_primaries(cls, bands: str | None) -> str | None:
+        if bands is not None and not (bands.isalpha() and all(bands.lower().count(letter) == 1 for letter in "rgb")):
+            raise ValueError("give a letter for each band, with r, g and b once each, such as rgbi, rgba or bgr")
+        return bands and bands.lower()
+
+    @pydantic.field_validator("stretch")
+    @classmethod
+    def _rises(cls, stretch: Stretch | None) -> Stretch | None:
+        if stretch and stretch[0] >= stretch[1]:
+            raise ValueError("give the value for black, and then a greater one for white")
+        return stretch
+
+
+def ingest(run: Ingestion, options: Options) -> None:
+    files = find_files(run, SUFFIXES, "orthophotos")
+
+    @cache
+    def stretch() -> Stretch | None:
+        """Files that join a source later get the stretch of the earlier ones, or seams would show."""
+        earlier = run.stores.db.value("rasters.stretch", source=run.source_id)
+        return tuple(earlier) if earlier else _measure_stretch(files, options)
+
+    def plan(file: SourceFile) -> Plan:
+        with opened(file.gdal_path) as dataset:
+            colours = _colours(dataset, options)
+            placement = place_dataset(run, file, dataset, options)
+            if _is_deep(dataset):
+                colours = replace(
+                    colours, stretch=options.stretch or stretch() or choose_stretch(colours.sample(dataset))
+                )
+            if not options.bands and not colours.alpha and ColorInterp.alpha in dataset.colorinterp:
+                warn_once(
+                    run, "band 4 is tagged as alpha but looks like infrared, and is left out. If not: --bands rgba"
+                )
+            tasks = Warp(run.region, "ortho", placement, colours).tasks(file, dataset)
+        return Plan(placement, tasks, stretch=None if options.stretch else colours.stretch)
+
+    read_files(run, files, options, plan, "ortho tiles")
+
+
+def shared_stretch(locations: Iterable[Path], options: Options) -> Stretch | None:
+    """One stretch for sources that are ingested together, if any has more than 8 bits."""
+    found = (list_files(location, SUFFIXES, lambda *_: None) for location in locations if location.exists())
+    return _measure_stretch([file for files in found for file in files], options)
+
+
+def _measure_stretch(files: list[SourceFile], options: Options) -> Stretch | None:
+    samples = []
+    for file in files[:: len(files) // SAMPLED_FILES + 1]:
+        with suppress(InputError), opened(file.gdal_path) as dataset:  # A bad file is reported when its turn comes.
+            if _is_deep(dataset):
+                samples.append(_colours(dataset, options).sample(dataset))
+    return choose_stretch(np.concatenate(samples)) if samples else None
+
+
+def _colours(dataset: DatasetReader, options: Options) -> Colours:
+    return choose_colours(dataset, options.bands, options.nodata, options.keep_borders)
+
+
+def _is_deep(dataset: DatasetReader) -> bool:
+    return bool(dataset.count) and dataset.dtypes[0] != "uint8" and dataset.colorinterp[0] != ColorInterp.palette

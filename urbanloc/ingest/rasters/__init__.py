@@ -1,0 +1,1 @@
+"""What the readers of orthophotos, surface models and LiDAR share."""

@@ -1,0 +1,84 @@
+"""What a LAS, LAZ or COPC file says of itself."""
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import laspy
+import lazrs
+import numpy as np
+import pyproj
+
+from urbanloc.errors import InputError
+from urbanloc.geo.tiles import Bounds
+from urbanloc.ingest.rasters import pdal
+from urbanloc.ingest.rasters.files import SourceFile, scratch_folder
+
+_VERTICAL_UNIT_KEY = 4099
+_METRES_IN_UNIT = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
+_SAMPLES, _SAMPLE_POINTS = 12, 2000
+_DAMAGED = laspy.LaspyException, lazrs.LazrsError, ValueError, struct.error, IndexError, MemoryError, OverflowError
+
+
+@dataclass(frozen=True)
+class Cloud:
+    count: int
+    bounds: Bounds
+    scales: tuple[float, ...]
+    offsets: tuple[float, ...]
+    crs: pyproj.CRS | None
+    unit: float | None
+    """Metres in its unit of height, where a GeoTIFF key states that apart from the CRS."""
+
+
+def read_header(file: SourceFile, known_crs: dict[bytes, pyproj.CRS | None]) -> Cloud:
+    """`known_crs` spares asking PDAL about each of a survey's files."""
+    try:
+        with file.open() as stream:
+            header = laspy.LasHeader.read_from(stream, read_evlrs=True)
+    except _DAMAGED as error:
+        raise InputError(f"it is damaged, or not a LAS or LAZ file ({error}).") from None
+    bounds = Bounds(*map(float, (*header.mins[:2], *header.maxs[:2])))
+    if header.point_count and not (
+        np.isfinite(bounds).all() and bounds.west <= bounds.east and bounds.south <= bounds.north
+    ):
+        raise InputError("the bounds in its header are wrong. Write it again with `pdal translate`.")
+    records = [record for record in (*header.vlrs, *(header.evlrs or ())) if record.user_id == "LASF_Projection"]
+    key = b"".join(record.record_data_bytes() for record in records)
+    if key and key not in known_crs:
+        with scratch_folder() as folder:
+            known_crs[key] = pdal.stated_crs(file.unpacked(folder, "cloud.las"))
+    keys = {entry.id: entry.value_offset for record in records for entry in getattr(record, "geo_keys", ())}
+    unit = _METRES_IN_UNIT.get(keys.get(_VERTICAL_UNIT_KEY, 0))
+    crs = known_crs.get(key) or file.prj_crs()
+    return Cloud(header.point_count, bounds, tuple(header.scales), tuple(header.offsets), crs, unit)
+
+
+def core_bounds(file: SourceFile, cloud: Cloud) -> Bounds:
+    """Where most of the points are. One stray point stretches the header's bounds, but not these."""
+    try:
+        with file.open() as stream, laspy.open(stream, closefd=False, laz_backend=laspy.LazBackend.Lazrs) as reader:
+            if cloud.count <= _SAMPLES * _SAMPLE_POINTS:
+                samples = [reader.read_points(cloud.count)]
+            else:
+                starts = np.linspace(0, cloud.count - _SAMPLE_POINTS, _SAMPLES).astype(int)
+                samples = [_points_at(reader, int(start)) for start in starts]
+    except _DAMAGED as error:
+        raise InputError(f"it is damaged ({error}). Is the file complete?") from None
+    xy = np.concatenate([np.column_stack([sample.x, sample.y]) for sample in samples])
+    if not len(xy):
+        raise InputError("it is damaged: its header counts points that it does not hold.")
+    low, high = np.percentile(xy, [1, 99], axis=0, method="nearest")
+    margin = (high - low) / 4
+    return Bounds(*np.maximum(low - margin, cloud.bounds[:2]), *np.minimum(high + margin, cloud.bounds[2:]))
+
+
+def _points_at(reader: Any, start: int) -> Any:
+    reader.seek(start)
+    return reader.read_points(_SAMPLE_POINTS)
+
+
+def cell_size(area_m2: float, count: int, finest: float) -> float:
+    """The least power of two at which a cell holds a point, on average."""
+    return float(2.0 ** math.ceil(math.log2(max(math.sqrt(area_m2 / count), finest)) - 0.05))

@@ -1,0 +1,133 @@
+"""Reads the changed files of a source on the workers. Each file's tiles replace its old ones in one transaction."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import shapely
+
+from urbanloc.errors import InputError, WorkerError
+from urbanloc.geo.placement import Placement
+from urbanloc.ingest.georeference import CrsOptions
+from urbanloc.ingest.rasters.files import SourceFile, list_files
+from urbanloc.ingest.rasters.tiling import TileRow
+from urbanloc.ingest.run import Ingestion
+from urbanloc.storage.stores import Stores
+
+Task = Callable[[Stores], list[TileRow]]
+
+
+class RasterOptions(CrsOptions):
+    captured_on: date | None = None
+    """Later dates lie on top, and sources without a date above them all."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    placement: Placement
+    tasks: Sequence[Task]
+    """None at all for a file outside the region's area."""
+    from_points: bool = False
+    stretch: tuple[float, float] | None = None
+
+
+def find_files(run: Ingestion, suffixes: Collection[str], what: str) -> list[SourceFile]:
+    problems_before = len(run.report.problems)
+    if files := list_files(Path(run.location), suffixes, run.report.skip):
+        return files
+    if problems := run.report.problems[problems_before:]:
+        raise InputError(problems[0])
+    raise InputError(f"{run.location} holds no {what} ({', '.join(sorted(suffixes))}).")
+
+
+def read_files(
+    run: Ingestion, files: list[SourceFile], options: RasterOptions, plan: Callable[[SourceFile], Plan], label: str
+) -> None:
+    """A file that has gone from the source keeps its tiles, since people delete downloads once they are read."""
+    known = {row.name: row.stamp for row in run.stores.db.rows("rasters.files", source=run.source_id)}
+    outcomes: Counter[str] = Counter()
+    faults: dict[SourceFile, Exception] = {}
+    plans: dict[SourceFile, Plan] = {}
+    for file in files:
+        if known.get(file.name) == _stamp(file, options):
+            outcomes["unchanged"] += 1
+            continue
+        try:
+            plans[file] = plan(file)
+        except InputError as error:
+            faults[file] = error
+
+    def finish(file: SourceFile, tiles: list[TileRow]) -> None:
+        if tiles or file.name in known:
+            _replace(run, file, options, plans[file], tiles)
+        empty = "outside" if run.region.area_wkb else "empty"
+        outcomes[empty if not tiles else "updated" if file.name in known else "added"] += 1
+
+    work = [(file, task) for file, planned in plans.items() for task in planned.tasks]
+    waiting = Counter(file for file, _ in work)
+    for file in plans.keys() - waiting.keys():
+        finish(file, [])
+    made: defaultdict[SourceFile, list[TileRow]] = defaultdict(list)
+    for done, ((file, _), result) in enumerate(run.workers.map(_run, work, len(work)) if work else (), 1):
+        if isinstance(result, InputError | WorkerError):
+            faults.setdefault(file, result)
+        elif isinstance(result, Exception):
+            raise result
+        else:
+            made[file] += result
+        waiting[file] -= 1
+        if not waiting[file] and file not in faults:
+            finish(file, made.pop(file))
+        run.progress(label, done, len(work))
+    _report(run, outcomes, faults)
+    run.extent = shapely.from_wkb(run.stores.db.value("rasters.source_extent", source=run.source_id))
+
+
+def _run(stores: Stores, work: tuple[SourceFile, Task]) -> list[TileRow]:
+    if not work[0].path.exists():
+        raise InputError("a worker cannot see it. On a cluster, put it on a disk that every node mounts.")
+    return work[1](stores)
+
+
+def _stamp(file: SourceFile, options: RasterOptions) -> str:
+    return hashlib.sha256(f"{file.stamp} {options.model_dump_json()}".encode()).hexdigest()
+
+
+def _replace(run: Ingestion, file: SourceFile, options: RasterOptions, plan: Plan, tiles: list[TileRow]) -> None:
+    db = run.stores.db
+
+    def digest(blob: str) -> int:
+        described = f"{blob} {run.source_id} {file.name} {options.captured_on}"
+        return int.from_bytes(hashlib.sha256(described.encode()).digest()[:8], signed=True)
+
+    with db.transaction():
+        db.execute("rasters.remove_file", source=run.source_id, name=file.name)
+        file_id = db.value(
+            "rasters.add_file",
+            source=run.source_id,
+            name=file.name,
+            stamp=_stamp(file, options),
+            captured_on=options.captured_on,
+            from_points=plan.from_points,
+            crs=plan.placement.crs,
+            heights=plan.placement.note,
+            stretch=plan.stretch and list(plan.stretch),
+        )
+        db.copy("raster_tile", (tile | {"file_id": file_id, "digest": digest(tile["blob"])} for tile in tiles))
+
+
+def _report(run: Ingestion, outcomes: Counter[str], faults: dict[SourceFile, Exception]) -> None:
+    if not outcomes.keys() & {"added", "updated", "unchanged"}:
+        if faults:
+            file = min(faults, key=str)
+            others = f" No other file in {run.location} can be used either." if len(faults) > 1 else ""
+            raise InputError(f"{file}: {faults[file]}{others}")
+        if outcomes["outside"]:
+            raise InputError(f"{run.location} has no data inside the area of {run.region.name}. Check its CRS.")
+        raise InputError(f"{run.location} holds nothing but missing values.")
+    run.report.counts.update(outcomes)
+    for file, fault in faults.items():
+        run.report.skip(str(file), fault)
