@@ -59,7 +59,8 @@ def _sectors(boxes: Array, center: Array, pixel: float) -> tuple[Array, Array, A
     corners = place + along * (np.outer([1, 1, -1, -1], length) + np.outer([1j, -1j, 1j, -1j], width))
     local = place / along
     near = np.hypot((abs(local.real) - length).clip(0), (abs(local.imag) - width).clip(0)) + 1e-9
-    far, bottom, top = abs(corners).max(axis=0), *(boxes[:, 2] - center[2] + np.outer([-1, 1], boxes[:, 5]))
+    far = abs(corners).max(axis=0)
+    bottom, top = boxes[:, 2] - center[2] + np.outer([-1, 1], boxes[:, 5])
     limits = np.column_stack([near, np.minimum(bottom / near, bottom / far), np.maximum(top / near, top / far)])
     bearings = _bearing.py_func(corners.real, corners.imag)  # type: ignore[attr-defined]
     bearings = bearings[0] + (bearings - bearings[0] + _SECTORS / 2) % _SECTORS - _SECTORS / 2

@@ -27,6 +27,8 @@ def read_area(bbox: Sequence[float] | None, path: str | os.PathLike[str] | None)
         raise InputError(f"Cannot read the area {path}: {error}") from None
     if getattr(shapes, "crs", None) is None:
         raise InputError(f"{path} has no CRS. Save it with one, or give a bounding box.")
+    if not (shapes.crs.is_geographic or shapes.crs.is_projected):
+        raise InputError(f"{path} is in {shapes.crs.name}, which is not tied to the Earth. Save it in a real CRS.")
     parts = shapes.to_crs(4326).force_2d().make_valid().explode().explode()
     area = parts[parts.geom_type == "Polygon"].union_all()
     if area.is_empty or not shapely.box(-180, -90, 180, 90).covers(area):

@@ -1,12 +1,17 @@
 """`cameras.csv`: what the user knows of each photo, over and above its tags."""
 
+import logging
+import re
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.table import Record, Table
 from urbanloc.vision.camera import Camera
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "cameras.csv"
 
@@ -23,7 +28,8 @@ _RANGES = {
     "height": (1, 100_000),
 }
 _ALIASES = {"longitude": "lon", "lng": "lon", "latitude": "lat", "altitude": "alt", "yaw": "heading"}
-_ALIASES |= {"filename": "name", "file_name": "name"}
+_ALIASES |= {"filename": "name", "file_name": "name", "long": "lon"}
+_TEXTS = ("name", "camera_model", "camera_params", "captured_at", "sequence")
 
 
 def normal_name(name: str) -> str:
@@ -31,13 +37,17 @@ def normal_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
 
-def read_cameras(path: Path) -> dict[str, dict[str, Any]]:
+def read_cameras(path: Path, warn: Callable[[str], None] = log.warning) -> dict[str, dict[str, Any]]:
     """Each photo's filled cells, by its name. The keys are those of `PhotoTags`."""
     cameras: dict[str, dict[str, Any]] = {}
-    for record in Table(path, ["name"], _ALIASES):
+    table = Table(path, ["name"], _ALIASES)
+    if unknown := [column for column in table.columns if column and column not in (*_RANGES, *_TEXTS)]:
+        warn(f"{path} has columns that are not read: {', '.join(unknown)}. See docs/photos.md for their names.")
+    for record in table:
         values = _values(record)
         if (name := record.text("name")) is None:
             raise record.error("the name is empty")
+        name = re.sub(r"^'(?=[=+@-])", "", name)  # As an export guards it from spreadsheets.
         if cameras.setdefault(normal_name(name), values) != values:
             raise record.error(f"{name} is listed twice, with different values")
     return cameras
@@ -47,6 +57,10 @@ def _values(record: Record) -> dict[str, Any]:
     values: dict[str, Any] = {column: record.number(column, *limits) for column, limits in _RANGES.items()}
     if (values["lon"] is None) != (values["lat"] is None):
         raise record.error("lon and lat must be given together")
+    if (values["width"] is None) != (values["height"] is None):
+        raise record.error("width and height must be given together")
+    if values["lon"] == values["lat"] == 0:  # Receivers write this until they have a fix.
+        values |= dict.fromkeys(("lon", "lat", "alt", "accuracy_m"))
     values |= {column: values[column] or None for column in ("accuracy_m", "accuracy_deg")}
     values |= {column: values[column] and round(values[column]) for column in ("width", "height")}
     values |= {"captured_at": record.time("captured_at"), "sequence": record.text("sequence")}

@@ -1,24 +1,22 @@
 """Reads detections from COCO JSON: boxes, polygons or run-length masks."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator
-from itertools import takewhile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import pydantic
-from pycocotools import mask as run_lengths
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import images, pixels
-from urbanloc.ingest.cameras_csv import normal_name
 from urbanloc.ingest.classes import TRANSIENT, class_of
+from urbanloc.ingest.photo_names import find_photos
 from urbanloc.ingest.run import Ingestion, ReaderOptions
 from urbanloc.storage.database import Row
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import PANORAMA
 
 MAX_BYTES = 2**30
 
@@ -54,7 +52,9 @@ class _Annotation(_Entry):
     category_id: str
     bbox: tuple[float, float, float, float] | tuple[()] | None = None
     segmentation: _Mask | list[list[float]] | list[float] | None = None
-    score: float | None = None
+    score: float | None = pydantic.Field(
+        None, ge=0, le=1, validation_alias=pydantic.AliasChoices("score", "confidence")
+    )
 
 
 class _Document(_Entry):
@@ -65,8 +65,16 @@ class _Document(_Entry):
 
 def ingest(run: Ingestion, options: Options) -> None:
     document = _load(Path(run.location))
-    photos = _find_photos(run, document.images, options.photos)
-    images.replace_detections(run, _detections(run, document, photos))
+    _check(Path(run.location), document)
+    photos = find_photos(run, {image.id: image.file_name for image in document.images}, options.photos)
+    if document.images and not photos:
+        raise InputError(
+            f"{run.location}: none of its photos, such as {document.images[0].file_name}, is in the region "
+            f"{run.region.name}. Ingest the photos first."
+        )
+    classes = {class_of(category.name) for category in document.categories} - TRANSIENT
+    inspected = sorted({photo.id for photo in photos.values()})
+    images.replace_detections(run, _detections(run, document, photos), inspected=inspected, classes=classes)
 
 
 def _load(path: Path) -> _Document:
@@ -86,43 +94,25 @@ def _load(path: Path) -> _Document:
         raise InputError.invalid(error, f"{path} is not a COCO data set. ") from None
 
 
-def _find_photos(run: Ingestion, listed: list[_Image], folder: str | None) -> dict[str, Row]:
-    """The ingested photo for each COCO id: the one whose path ends most alike, then the one nearest the file."""
-    paths = {image.id: PurePosixPath(normal_name(image.file_name).replace("\0", "")) for image in listed}
-    by_stem = defaultdict(list)
-    for row in run.stores.db.rows("images.ending_in", region=run.region.id, stems=[p.stem for p in paths.values()]):
-        if folder is None or Path(row.path).is_relative_to(folder):
-            by_stem[PurePosixPath(row.path).stem.lower()].append(row)
-
-    def likeness(path: PurePosixPath, row: Row) -> tuple[int, int]:
-        ends = [PurePosixPath(each).parts[::-1] for each in (str(path).lower(), row.path.lower())]
-        starts = [PurePosixPath(each).parts for each in (run.location, row.path)]
-        return _shared(*ends), _shared(*starts)
-
-    found = {}
-    for coco_id, path in paths.items():
-        ranked = sorted(by_stem[path.stem.lower()], key=lambda row: likeness(path, row), reverse=True)
-        if len(ranked) > 1 and likeness(path, ranked[0]) == likeness(path, ranked[1]):
-            raise InputError(
-                f"{run.location}: {path} may be {ranked[0].path} or {ranked[1].path}. Say which folder with --photos."
-            )
-        if ranked:
-            found[coco_id] = ranked[0]
-    if listed and not found:
-        raise InputError(
-            f"{run.location}: none of its photos, such as {listed[0].file_name}, is in the region {run.region.name}. "
-            "Ingest the photos first."
-        )
-    return found
+def _check(path: Path, document: _Document) -> None:
+    for kind, entries in (("images", document.images), ("categories", document.categories)):
+        first: dict[str, object] = {}
+        if reused := [entry.id for entry in entries if first.setdefault(entry.id, entry) != entry]:
+            raise InputError(f"{path} gives the id {reused[0]} to two {kind}. Were two files joined? Ingest each.")
 
 
-def _shared(first: tuple[str, ...], second: tuple[str, ...]) -> int:
-    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))))
+def _check_not_corners(location: str, boxes: list[tuple[float, ...]]) -> None:
+    """`boxes` are fractions of their images. Given as two corners, sizes exceed offsets, and many overflow."""
+    if boxes:
+        offsets, sizes = np.hsplit(np.array(boxes), 2)
+        if (sizes > offsets).all() and (offsets + sizes > 1.05).any(axis=1).mean() > 0.25:
+            raise InputError(f"{location} seems to give each bbox as two corners. COCO's are left, top, width, height.")
 
 
 def _detections(run: Ingestion, document: _Document, photos: dict[str, Row]) -> Iterator[dict[str, Any]]:
     listed = {image.id: image for image in document.images}
     labels = {category.id: category.name.strip() for category in document.categories}
+    boxes, faults, taken = [], [], 0
     for number, content in enumerate(document.annotations, 1):
         try:
             annotation = _Annotation.model_validate(content)
@@ -134,21 +124,32 @@ def _detections(run: Ingestion, document: _Document, photos: dict[str, Row]) -> 
                 continue
             if image.id not in photos:
                 raise InputError(f"its photo {image.file_name} is not in the region")
-            shape = _shape(annotation, image, photos[image.id])
+            size = np.array([image.width or photos[image.id].width, image.height or photos[image.id].height])
+            shape = _shape(annotation, size, photos[image.id])
         except pydantic.ValidationError as error:
-            run.report.skip(f"{run.location}, annotation {number}", InputError.invalid(error))
+            faults.append((number, str(InputError.invalid(error))))
         except InputError as error:
-            run.report.skip(f"{run.location}, annotation {number}", error)
+            faults.append((number, str(error)))
         else:
+            taken += 1
+            if annotation.bbox and not shape["outline"]:
+                boxes.append(tuple(annotation.bbox / np.tile(size, 2)))
             named = {"class": class_of(label), "label": label, "score": annotation.score}
             yield {"image_id": photos[image.id].id, **named, **shape}
+    # Raising undoes the transaction, so the detections of an earlier reading stay.
+    if faults and not taken:
+        raise InputError(f"No annotation in {run.location} can be used. In number {faults[0][0]}, {faults[0][1]}.")
+    _check_not_corners(run.location, boxes)
+    for number, fault in faults:
+        run.report.skip(f"{run.location}, annotation {number}", fault)
 
 
-def _shape(annotation: _Annotation, image: _Image, photo: Row) -> dict[str, Any]:
+def _shape(annotation: _Annotation, size: Array, photo: Row) -> dict[str, Any]:
     """The box and outline as fractions of the upright photo, whether it was labelled resized or as stored."""
-    size = np.array([image.width or photo.width, image.height or photo.height])
-    parts = _outlines(annotation.segmentation, size)
+    parts = [part for part in _outlines(annotation.segmentation, size) if np.ptp(part, axis=0).all()]
+    wraps = photo.camera_model == PANORAMA and len(photo.camera_params) < 4
     if parts:
+        parts = _joined_at_seam(parts, size[0]) if wraps else parts
         corners = np.vstack(parts)
     elif annotation.bbox:
         left, top, width, height = annotation.bbox
@@ -167,23 +168,27 @@ def _shape(annotation: _Annotation, image: _Image, photo: Row) -> dict[str, Any]
     if orientation >= 5 and not has_shape(photo.height, photo.width):
         orientation = 1
     if orientation < 5 and not has_shape(photo.width, photo.height):
-        raise InputError(
-            f"{image.file_name} is {photo.width} x {photo.height}, another shape than {size[0]} x {size[1]}"
-        )
+        raise InputError(f"{photo.path} is {photo.width} x {photo.height}, another shape than {size[0]} x {size[1]}")
     corners = pixels.upright(corners / size, orientation)
-    box = np.concatenate([corners.min(axis=0), corners.max(axis=0)]).clip(0, 1)
-    if (box[2:] <= box[:2]).any():
+    box = np.concatenate([corners.min(axis=0), corners.max(axis=0)]).clip(0, (1, 1, 1 + wraps, 1))
+    if (box[2:].clip(0, 1) <= box[:2]).any():
         raise InputError("it lies outside its image")
     outline = None
     if parts:
         largest = max(parts, key=lambda part: cv2.contourArea(part.astype(np.float32)))
-        outline = pixels.upright(largest / size, orientation).clip(0, 1).ravel().round(6).tolist()
+        outline = pixels.upright(largest / size, orientation).clip(0, (1 + wraps, 1)).ravel().round(6).tolist()
     return {"box": box.round(6).tolist(), "outline": outline}
+
+
+def _joined_at_seam(parts: list[Array], width: int) -> list[Array]:
+    """An object cut in two by a panorama's seam, with its left parts moved beyond the right edge."""
+    joined = [part + np.array([width * (part[:, 0].max() < width / 2), 0]) for part in parts]
+    return min(parts, joined, key=lambda whole: float(np.ptp(np.vstack(whole)[:, 0])) + (whole is joined))
 
 
 def _outlines(segmentation: _Mask | list[list[float]] | list[float] | None, size: Array) -> list[Array]:
     if isinstance(segmentation, _Mask):
-        return [outline * size / segmentation.size[::-1] for outline in mask_outlines(_decode(segmentation))]
+        return [outline * size / segmentation.size[::-1] for outline in _traced(segmentation)]
     rings: list[Any] = segmentation or []
     if rings and not isinstance(rings[0], list):
         rings = [rings]
@@ -192,19 +197,32 @@ def _outlines(segmentation: _Mask | list[list[float]] | list[float] | None, size
     return [np.reshape(ring, (-1, 2)) for ring in rings if len(ring) >= 6]
 
 
-def _decode(mask: _Mask) -> Array:
+def _traced(mask: _Mask) -> list[Array]:
     height, width = mask.size
     if height * width > pixels.MAX_PIXELS:
         raise InputError(f"its mask is larger than the limit of {pixels.MAX_PIXELS // 10**6} megapixels")
-    try:
-        if isinstance(mask.counts, str):
-            return np.ascontiguousarray(run_lengths.decode({"size": [height, width], "counts": mask.counts}))
-        if sum(mask.counts) == height * width:
-            filled = np.repeat(np.arange(len(mask.counts)) % 2, mask.counts).astype(np.uint8)
-            return np.ascontiguousarray(filled.reshape(width, height).T)
-    except ValueError:
-        pass
-    raise InputError("its run lengths do not add up to its size")
+    runs = _unpacked(mask.counts) if isinstance(mask.counts, str) else mask.counts
+    if sum(runs) != height * width or min(runs) < 0:
+        raise InputError("its run lengths do not add up to its size")
+    # Only the columns from the first set pixel to the last are filled in: the rest may be 100 megapixels.
+    skipped = min(runs[0] // height, width - 1)
+    runs = [runs[0] - skipped * height, *runs[1 : len(runs) // 2 * 2]]
+    filled = np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs)
+    columns = np.pad(filled, (0, height - len(filled) % height)).reshape(-1, height)
+    return [outline + np.array([skipped, 0]) for outline in mask_outlines(np.ascontiguousarray(columns.T))]
+
+
+def _unpacked(text: str) -> list[int]:
+    """COCO's packed run lengths. pycocotools leaves pixels unset when they fall short of the mask's size."""
+    runs: list[int] = []
+    value = shift = 0
+    for code in (ord(character) - 48 for character in text):
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32 or shift > 60:
+            value -= (code >> 4 & 1) << shift
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return runs
 
 
 def mask_outlines(mask: Array) -> list[Array]:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,9 @@ class PhotoFolder:
 
     def __init__(self, root: Path, only: list[str] | None = None) -> None:
         if not root.is_dir():
-            raise InputError(f"There is no folder {root}.")
+            raise InputError(f"There is no folder or photo {root}.")
+        self._root = root
+        self.warnings: list[str] = []
         self.paths: dict[str, Path] = {}
         self.unreadable: list[OSError] = []
         self._rows: dict[str, dict[str, Any]] = {}
@@ -30,13 +33,16 @@ class PhotoFolder:
                 tables.append(path)
             elif path.suffix.lower() in pixels.SUFFIXES if only is None else path.name in only:
                 self.paths[normal_name(path.relative_to(root).as_posix())] = path
-        self.unmatched_rows: list[str] = []
-        """Names in a `cameras.csv` that no photo has."""
         for table in tables:
             self._add_rows(table, table.parent.relative_to(root), report=only is None)
 
     def _walk(self, root: Path, recurse: bool) -> Iterator[Path]:
-        for folder, subfolders, names in os.walk(root, onerror=self.unreadable.append):
+        visited = set()
+        for folder, subfolders, names in os.walk(root, onerror=self.unreadable.append, followlinks=True):
+            if (target := Path(folder).resolve()) in visited:
+                subfolders.clear()
+                continue
+            visited.add(target)
             subfolders[:] = sorted(
                 name for name in subfolders if recurse and not name.startswith((".", "@", "__MACOSX"))
             )
@@ -47,13 +53,17 @@ class PhotoFolder:
         for name in self.paths:
             for spelling in {name.casefold(), name.casefold().rpartition(".")[0]}:
                 loose.setdefault(spelling, []).append(name)
-        for listed, values in cameras_csv.read_cameras(table).items():
+        unmatched = []
+        for listed, values in cameras_csv.read_cameras(table, self.warnings.append).items():
             name = normal_name((subfolder / listed).as_posix())
+            name = name.removeprefix(f"{self._root.as_posix()}/")
             matches = [name] if name in self.paths else loose.get(name.casefold(), [])
             if len(matches) == 1:
                 self._rows[matches[0]] = self._rows.get(matches[0], {}) | values
-            elif report:
-                self.unmatched_rows.append(name)
+            else:
+                unmatched.append(listed)
+        if unmatched and report:
+            self.warnings.append(f"{table} has {len(unmatched)} rows that name no one photo, such as {unmatched[0]}")
 
     def read(self, name: str) -> bytes:
         try:
@@ -66,12 +76,9 @@ class PhotoFolder:
     def describe(self, name: str, tags: PhotoTags) -> PhotoTags:
         """A photo's tags, with its row of `cameras.csv` on top."""
         row = dict(self._rows.get(name, {}))
-        listed_size = row.pop("width", tags.width), row.pop("height", tags.height)
+        size = (row.pop("width"), row.pop("height")) if "width" in row else None
         if "camera_model" in row:
-            camera = Camera.from_colmap(row["camera_model"], row["camera_params"], *listed_size)
-            _check_fit(camera)
-            if listed_size != (tags.width, tags.height) or camera.projection == SPHERICAL:
-                row["camera_model"], row["camera_params"] = camera.resized(tags.width, tags.height).to_colmap()
+            row["camera_model"], row["camera_params"] = _fitted(row["camera_model"], row["camera_params"], size, tags)
         if "lon" in row:
             row.setdefault("accuracy_m", None)  # The tags' accuracy was that of another fix.
         photo = tags.model_copy(update=row)
@@ -81,12 +88,35 @@ class PhotoFolder:
         )
 
 
-def _check_fit(camera: Camera) -> None:
+def _fitted(model: str, params: list[float], size: tuple[int, int] | None, tags: PhotoTags) -> tuple[str, list[float]]:
+    """A calibration for the upright photo, from one made at another `size` or on its pixels as they are stored."""
+    upright = (tags.width, tags.height)
+    camera = listed = Camera.from_colmap(model, params, *(size or upright))
     if camera.projection == SPHERICAL:
-        return
-    off_center = np.abs(np.array(camera.lens[2:4]) / (camera.width, camera.height) - 0.5).max()
-    if off_center >= 0.45 or camera.focal < 0.02 * math.hypot(camera.width, camera.height):
+        return camera.resized(*upright).to_colmap()
+    if tags.orientation >= 5 and (camera.lens[2] - camera.lens[3]) * (tags.width - tags.height) < 0:
+        camera = _turned(Camera.from_colmap(model, params, *(size or upright[::-1])), tags.orientation)
+    stretch = camera.width / camera.height * tags.height / tags.width
+    if abs(stretch - 1) > 0.02 or not _is_in_own_pixels(camera, size_is_stated=size is not None):
         raise InputError(
-            f"its camera_params do not fit {camera.width} x {camera.height} pixels; give them in pixels of the "
-            "upright image, or add the width and height that they are for"
+            f"its camera_params in cameras.csv do not fit {tags.width} x {tags.height} pixels; give them in pixels of "
+            "the photo, or add the width and height that they are for"
         )
+    return (model, params) if camera.resized(*upright) == listed else camera.resized(*upright).to_colmap()
+
+
+def _is_in_own_pixels(camera: Camera, size_is_stated: bool) -> bool:
+    off_center = np.abs(np.array(camera.lens[2:4]) / (camera.width, camera.height) - 0.5)
+    # Cutting off a bonnet moves the centre along one axis. Along both, the photo was more likely resized.
+    resized = off_center.min() > 0.08 and not size_is_stated
+    return not resized and off_center.max() < 0.45 and camera.focal > 0.02 * math.hypot(camera.width, camera.height)
+
+
+def _turned(stored: Camera, orientation: int) -> Camera:
+    """For the orientations that swap the axes."""
+    fx, fy, cx, cy, *radial, p1, p2 = stored.lens
+    center = pixels.upright(np.array([cx / stored.width, cy / stored.height]), orientation)
+    cx, cy = (center * (stored.height, stored.width)).tolist()
+    # Tangential distortion has the direction (p2, p1).
+    p2, p1 = (pixels.upright(np.array([p2, p1]), orientation) - pixels.upright(np.zeros(2), orientation)).tolist()
+    return replace(stored, width=stored.height, height=stored.width, lens=(fy, fx, cx, cy, *radial, p1, p2))

@@ -29,13 +29,13 @@ def ingest(run: Ingestion, options: Options) -> None:
         raise InputError(f"{run.location} holds no photos ({', '.join(sorted(pixels.SUFFIXES))}).")
     for error in folder.unreadable:
         run.report.skip(error.filename, error.strerror)
-    if missing := folder.unmatched_rows:
-        run.report.warn(f"cameras.csv lists {len(missing)} photos that are not in {run.location}, such as {missing[0]}")
+    for warning in folder.warnings:
+        run.report.warn(warning)
     names, skipped_before = list(folder.paths), run.report.counts["skipped"]
     with ThreadPoolExecutor() as threads:
         for start in range(0, len(names), BATCH):
             batch = names[start : start + BATCH]
-            known = {row.name: row for row in db.rows("images.named", source=run.source_id, names=batch)}
+            known = {row.name: row for row in db.rows("photos.named", source=run.source_id, names=batch)}
             readings = list(threads.map(partial(_read, run, folder, known), batch))
             with db.transaction():
                 for name, reading in zip(batch, readings, strict=True):
@@ -77,19 +77,37 @@ def _read(run: Ingestion, folder: PhotoFolder, known: dict[str, Row], name: str)
         "tags": tags.model_dump(mode="json"),
         "blob": known[name].blob if data is None else run.stores.blobs.put(run.region.prefix, data),
         # Without a clock, only their folder says which photos were taken in a row.
-        "sequence": photo.sequence or (photo.device if photo.captured_at else folder.paths[name].parent.name),
+        "sequence": photo.sequence or (photo.device if photo.captured_at else _folder_of(run, name)),
     }
+
+
+def _folder_of(run: Ingestion, name: str) -> str:
+    return str(PurePosixPath(Path(run.location).name, name).parent)
 
 
 def _store(run: Ingestion, record: dict[str, Any], same_name: Row | None) -> str:
     db = run.stores.db
-    twin = db.row("images.with_uid", region=run.region.id, uid=record["uid"])
+    twin = db.row("photos.with_uid", region=run.region.id, uid=record["uid"])
     if twin and (twin.source_id, twin.name) != (run.source_id, record["name"]):
         original = Path(twin.location, PurePosixPath(twin.name))
-        if original.exists():
+        if _holds(original, record["uid"]):
             run.report.warn(f"{record['name']} is a copy of {original}, which is already in the region")
             return "duplicate"
-    elif not twin and same_name and same_name.tags["captured_at"] == record["tags"]["captured_at"]:
-        # The same shot, edited. Another time means another photo under a reused name, and both are kept.
-        db.execute("images.change_uid", image=same_name.id, uid=record["uid"])
+    elif not twin and same_name and _is_same_shot(same_name, record):
+        db.execute("photos.change_uid", image=same_name.id, uid=record["uid"])
     return images.store(run, record)[1]
+
+
+def _holds(path: Path, uid: str) -> bool:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == uid
+    except OSError:
+        return False
+
+
+def _is_same_shot(old: Row, new: dict[str, Any]) -> bool:
+    """An edited file keeps its time or loses it. With another, it is a new photo under a reused name, and both are kept."""
+    tagged = old.tags["captured_at"], new["tags"]["captured_at"]
+    before, after = tagged if all(tagged) else (old.captured_at, new["captured_at"])
+    return before is None or after is None or bool(before == after)

@@ -5,13 +5,15 @@ import io
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
 import dateutil.parser
+import dateutil.tz
 
 from urbanloc.errors import InputError
 
@@ -39,6 +41,8 @@ class Record:
         text = self.cells.get(column, "")
         if text.casefold() in _EMPTY:
             return None
+        if self.table.has_decimal_commas and re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", text):
+            raise self.error(f"{column} is {text}, whose point may mark decimals or thousands; write it with neither")
         value = self._parse_number(column, text)
         if not low <= value <= high:
             raise self.error(f"{column} is {text}, outside {low:g} to {high:g}")
@@ -69,8 +73,11 @@ class Record:
         text = self.cells.get(column, "")
         if text.casefold() in _EMPTY:
             return None
-        if re.fullmatch(r"\d{9,10}(\.\d+)?|\d{12,13}", text):
+        if re.fullmatch(r"\d{9,10}(\.\d+)?|\d{13}", text):
             return datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
+        with suppress(ValueError):
+            time = datetime.fromisoformat(text)
+            return time if time.tzinfo else time.replace(tzinfo=UTC)
         day_first = False
         if (date := _NUMERIC_DATE.match(text)) and int(date[1]) != int(date[3]):
             orders = {True} if date[2] == "." else self.table.date_orders(column)
@@ -79,14 +86,21 @@ class Record:
             (day_first,) = orders
         try:
             spelled = re.sub(r"^(\d{4}):(\d\d):(\d\d)", r"\1-\2-\3", text)
+            spelled = re.sub(r"(UTC|GMT)(?=[+-])", "", spelled)  # dateutil would take UTC+2 as two hours behind.
             time, other = (
-                dateutil.parser.parse(spelled, dayfirst=day_first, default=datetime(year, 1, 1)) for year in (1, 2)
+                dateutil.parser.parse(spelled, dayfirst=day_first, default=datetime(year, 1, 1), tzinfos=self._zone)
+                for year in (1, 2)
             )
         except (ValueError, OverflowError):
             raise self.error(f"{column} is {text!r}, which is not a date; write YYYY-MM-DD HH:MM:SS") from None
         if time != other:
             raise self.error(f"{column} is {text!r}, which has no year; write YYYY-MM-DD HH:MM:SS")
-        return time if time.tzinfo else time.replace(tzinfo=UTC)
+        return time
+
+    def _zone(self, name: str | None, offset_s: int | None) -> tzinfo:
+        if name and offset_s is None:
+            raise self.error(f"the time zone {name} has several meanings; write its offset, such as +02:00")
+        return dateutil.tz.tzoffset(None, offset_s or 0)
 
 
 class Table:
@@ -95,7 +109,9 @@ class Table:
     def __init__(self, path: Path, expected: Collection[str], aliases: Mapping[str, str] | None = None) -> None:
         self.path = path
         self._aliases = aliases or {}
-        self._text = _read_text(path)
+        # The last line is empty, unless an open quote swallows it.
+        self._text = io.StringIO(_read_text(path) + "\n\n\n", newline=None).read()
+        self._last_line = self._text.count("\n")
         self._date_orders: dict[str, set[bool]] = {}
         headers = [header for delimiter in ",;\t|" if (header := self._find_header(delimiter, expected))]
         if not headers:
@@ -103,12 +119,16 @@ class Table:
         self.columns, self._delimiter, self._header_line = max(headers, key=lambda header: len(header[0]))
         if twice := {name for name in self.columns if name and self.columns.count(name) > 1}:
             raise InputError(f"{path} has more than one column for {', '.join(sorted(twice))}. Keep one of each.")
-        self.has_decimal_points = any(
-            re.fullmatch(r"[+-]?\d+\.\d+", cell) for _, row in islice(self._rows(self._delimiter), 1000) for cell in row
-        )
+        cells = [cell for _, row in islice(self._rows(self._delimiter), 1000) for cell in row]
+        self.has_decimal_points = any(re.fullmatch(r"[+-]?\d+\.\d+", cell) for cell in cells)
+        self.has_decimal_commas = any(re.fullmatch(r"[+-]?\d+,(\d{1,2}|\d{4,})", cell) for cell in cells)
 
     def __iter__(self) -> Iterator[Record]:
+        previous = 0
         for line, row in self._rows(self._delimiter):
+            if line == self._last_line and row:
+                raise InputError(f"{self.path}, line {previous + 1}: a quote is opened and never closed")
+            previous = line
             if line <= self._header_line or not any(row) or [self._column(cell) for cell in row] == self.columns:
                 continue
             record = Record(self, line, dict(zip(self.columns, row, strict=False)))
@@ -128,7 +148,7 @@ class Table:
         return self._aliases.get(name, name)
 
     def _rows(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(self._text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(self._text), delimiter=delimiter, skipinitialspace=True)
         try:
             for row in reader:
                 yield reader.line_num, [cell.strip() for cell in row]

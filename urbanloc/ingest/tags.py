@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 from xml.etree.ElementTree import ParseError
 
@@ -13,13 +13,14 @@ from defusedxml import DefusedXmlException, ElementTree
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
-from urbanloc.ingest.pixels import opened
+from urbanloc.ingest.pixels import opened, orientation_of
 from urbanloc.vision.camera import PANORAMA
 
 FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
 GUESSED_FOCAL_OVER_DIAGONAL = 0.7
 METRES_PER_DOP = 3.0
 
+_ZONE_STEP = timedelta(minutes=30)
 _NAMESPACES = {
     "dji.com/drone-dji": "dji",
     "autel": "dji",
@@ -59,7 +60,7 @@ def read_tags(data: bytes) -> PhotoTags:
         exif = image.getexif()
         tags, gps = {**exif, **exif.get_ifd(IFD.Exif)}, exif.get_ifd(IFD.GPSInfo)
         xmp = _read_xmp(image)
-        orientation = int(tags[Base.Orientation]) if tags.get(Base.Orientation) in range(1, 9) else 1
+        orientation = orientation_of(image)
         # Pillow already reports a TIFF's size as displayed.
         width, height = image.size[::-1] if orientation >= 5 and image.format != "TIFF" else image.size
         image.draft("L", (1, 1))
@@ -95,6 +96,8 @@ def _read_xmp(image: Image.Image) -> dict[str, str]:
 
 def _text(value: object) -> str | None:
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value or "")
+    with suppress(UnicodeError):  # Pillow reads as Latin-1 what cameras write in UTF-8.
+        text = text.encode("latin-1").decode()
     return text.replace("\0", "").strip() or None
 
 
@@ -154,21 +157,33 @@ def _attitude(gps: Mapping[int, Any], xmp: Mapping[str, str]) -> dict[str, Any]:
 
 def _capture_time(tags: Mapping[int, Any], gps: Mapping[int, Any]) -> datetime | None:
     """The camera's clock. Without a stated zone, the GPS clock gives one; without either, it is taken as UTC."""
-    fraction = re.sub(r"\D", "", _text(tags.get(Base.SubsecTimeOriginal)) or "")[:6] or "0"
-    try:
-        digits = re.findall(r"\d+", _text(tags.get(Base.DateTimeOriginal) or tags.get(Base.DateTime)) or "")
-        clock = datetime.strptime(f"{' '.join(digits[:6])}.{fraction}", "%Y %m %d %H %M %S.%f").replace(tzinfo=UTC)
-    except ValueError:
-        return None
+    gps_time = _gps_time(gps)
+    clock = _clock(tags.get(Base.DateTimeOriginal), tags.get(Base.SubsecTimeOriginal))
+    if clock is None:
+        # Editors overwrite DateTime, so it comes last.
+        return gps_time or _clock(tags.get(Base.DateTimeDigitized)) or _clock(tags.get(Base.DateTime))
     with suppress(ValueError):
         return clock.replace(tzinfo=datetime.strptime(_text(tags.get(Base.OffsetTimeOriginal)) or "", "%z").tzinfo)
-    with suppress(ValueError, TypeError, KeyError, OverflowError):
-        midnight = datetime.strptime(_text(gps[GPS.GPSDateStamp]) or "", "%Y:%m:%d").replace(tzinfo=UTC)
-        hours, minutes, seconds = map(float, gps[GPS.GPSTimeStamp])
-        ahead = (clock - midnight).total_seconds() - (hours * 3600 + minutes * 60 + seconds)
-        if abs(ahead) < 14.2 * 3600:
-            return datetime.fromtimestamp(clock.timestamp() - round(ahead / 1800) * 1800, UTC)
+    if gps_time and abs(clock - gps_time) < timedelta(hours=14.2):
+        return clock - round((clock - gps_time) / _ZONE_STEP) * _ZONE_STEP
     return clock
+
+
+def _clock(value: object, fraction: object = None) -> datetime | None:
+    digits = " ".join(re.findall(r"\d+", _text(value) or "")[:6])
+    decimals = re.sub(r"\D", "", _text(fraction) or "")[:6] or "0"
+    with suppress(ValueError):
+        time = datetime.strptime(f"{digits}.{decimals}", "%Y %m %d %H %M %S.%f").replace(tzinfo=UTC)
+        return time if 1826 < time.year < 2200 else None
+    return None
+
+
+def _gps_time(gps: Mapping[int, Any]) -> datetime | None:
+    with suppress(ValueError, TypeError, KeyError, OverflowError):
+        hours, minutes, seconds = map(float, gps[GPS.GPSTimeStamp])
+        if midnight := _clock(f"{_text(gps[GPS.GPSDateStamp])} 0:0:0"):
+            return midnight + timedelta(hours=hours, minutes=minutes, seconds=seconds)
+    return None
 
 
 def _camera(tags: Mapping[int, Any], xmp: Mapping[str, str], width: int, height: int) -> dict[str, Any]:

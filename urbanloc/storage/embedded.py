@@ -1,12 +1,12 @@
 """A workspace's own PostgreSQL server, started on demand and shared by every process that opens the workspace."""
 
 import fcntl
-import secrets
+import os
 import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -23,15 +23,16 @@ class EmbeddedServer:
 
     def __init__(self, folder: Path, idle_seconds: float) -> None:
         self._folder, self._idle_seconds = folder, idle_seconds
-        self._held = ExitStack()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._held.enter_context(locked(folder / "clients.lock", fcntl.LOCK_SH))
-        self._held.callback((folder / "clients.lock").touch)
-        (folder / "clients.lock").touch()
-        with locked(folder / "start.lock"):
-            sockets = self._sockets() or self._start()
-        password = (folder / "password").read_text()
-        self.url = f"postgresql://{keeper.OWNER}:{password}@/postgres?host={quote(sockets)}&port=5432"
+        with ExitStack() as held:
+            held.enter_context(locked(folder / "clients.lock", fcntl.LOCK_SH))
+            held.callback(_mark_use, folder)
+            _mark_use(folder)
+            with locked(folder / "start.lock"):
+                sockets = self._running()
+            password = (folder / "password").read_text()
+            self.url = f"postgresql://{keeper.OWNER}:{password}@/postgres?host={quote(sockets)}&port=5432"
+            self._held = held.pop_all()
 
     def close(self) -> None:
         self._held.close()
@@ -46,35 +47,44 @@ class EmbeddedServer:
             return None
         return folder if status.strip() == "ready" else None
 
-    def _start(self) -> str:
-        prefix = programs.installed("postgis", PACKAGES)
-        if not (self._folder / "data").exists():
-            (self._folder / "password").touch(mode=0o600)
-            (self._folder / "password").write_text(secrets.token_hex(24))
-        log = self._folder / "server.log"
-        with log.open("w") as output, (self._folder / "keeper.lock").open("a") as only_keeper:
-            deadline = time.monotonic() + START_SECONDS
-            process = None
+    def _running(self) -> str:
+        """Waits for the server, starting it unless an earlier client has. Returns its socket folder."""
+        log, deadline, process = self._folder / "server.log", time.monotonic() + START_SECONDS, None
+        with (self._folder / "keeper.lock").open("a") as only_server:
             while time.monotonic() < deadline and (process is None or process.poll() is None):
-                if sockets := self._sockets():
+                if process is None and _try_lock(only_server.fileno()):
+                    process = self._start(only_server.fileno(), log)
+                    deadline = time.monotonic() + START_SECONDS
+                elif sockets := self._sockets():
                     return sockets
-                # The keeper inherits this lock. One left by an interrupted client may still be starting.
-                if process is None and _try_lock(only_keeper.fileno()):
-                    process = subprocess.Popen(
-                        [sys.executable, "-IS", keeper.__file__, self._folder, prefix / "bin", str(self._idle_seconds)],
-                        stdin=subprocess.DEVNULL,
-                        stdout=output,
-                        stderr=output,
-                        pass_fds=[only_keeper.fileno()],
-                        start_new_session=True,
-                    )
                 time.sleep(0.01)
-        cause = " ".join(log.read_text().splitlines()[-3:])
+        cause = " ".join(log.read_text(errors="replace").splitlines()[-3:])
         raise SetupError(
-            f"The embedded PostgreSQL did not start: {cause} (see {log}). Its programs, in {prefix}, must be "
-            "readable by the user who runs it. Set URBANLOC_CACHE to move them, or URBANLOC_DATABASE_URL to use "
-            "a server of your own."
+            f"The embedded PostgreSQL did not start: {cause} (see {log}). Its programs, in {programs.cache_folder()}, "
+            "must be readable by the user who runs it. Set URBANLOC_CACHE to move them, or URBANLOC_DATABASE_URL to "
+            "use a server of your own."
         )
+
+    def _start(self, lock: int, log: Path) -> subprocess.Popen[bytes]:
+        """The keeper and every process of the server inherit `lock`, so it is free only when none is left."""
+        # Left by a crash, or copied with the workspace: then it would lead to the original's server.
+        (self._folder / "data/postmaster.pid").unlink(missing_ok=True)
+        arguments = [self._folder, programs.installed("postgis", PACKAGES) / "bin", self._idle_seconds, lock]
+        with log.open("w") as output:
+            return subprocess.Popen(
+                [sys.executable, "-IS", keeper.__file__, *map(str, arguments)],
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+
+
+def _mark_use(folder: Path) -> None:
+    with suppress(FileNotFoundError):  # The workspace was deleted while open.
+        os.utime(folder / "clients.lock")
 
 
 def _try_lock(descriptor: int) -> bool:

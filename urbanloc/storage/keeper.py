@@ -1,11 +1,12 @@
 """The process that runs the embedded server, and stops it once no client has held its lock for a while.
 
-Run as a script, with the standard library alone: `keeper.py FOLDER PROGRAMS IDLE_SECONDS`.
+Run as a script, with the standard library alone: `keeper.py FOLDER PROGRAMS IDLE_SECONDS LOCK_DESCRIPTOR`.
 """
 
 import fcntl
 import os
 import pwd
+import secrets
 import shutil
 import signal
 import subprocess
@@ -19,33 +20,39 @@ OWNER = "urbanloc"
 
 
 class Account:
-    """Who runs PostgreSQL: the user, or `nobody` in place of root, whom PostgreSQL refuses."""
+    """Who runs PostgreSQL: the user, or in place of root, whom PostgreSQL refuses, the data's owner or `nobody`."""
 
-    def __init__(self) -> None:
-        self.user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
-        self.descriptors: list[int] = []
+    def __init__(self, data: Path, lock: int) -> None:
+        self.ids: tuple[int, int] | None = None
+        if os.geteuid() == 0:
+            nobody, found = pwd.getpwnam("nobody"), data.stat() if data.exists() else None
+            self.ids = (found.st_uid, found.st_gid) if found and found.st_uid else (nobody.pw_uid, nobody.pw_gid)
+        self.descriptors = [lock]
 
     def lend(self, path: Path) -> str:
         """Hand over a file or folder. Returns a path to it that works even below a private home."""
-        if self.user is None:
+        path.chmod(0o700)  # Copies and mounted volumes come with wider modes, which PostgreSQL refuses.
+        if self.ids is None:
             return str(path)
-        os.chown(path, self.user.pw_uid, self.user.pw_gid)
+        if path.stat().st_uid != self.ids[0]:
+            for each in (*path.rglob("*"), path):
+                os.lchown(each, *self.ids)
         if sys.platform != "linux":
             return str(path)
         self.descriptors.append(os.open(path, os.O_RDONLY))
         return f"/proc/self/fd/{self.descriptors[-1]}"
 
     def start(self, *command: str | Path) -> subprocess.Popen[bytes]:
-        identity: dict[str, Any] = {}
-        if self.user:
-            identity = {"user": self.user.pw_uid, "group": self.user.pw_gid, "extra_groups": []}
+        identity: dict[str, Any] = {"user": self.ids[0], "group": self.ids[1], "extra_groups": []} if self.ids else {}
         prefix = Path(command[0]).parent.parent
         environment = {"PATH": os.defpath, "LC_ALL": "C", "PROJ_DATA": str(prefix / "share/proj")}
         return subprocess.Popen(command, cwd="/", env=environment, pass_fds=self.descriptors, **identity)
 
 
-def create_data(folder: Path, programs: Path) -> None:
-    account, fresh = Account(), folder / "data.new"
+def create_data(folder: Path, programs: Path, account: Account) -> None:
+    fresh = folder / "data.new"
+    (folder / "password").touch(mode=0o600)
+    (folder / "password").write_text(secrets.token_hex(24))
     shutil.rmtree(fresh, ignore_errors=True)
     fresh.mkdir(mode=0o700)
     initdb = account.start(
@@ -67,7 +74,7 @@ def create_data(folder: Path, programs: Path) -> None:
 def wait_until_idle(server: subprocess.Popen[bytes], clients: Path, idle_seconds: float) -> None:
     """Returns holding the clients' lock, so that newcomers wait for the shutdown and then start afresh."""
     lock, last_held = os.open(clients, os.O_RDONLY), time.time()
-    while clients.exists():
+    while os.fstat(lock).st_nlink:  # Until the workspace is deleted.
         try:
             server.wait(timeout=min(1.0, idle_seconds))
             return
@@ -84,11 +91,11 @@ def wait_until_idle(server: subprocess.Popen[bytes], clients: Path, idle_seconds
         fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def keep(folder: Path, programs: Path, idle_seconds: float) -> None:
+def keep(folder: Path, programs: Path, idle_seconds: float, lock: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     if not (folder / "data").exists():
-        create_data(folder, programs)
-    account = Account()
+        create_data(folder, programs, Account(folder / "data", lock))
+    account = Account(folder / "data", lock)
     # Not inside the workspace: a socket's path ends at 107 bytes.
     with tempfile.TemporaryDirectory(prefix="urbanloc-", dir="/tmp") as sockets:
         account.lend(Path(sockets))
@@ -113,4 +120,4 @@ def keep(folder: Path, programs: Path, idle_seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    keep(Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]))
+    keep(Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]), int(sys.argv[4]))

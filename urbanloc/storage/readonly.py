@@ -11,7 +11,7 @@ from psycopg import sql
 from psycopg.conninfo import make_conninfo
 from psycopg.rows import tuple_row
 
-from urbanloc.errors import QueryError
+from urbanloc.errors import QueryError, SetupError
 from urbanloc.storage.database import Database, connect, query
 
 Params = Sequence[Any] | Mapping[str, Any] | None
@@ -30,7 +30,10 @@ def grant_views(db: Database) -> None:
     if not db.row("schema.reader") and db.value("schema.may_create_roles"):
         # Roles belong to the whole server, so each database gets a name of its own.
         name, password = f"urbanloc_reader_{secrets.token_hex(3)}", secrets.token_hex(24)
-        db.execute(query("schema.create_reader").format(role=sql.Identifier(name), password=password))
+        database = sql.Identifier(db.connection.info.dbname)
+        db.execute(
+            query("schema.create_reader").format(role=sql.Identifier(name), password=password, database=database)
+        )
         db.execute("schema.forget_reader")
         db.execute("schema.remember_reader", name=name, password=password)
     if reader := db.row("schema.reader"):
@@ -40,8 +43,11 @@ def grant_views(db: Database) -> None:
 
 
 def reader_conninfo(db: Database) -> str | None:
-    reader = db.row("schema.reader")
-    if reader is None:
+    if not db.row("schema.reader"):  # The owner was given the right since, or a dump was restored on another server.
+        with db.transaction():
+            db.execute("schema.take_turn")
+            grant_views(db)
+    if (reader := db.row("schema.reader")) is None:
         return None
     return make_conninfo(db.url, user=reader.name, password=reader.password, dbname=db.connection.info.dbname)
 
@@ -49,7 +55,7 @@ def reader_conninfo(db: Database) -> str | None:
 @contextmanager
 def ask(db: Database, statement: str | sql.Composed, params: Params = None, timeout_s: float = 0) -> Iterator[Answer]:
     """Stream the answer to one statement, from a read-only transaction that is never committed."""
-    connection = connect(reader_conninfo(db) or db.url)
+    connection = _connect(db)
     try:
         connection.execute("begin read only; set local search_path = public; set local timezone = 'UTC'")
         connection.execute("select set_config('statement_timeout', %s, true)", [str(round(timeout_s * 1000))])
@@ -64,6 +70,20 @@ def ask(db: Database, statement: str | sql.Composed, params: Params = None, time
         connection.close()
 
 
+def _connect(db: Database) -> psycopg.Connection[Any]:
+    """As the owner, where the server has no reader or does not admit it. Never as a superuser, who can write files."""
+    try:
+        if conninfo := reader_conninfo(db):
+            return connect(conninfo)
+    except SetupError as error:
+        if db.connection.info.parameter_status("is_superuser") == "on":
+            raise SetupError(
+                f"{error}. Queries run as that read-only role: admit it by password in pg_hba.conf, or put a role "
+                "that is not a superuser in URBANLOC_DATABASE_URL."
+            ) from None
+    return connect(db.url)
+
+
 def _open(connection: psycopg.Connection[Any], statement: str | sql.Composed, params: Params) -> psycopg.Cursor[Any]:
     """Both ways take a single statement, so that none can end the transaction and then write."""
     try:
@@ -71,7 +91,9 @@ def _open(connection: psycopg.Connection[Any], statement: str | sql.Composed, pa
             streaming = connection.cursor(name="answer", row_factory=tuple_row)
             streaming.itersize = 5000
             return streaming.execute(statement, params)
-    except (psycopg.errors.SyntaxError, psycopg.errors.FeatureNotSupported):
+    except UnicodeEncodeError:
+        raise QueryError("The query is not valid text. Set the terminal to UTF-8.") from None
+    except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.DataError):
         # A cursor cannot hold EXPLAIN or SHOW, and its errors quote more than the user typed.
         with connection.pipeline():
             return connection.cursor(row_factory=tuple_row).execute(statement, params)

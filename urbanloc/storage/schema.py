@@ -10,24 +10,33 @@ from urbanloc.storage.database import Database
 
 
 def migrate(db: Database) -> None:
-    scripts = {int(file.name[:4]): file for file in (files(__package__) / "migrations").iterdir()}
-    applied = _applied(db)
-    if applied - scripts.keys():
-        raise SetupError("This database was written by a newer urbanloc. Upgrade urbanloc to open it.")
-    if applied == scripts.keys():
-        return
+    scripts = {
+        int(file.name[:4]): file for file in (files(__package__) / "migrations").iterdir() if _is_script(file.name)
+    }
+    if db.connection.info.parameter_status("server_encoding") != "UTF8":
+        raise SetupError("The database cannot hold every name. Create it with ENCODING 'UTF8'.")
     try:
+        applied = _applied(db)
+        if applied - scripts.keys():
+            raise SetupError("This database was written by a newer urbanloc. Upgrade urbanloc to open it.")
+        if applied == scripts.keys():
+            return
         with db.transaction():
+            db.execute("schema.take_turn")
             db.execute("schema.prepare")
             for number in sorted(scripts.keys() - _applied(db)):
                 db.connection.execute(scripts[number].read_bytes())
                 db.execute("schema.record", number=number)
             readonly.grant_views(db)
-    except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
+    except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.errors.ReadOnlySqlTransaction) as error:
         raise SetupError(
             f"Cannot set up the database: {error.diag.message_primary}. urbanloc needs a database of its own, in "
             "which an administrator has run CREATE EXTENSION postgis."
         ) from error
+
+
+def _is_script(name: str) -> bool:
+    return name[:4].isdigit() and name.endswith(".sql")
 
 
 def _applied(db: Database) -> set[int]:

@@ -60,6 +60,7 @@ class Workspace:
         from urbanloc.ingest.area import choose_frame, read_area
 
         db = self._session.stores.db
+        regions.check_name(name)
         if regions.find(db, name):
             raise InputError(f"There is already a region {name!r}.")
         limit = read_area(bbox, area)

@@ -46,7 +46,9 @@ def show_logs() -> None:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, default=lambda other: other.isoformat() if isinstance(other, datetime) else str(other))
+    text = json.dumps(value, default=lambda other: other.isoformat() if isinstance(other, datetime) else str(other))
+    # JSON has no NaN and no infinity.
+    return json.dumps(json.loads(text, parse_constant=lambda _: None))
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -2,7 +2,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,11 +26,21 @@ def sql(
     with workspace() as opened, opened.stream(query) as answer:
         rows = _readable(answer)
         if as_json:
-            print(to_json([dict(zip(answer.columns, row, strict=True)) for row in rows]))
+            keys = _distinct(answer.columns)
+            print(to_json([dict(zip(keys, row, strict=True)) for row in rows]))
         elif as_csv:
             write_csv(sys.stdout, chain([answer.columns], rows))
         else:
             print_table(answer.columns, rows)
+
+
+def _distinct(columns: list[str]) -> list[str]:
+    """`id, id` becomes `id, id_2`, so that a join loses no column."""
+    keys: list[str] = []
+    for name in columns:
+        others = (key for number in count(2) if (key := f"{name}_{number}") not in (*keys, *columns))
+        keys.append(next(others) if name in keys else name)
+    return keys
 
 
 def _readable(answer: "Answer") -> Iterator[list[Any]]:
@@ -45,7 +55,7 @@ def _value(kind: str, value: Any) -> Any:
         return shapely.to_wkt(shapely.from_wkb(value), rounding_precision=9)
     if isinstance(value, Decimal):
         return int(value) if value.as_tuple().exponent == 0 else float(value)
-    return value
+    return f"\\x{value.hex()}" if isinstance(value, bytes) else value
 
 
 @app.command()

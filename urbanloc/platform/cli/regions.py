@@ -5,7 +5,7 @@ import typer
 
 from urbanloc.errors import InputError
 from urbanloc.platform.cli.app import AsJson, RegionName, app, workspace
-from urbanloc.platform.cli.output import print_records, print_table, tell, to_json
+from urbanloc.platform.cli.output import print_records, print_table, printable, tell, to_json
 from urbanloc.platform.cli.reports import finish_ingest
 
 regions = typer.Typer(help="Create, inspect, configure and remove regions.", no_args_is_help=True)
@@ -50,7 +50,10 @@ def show(region: RegionName, as_json: AsJson = False) -> None:
         return
     print_table(
         ("region", facts.pop("name")),
-        ((name, value if isinstance(value, list) else str(value or "-")) for name, value in facts.items()),
+        (
+            (name, value if isinstance(value, list) else "-" if value is None else str(value))
+            for name, value in facts.items()
+        ),
     )
     print()
     fields = type(settings).model_fields
@@ -107,7 +110,9 @@ def remove_source(
 ) -> None:
     """Delete a source's data from a region. Your own files are not touched."""
     with workspace() as opened:
-        _confirm(f"Delete the data of source {source} from {region}?", yes)
+        locations = {each["id"]: each["location"] for each in opened.region(region).sources()}
+        if source in locations:
+            _confirm(f"Delete from {region} what was read from {printable(locations[source])}?", yes)
         opened.region(region).remove_source(source)
 
 

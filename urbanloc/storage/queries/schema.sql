@@ -1,9 +1,11 @@
 -- exists --
 select to_regclass('urbanloc.migration') is not null;
 
--- prepare --
--- The lock makes processes that open a new database at once take turns.
+-- take_turn --
+-- For processes that open a new database at once.
 select pg_advisory_xact_lock(hashtext('urbanloc.migration'));
+
+-- prepare --
 create schema if not exists urbanloc;
 create table if not exists urbanloc.migration (
     number integer primary key,
@@ -42,6 +44,7 @@ insert into reader (name, password) values (%(name)s, %(password)s);
 -- create_reader --
 create role {role} login password {password};
 alter role {role} set default_transaction_read_only = on;
+grant connect on database {database} to {role};
 grant usage on schema public to {role};
 
 -- grant_view --
