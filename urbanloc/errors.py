@@ -31,6 +31,10 @@ class SetupError(UrbanlocError):
     """The database, the store, a program or the cluster cannot be reached or started."""
 
 
+class ModelError(SetupError):
+    """A model cannot be loaded, so no unit of its stage can be computed."""
+
+
 class BusyError(UrbanlocError):
     """Another job holds the region."""
 

@@ -11,7 +11,7 @@ from types import ModuleType
 
 import shapely
 
-from urbanloc.errors import BusyError, UrbanlocError
+from urbanloc.errors import BusyError, SetupError, UrbanlocError
 from urbanloc.jobs.settings import parse_settings
 from urbanloc.jobs.stage import Output, Task
 from urbanloc.storage.database import Database
@@ -52,6 +52,8 @@ def _compute(module: ModuleType, tasks: list[Task]) -> Iterable[Output | Excepti
     for task in tasks:
         try:
             yield module.compute(task)
+        except SetupError:
+            raise
         except Exception as error:
             yield error
 

@@ -2,16 +2,15 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from psycopg import sql
 
-from urbanloc.errors import BusyError, SetupError
+from urbanloc.errors import BusyError, ModelError, SetupError
 from urbanloc.jobs import halos
 from urbanloc.jobs.execute import Assignment, check_lease, execute, record_failure
 from urbanloc.jobs.findings import Finding, findings
@@ -81,11 +80,12 @@ def build(
                 started = time.perf_counter()
                 report.stages.append(done := _plan_stage(db, region, stage))
                 db.execute("build.adopt_plan", region=region.id, stage=stage.name)
-                if done.to_run:
-                    outcomes = _run_stage(
-                        db, workers, progress, Assignment(region, build_id, stage.name, []), stage, done.to_run
-                    )
-                    done.built, done.kept, done.failed = outcomes["built"], outcomes["kept"], outcomes["failed"]
+                try:
+                    if done.to_run:
+                        _run_stage(db, workers, progress, Assignment(region, build_id, stage.name, []), stage, done)
+                except ModelError as error:
+                    report.failures.append(Failure(stage.name, "stage", str(error)))
+                    done.failed = done.to_run - done.built - done.kept
                 done.seconds = time.perf_counter() - started
         with db.transaction():
             check_lease(db, region.id, build_id)
@@ -95,7 +95,7 @@ def build(
             db.execute("build.finish", build=build_id)
         if pruned:
             stores.collect(region)
-    report.failures = [Failure(*row) for row in db.rows("build.failures", region=region.id, stages=names)]
+    report.failures += [Failure(*row) for row in db.rows("build.failures", region=region.id, stages=names)]
     report.findings = list(findings(db, region, names))
     return report
 
@@ -130,32 +130,36 @@ def _plan_stage(db: Database, region: RegionRecord, stage: Stage) -> StageReport
 
 
 def _run_stage(
-    db: Database, workers: Workers, progress: Progress, job: Assignment, stage: Stage, total: int
-) -> Counter[str]:
-    outcomes: Counter[str] = Counter()
-
+    db: Database, workers: Workers, progress: Progress, job: Assignment, stage: Stage, report: StageReport
+) -> None:
     def run(batches: Iterator[list[int]], count: int) -> None:
         assignments = (replace(job, unit_ids=batch) for batch in batches)
-        suspects = []
-        for assignment, result in workers.map(execute, assignments, count, gpu=stage.gpu):
+        suspects: list[int] = []
+        fatal: list[Exception] = []
+        # After a fatal error, the work under way finishes and no more is handed out.
+        for assignment, result in workers.map(execute, takewhile(lambda _: not fatal, assignments), count, stage.gpu):
             if isinstance(result, BusyError | SetupError):
-                raise result
-            if isinstance(result, Exception):
+                fatal.append(result)
+            elif isinstance(result, Exception):
                 unfinished = [row.id for row in db.rows("build.still_stale", ids=assignment.unit_ids)]
-                outcomes["built"] += len(assignment.unit_ids) - len(unfinished)
+                report.built += len(assignment.unit_ids) - len(unfinished)
                 if len(assignment.unit_ids) > 1:
                     suspects += unfinished
                 else:
                     record_failure(db, job, unfinished, result)
-                    outcomes["failed"] += len(unfinished)
+                    report.failed += len(unfinished)
             else:
-                outcomes.update(result)
-            progress(stage.name, outcomes.total(), total)
+                report.built += result["built"]
+                report.kept += result["kept"]
+                report.failed += result["failed"]
+            progress(stage.name, report.built + report.kept + report.failed, report.to_run)
+        if fatal:
+            raise fatal[0]
         if suspects:  # One by one, so that a unit that kills its worker fails alone.
             run(([unit] for unit in suspects), len(suspects))
 
-    progress(stage.name, 0, total)
-    size = max(1, min(stage.batch, total // MIN_ASSIGNMENTS))
+    progress(stage.name, 0, report.to_run)
+    size = max(1, min(stage.batch, report.to_run // MIN_ASSIGNMENTS))
     stale = (row.id for row in db.stream("build.stale", region=job.region.id, stage=stage.name))
-    run(iter(lambda: list(islice(stale, size)), []), math.ceil(total / size))
-    return outcomes
+    with closing(stale):
+        run(iter(lambda: list(islice(stale, size)), []), math.ceil(report.to_run / size))

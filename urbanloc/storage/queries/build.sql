@@ -75,7 +75,7 @@ select id from unit where region_id = %(region)s and stage = %(stage)s and wante
 select id from unit where id = any(%(ids)s) and wanted is distinct from built_from order by id;
 
 -- units --
-select unit.id, key, image_id, level, x, y, wanted, result_id, digest, blob
+select unit.id, key, image_id, level, x, y, wanted, result_id, digest, blob, summary
 from unit
 left join result on result.id = unit.result_id
 where unit.id = any(%(ids)s)

@@ -1,7 +1,14 @@
 -- plan --
 select %(level)s::int as level, tile.x, tile.y, jsonb_build_object(
     'images', sum(image.digest),
-    'matches', sum(matched.digest)
+    'matches', sum(matched.digest),
+    'ground', (
+        select sum(digest) from raster_tile
+        where region_id = %(region)s and layer = 'ground' and bounds && box(
+            point(tile.x * 2 ^ %(level)s - %(reconstruct_halo)s, tile.y * 2 ^ %(level)s - %(reconstruct_halo)s),
+            point((tile.x + 1) * 2 ^ %(level)s + %(reconstruct_halo)s, (tile.y + 1) * 2 ^ %(level)s + %(reconstruct_halo)s)
+        )
+    )
 ) as inputs
 from image
 cross join tiles_near(image.x, image.y, %(level)s, %(reconstruct_halo)s) tile

@@ -1,0 +1,22 @@
+"""Our cameras as pycolmap's, for its estimators."""
+
+import pycolmap
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import PANORAMA, Camera
+
+
+def as_colmap(camera: Camera, pixels: Array, shrink: float = 1.0) -> tuple[pycolmap.Camera, Array]:
+    """The camera and some of its pixels, `shrink` times smaller. A partial panorama becomes a whole one."""
+    small = camera.resized(round(camera.width / shrink), round(camera.height / shrink))
+    pixels = pixels * (small.width / camera.width, small.height / camera.height)
+    (model, params), size = small.to_colmap(), (small.width, small.height)
+    if model == PANORAMA and len(params) == 4:
+        size, pixels, params = (round(params[0]), round(params[1])), pixels + params[2:], params[:2]
+    return pycolmap.Camera(model=model, width=size[0], height=size[1], params=params), pixels
+
+
+def ransac_options(tolerance_px: float, max_trials: int) -> pycolmap.RANSACOptions:
+    return pycolmap.RANSACOptions(
+        max_error=tolerance_px, confidence=0.999, min_num_trials=20, max_num_trials=max_trials, random_seed=0
+    )

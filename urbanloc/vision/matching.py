@@ -1,0 +1,59 @@
+"""Mutual nearest neighbours between descriptors, as matrix products on the CPU or the GPU."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.device import best_device
+from urbanloc.vision.features import DESCRIPTOR_LENGTH
+
+RATIO = 0.85
+_LANES = 32
+_PRODUCTS_AT_ONCE = {"cpu": 2**22, "cuda": 2**28}
+
+
+def match(query: Array, others: Sequence[Array]) -> list[Array]:
+    """For each of `others`, the pairs (index in `query`, index in it) that pass the ratio test."""
+    device = best_device()
+    left = _padded([query]).to(device)[0]
+    at_once = max(1, _PRODUCTS_AT_ONCE[device.type] // len(left) // max([_LANES, *map(len, others)]))
+    matches = []
+    for start in range(0, len(others), at_once):
+        batch = others[start : start + at_once]
+        nearest = _nearest(left, _padded(batch).to(device)).cpu().numpy()[: len(query)]
+        for column, other in zip(nearest.T, batch, strict=True):
+            found = np.flatnonzero((column >= 0) & (column < len(other)))
+            matches.append(np.column_stack([found, column[found]]))
+    return matches
+
+
+def _padded(sets: Sequence[Array]) -> torch.Tensor:
+    length = max(2, -(-max(map(len, sets)) // _LANES)) * _LANES
+    stacked = np.zeros((len(sets), length, sets[0].shape[1]), np.int8)
+    for target, descriptors in zip(stacked, sets, strict=True):
+        target[: len(descriptors)] = descriptors
+    return torch.from_numpy(stacked)
+
+
+def _products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """The same whole numbers either way. Without dot-product instructions, floats are faster."""
+    if left.is_cuda or torch.cpu._is_vnni_supported():
+        return torch._int_mm(left, right.T)
+    return left.float() @ right.float().T
+
+
+def _nearest(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """The match of each row of `left` in each set of `right`, or -1."""
+    similarity = _products(left, right.flatten(0, 1)).view(len(left), len(right), -1, _LANES)
+    # A plain maximum is many times faster than top-k, so first narrow each row to the lane that holds its best.
+    lanes = similarity.amax(dim=2).topk(2)
+    lane = lanes.indices[..., :1]
+    within = similarity.gather(3, lane[:, :, None].expand(-1, -1, similarity.shape[2], 1))[..., 0].topk(2)
+    best, second = within.values[..., 0], torch.maximum(within.values[..., 1], lanes.values[..., 1])
+    index = within.indices[..., 0] * _LANES + lane[..., 0]
+    is_mutual = best == similarity.amax(dim=0).flatten(1).gather(1, index.T).T
+    perfect = DESCRIPTOR_LENGTH**2
+    is_distinct = ((perfect - best).clamp(min=100) < RATIO**2 * (perfect - second)) & (best > 0.6 * perfect)
+    return torch.where(is_mutual & is_distinct, index, -1)

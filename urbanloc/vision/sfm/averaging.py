@@ -1,0 +1,142 @@
+"""First poses for a connected set of photos, from their pairs alone: three robust linear problems.
+
+Directions between cameras say nothing of their spacing along a straight street. Depths do: two pairs that see the
+same keypoints must agree on how far away those are, which gives the ratio of their baselines.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import splu
+from scipy.spatial.transform import Rotation
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.sfm.two_view import Pair
+from urbanloc.vision.sfm.view import Keypoints
+
+MIN_PARALLAX_NOISES = 4.0
+MIN_DEPTHS = 8
+MAX_BASELINES_COMPARED = 12
+
+
+def ends_of(pairs: Sequence[Pair]) -> tuple[Array, Array]:
+    return np.array([pair.first for pair in pairs], int), np.array([pair.second for pair in pairs], int)
+
+
+def components(count: int, first: Array, second: Array) -> Array:
+    graph = sparse.coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1])
+
+
+def rotation_errors(rotations: Array, pairs: Sequence[Pair]) -> Array:
+    """How each pair would have its second camera turn, as a rotation vector in the world's frame."""
+    first, second = ends_of(pairs)
+    wanted = np.array([pair.rotation for pair in pairs]) @ rotations[first]
+    return np.asarray(Rotation.from_matrix(wanted.transpose(0, 2, 1) @ rotations[second]).as_rotvec())
+
+
+def turned(rotations: Array, turns: Array) -> Array:
+    """Cameras turned by rotation vectors in the world's frame."""
+    return np.asarray(rotations @ Rotation.from_rotvec(-turns).as_matrix())
+
+
+def average_rotations(count: int, pairs: Sequence[Pair]) -> Array:
+    """Each connected set of photos is in a frame of its own."""
+    first, second = ends_of(pairs)
+    strength = np.array([len(pair.matches) for pair in pairs], float)
+    tree = csgraph.minimum_spanning_tree(sparse.csr_matrix((1 / strength, (first, second)), shape=(count, count)))
+    relative = {(pair.first, pair.second): pair.rotation for pair in pairs}
+    rotations = np.tile(np.eye(3), (count, 1, 1))
+    for root in np.unique(components(count, first, second), return_index=True)[1]:
+        order, parents = csgraph.breadth_first_order(tree, root, directed=False)
+        for node, parent in zip(order[1:], parents[order[1:]], strict=True):
+            step = relative[parent, node] if (parent, node) in relative else relative[node, parent].T
+            rotations[node] = step @ rotations[parent]
+    for _ in range(3):
+        errors = rotation_errors(rotations, pairs)
+        rotations = turned(rotations, _from_differences(count, first, second, errors, strength, np.radians(1)))
+    return rotations
+
+
+def baselines(rotations: Array, pairs: Sequence[Pair], keypoints: Sequence[Keypoints]) -> tuple[list[Pair], Array]:
+    """The pairs that have parallax, and the vector from the first camera of each to its second."""
+    kept: list[Pair] = []
+    depths = defaultdict(list)
+    for pair in pairs:
+        ends = (pair.first, pair.second)
+        if found := _log_depths(pair, *(keypoints[end] for end in ends)):
+            for end, seen in zip(ends, found, strict=True):
+                depths[end].append((len(kept), *seen))
+            kept.append(pair)
+    if not kept:
+        return [], np.zeros((0, 3))
+    first, second, ratios, weights = np.hstack([_baseline_ratios(seen) for seen in depths.values()])
+    lengths = _from_differences(len(kept), first.astype(int), second.astype(int), ratios[:, None], weights, 0.05)
+    return kept, np.exp(lengths) * [pair.direction @ rotations[pair.second] for pair in kept]
+
+
+def average_centers(count: int, pairs: Sequence[Pair], vectors: Array) -> Array:
+    lengths = np.linalg.norm(vectors, axis=1)
+    weights = np.array([len(pair.matches) for pair in pairs]) * (np.median(lengths) / lengths).clip(max=3) ** 2
+    return _from_differences(count, *ends_of(pairs), vectors, weights, 0.1 * lengths)
+
+
+def _log_depths(pair: Pair, first: Keypoints, second: Keypoints) -> list[tuple[Array, Array]] | None:
+    """Keypoints and their distances from each camera, for a baseline of 1, by the law of sines."""
+    at_first = np.arccos((first.rays[pair.matches[:, 0]] @ (pair.direction @ pair.rotation)).clip(-1, 1))
+    at_second = np.arccos((second.rays[pair.matches[:, 1]] @ pair.direction).clip(-1, 1))
+    parallax = at_second - at_first
+    good = (
+        (parallax > MIN_PARALLAX_NOISES * max(first.noise_rad, second.noise_rad)) & (at_first > 0) & (at_second < np.pi)
+    )
+    if good.sum() < MIN_DEPTHS:
+        return None
+    return [
+        (pair.matches[good, end], np.log(np.sin(opposite[good]) / np.sin(parallax[good])))
+        for end, opposite in enumerate((at_second, at_first))
+    ]
+
+
+def _baseline_ratios(seen: list[tuple[int, Array, Array]]) -> Array:
+    """Rows of pair a, pair b, log(baseline b / baseline a) and weight, among the pairs of one photo."""
+    seen = sorted(seen, key=lambda entry: -len(entry[1]))
+    used = np.unique(np.concatenate([keypoints for _, keypoints, _ in seen]))
+    table = np.full((len(seen), len(used)), np.nan, np.float32)
+    for row, (_, keypoints, depths) in zip(table, seen, strict=True):
+        row[np.searchsorted(used, keypoints)] = depths
+    a, b = np.triu_indices(len(seen), 1)
+    a, b = a[a < MAX_BASELINES_COMPARED], b[a < MAX_BASELINES_COMPARED]
+    differences = np.sort(table[a] - table[b], axis=1)
+    shared = np.isfinite(differences).sum(axis=1)
+    # Pairs that share no keypoints are held loosely to the same typical depth, until GPS says better.
+    typical = np.array([np.median(depths) for _, _, depths in seen])
+    ratios = np.where(shared >= 3, differences[np.arange(len(a)), shared // 2], typical[a] - typical[b])
+    numbers = np.array([number for number, _, _ in seen])
+    return np.array([numbers[a], numbers[b], ratios, np.where(shared >= 3, shared, 1e-3)])
+
+
+def _from_differences(
+    count: int, first: Array, second: Array, differences: Array, weights: Array, tolerance: float | Array
+) -> Array:
+    """Values with `values[second] - values[first]` near `differences`, though some of those are wrong."""
+    if not len(first):
+        return np.zeros((count, differences.shape[1]))
+    rows = np.arange(len(first))
+    signs = np.repeat([-1.0, 1.0], len(first))
+    incidence = sparse.csr_array(
+        (signs, (np.tile(rows, 2), np.concatenate([first, second]))), shape=(len(first), count)
+    )
+    roots = np.zeros(count)
+    roots[np.unique(components(count, first, second), return_index=True)[1]] = weights.max()
+    trust = np.ones(len(first))
+    for iteration in range(12):
+        weighted = incidence.T * (weights * trust)
+        normal = (weighted @ incidence + sparse.diags_array(roots)).tocsc()
+        values = splu(normal, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0).solve(weighted @ differences)
+        misfit = np.linalg.norm(incidence @ values - differences, axis=1) / tolerance
+        # Least absolute errors first, which has one minimum; then a loss that lets go of outliers.
+        trust = 1 / np.hypot(0.1, misfit) if iteration < 7 else 1 / (1 + misfit**2) ** 2 + 1e-6
+    return np.asarray(values)

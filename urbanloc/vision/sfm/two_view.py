@@ -1,0 +1,75 @@
+"""Keeps the matches of two photos that one relative pose explains."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pycolmap
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.colmap import as_colmap, ransac_options
+from urbanloc.vision.sfm.view import Keypoints
+
+MIN_INLIERS = 15
+STILL_PX = 1.5
+SAMPLED_MATCHES = 200
+
+
+@dataclass
+class Pair:
+    first: int
+    second: int
+    rotation: Array
+    """`second_from_first`."""
+    direction: Array
+    """From the first camera to the second, in the second's frame. Zero if it did not move."""
+    matches: Array
+
+
+def is_still(shifts: Array) -> bool:
+    return len(shifts) >= MIN_INLIERS and bool(np.mean(np.linalg.norm(shifts, axis=1) < STILL_PX) > 0.7)
+
+
+def verify(
+    first: Keypoints, second: Keypoints, matches: Array, tolerance_px: float
+) -> tuple[Array, Array, Array] | None:
+    """The rotation, direction and inliers of a `Pair`."""
+    shifts = (first.pixels[matches[:, 0]] - second.pixels[matches[:, 1]]) / second.noise_px
+    is_fixed = np.linalg.norm(shifts, axis=1) < STILL_PX
+    if is_still(shifts):
+        return np.eye(3), np.zeros(3), matches[is_fixed]
+    matches = matches[~is_fixed]  # A bonnet, a mount or a time stamp travels with the camera.
+    if len(matches) < MIN_INLIERS:
+        return None
+    sample = matches[:: -(-len(matches) // SAMPLED_MATCHES)]
+    found = pycolmap.estimate_relative_pose(
+        *as_colmap(first.camera, first.pixels[sample[:, 0]], first.noise_px),
+        *as_colmap(second.camera, second.pixels[sample[:, 1]], second.noise_px),
+        ransac_options(tolerance_px, max_trials=500),
+    )
+    if found is None:
+        return None
+    pose = found["cam2_from_cam1"]
+    rotation, direction = pose.rotation.matrix(), -pose.translation / (np.linalg.norm(pose.translation) or 1)
+    error = epipolar_error(first.rays[matches[:, 0]] @ rotation.T, second.rays[matches[:, 1]], direction)
+    inliers = matches[error < tolerance_px * max(first.noise_rad, second.noise_rad)]
+    if len(inliers) < max(MIN_INLIERS, 0.25 * len(matches)):
+        return None
+    return rotation, direction, inliers
+
+
+def epipolar_error(first: Array, second: Array, direction: Array) -> Array:
+    """Sampson's angle, for rays and a baseline that are all in one frame. Large where rays meet behind."""
+    first_along, second_along = first @ direction, second @ direction
+    off_plane = np.einsum("ij,ij->i", first @ cross_matrix(direction), second)
+    error = np.abs(off_plane) / np.sqrt((2 - first_along**2 - second_along**2).clip(1e-12))
+    # Seen from further along the baseline, a point lies further back.
+    behind = np.arccos(first_along.clip(-1, 1)) - np.arccos(second_along.clip(-1, 1))
+    return np.asarray(np.maximum(error, behind / 2))
+
+
+def cross_matrix(vectors: Array) -> Array:
+    """`cross_matrix(a) @ b` is the cross product of a and b."""
+    matrices = np.zeros((*vectors.shape, 3))
+    matrices[..., [2, 0, 1], [1, 2, 0]] = vectors
+    matrices[..., [1, 2, 0], [2, 0, 1]] = -vectors
+    return matrices
