@@ -5,5 +5,7 @@ PAIR_M = 30.0
 MATCH_M = 2 * PAIR_M
 RECONSTRUCT_M = 32.0
 OBJECTS_M = 80.0
+CANDIDATES_M = 4.0
+"""How far outside its tile a candidate may stand, so that an object on an edge is lost by neither side."""
 
 AS_PARAMETERS = {"match_halo": MATCH_M, "reconstruct_halo": RECONSTRUCT_M, "objects_halo": OBJECTS_M}

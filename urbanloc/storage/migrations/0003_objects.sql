@@ -11,6 +11,7 @@ create table candidate (
     sigma_m float8 not null,
     confidence float8 not null,
     width_m float8,
+    depth_m float8,
     height_m float8,
     above_ground_m float8,
     facing float8,
@@ -33,6 +34,7 @@ create table object (
     sigma_m float8 not null,
     confidence float8 not null,
     width_m float8,
+    depth_m float8,
     height_m float8,
     above_ground_m float8,
     facing float8,
@@ -54,8 +56,8 @@ create index on sighting (object_id);
 
 create view public.objects as
 select
-    object.id, region.name as region, class, label, geom, sigma_m, confidence, width_m, height_m, above_ground_m,
-    facing, sightings, first_seen, last_seen, status
+    object.id, region.name as region, class, label, geom, sigma_m, confidence, width_m, depth_m, height_m,
+    above_ground_m, facing, sightings, first_seen, last_seen, status
 from object
 join region on region.id = object.region_id
 where status = 'present';

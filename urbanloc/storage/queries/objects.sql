@@ -36,8 +36,16 @@ join owned_pose pose on pose.image_id = image.id and pose.is_current
 where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s);
 
 -- detections --
-select detection.id, image_id, class, label, score, box, outline
+select detection.id, image_id, class as name, label, score, box, case when %(outlines)s then outline end as outline
 from image
 join current_detection detection on detection.image_id = image.id
 where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s)
-order by image.uid, detection.uid;
+order by detection.uid collate "C";
+
+-- inspections --
+select image.id, (
+    select array_agg(distinct class) from current_inspection, unnest(classes) class where image_id = image.id
+) as classes
+from image
+where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s)
+  and exists (select from current_inspection where image_id = image.id);

@@ -102,12 +102,12 @@ with fresh as (
     update chosen set object_id = fresh.object_id from fresh where fresh.candidate_id = chosen.candidate_id
 )
 insert into object (
-    id, region_id, status, unit_id, class, label, x, y, geom, sigma_m, confidence, width_m, height_m, above_ground_m,
+    id, region_id, status, unit_id, class, label, x, y, geom, sigma_m, confidence, width_m, depth_m, height_m, above_ground_m,
     facing, sightings, first_seen, last_seen
 ) overriding system value
 select
     coalesce(chosen.object_id, fresh.object_id), %(region)s, 'present', unit_id, class, label, x, y, geom, sigma_m,
-    confidence, width_m, height_m, above_ground_m, facing, seen.*
+    confidence, width_m, depth_m, height_m, above_ground_m, facing, seen.*
 from chosen
 left join fresh using (candidate_id)
 join candidate on candidate.id = chosen.candidate_id
@@ -117,11 +117,11 @@ cross join lateral (
     where detection.id = any(candidate.detections)
 ) seen
 on conflict (id) do update set (
-    status, unit_id, class, label, x, y, geom, sigma_m, confidence, width_m, height_m, above_ground_m, facing,
+    status, unit_id, class, label, x, y, geom, sigma_m, confidence, width_m, depth_m, height_m, above_ground_m, facing,
     sightings, first_seen, last_seen
 ) = (
     excluded.status, excluded.unit_id, excluded.class, excluded.label, excluded.x, excluded.y, excluded.geom,
-    excluded.sigma_m, excluded.confidence, excluded.width_m, excluded.height_m, excluded.above_ground_m,
+    excluded.sigma_m, excluded.confidence, excluded.width_m, excluded.depth_m, excluded.height_m, excluded.above_ground_m,
     excluded.facing, excluded.sightings, excluded.first_seen, excluded.last_seen
 );
 

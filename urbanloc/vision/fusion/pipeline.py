@@ -1,0 +1,141 @@
+"""From detections to objects: track along each drive, correct the drives, merge, and weigh the evidence."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.fusion import describe, groups
+from urbanloc.vision.fusion.drift import TRACK_ERROR_M, Drift, Tracks, anchor, match_stretches
+from urbanloc.vision.fusion.drives import Drives, drives_of
+from urbanloc.vision.fusion.evidence import confidence
+from urbanloc.vision.fusion.inputs import Detections, Points, Views
+from urbanloc.vision.fusion.merge import adopt, merge, without_misfits
+from urbanloc.vision.fusion.rays import add_ranges, rays_of, repeats
+from urbanloc.vision.fusion.shapes import shapes_of
+from urbanloc.vision.fusion.things import Things
+from urbanloc.vision.fusion.tracks import MIN_EVIDENCE, find_tracks
+
+MIN_CONFIDENCE = 0.5
+MAX_SPREAD_M = 2.5
+"""A thing whose own rays place it no better than this is left out."""
+
+OBJECT = np.dtype(
+    [
+        ("position", "f8", 3),
+        ("sigma_m", "f8"),
+        ("confidence", "f8"),
+        ("width_m", "f8"),
+        ("depth_m", "f8"),
+        ("height_m", "f8"),
+        ("above_ground_m", "f8"),
+        ("facing", "f8"),  # Degrees clockwise from the y axis.
+        ("example", "i8"),  # A detection that has its class and its label.
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Fused:
+    objects: Array
+    owner: Array
+    """For each detection, its object or -1."""
+
+
+def fuse(views: Views, detections: Detections, points: Points | None = None) -> Fused:
+    if not len(detections.view):
+        return Fused(np.zeros(0, OBJECT), np.zeros(0, int))
+    classes, kind = np.unique(detections.classes, return_inverse=True)
+    shapes = shapes_of(classes)
+    searched = _searched(views, classes)
+    rays = rays_of(views, detections, shapes[kind])
+    rays["kind"], rays["label"] = kind, np.unique(detections.labels, return_inverse=True)[1]
+    if points:
+        add_ranges(rays, views, detections, points)
+    usable = ~repeats(detections, kind) & np.isfinite(rays["ahead"]).all(axis=1)
+    return fuse_rays(views, rays, shapes, searched, usable, points.positions if points else np.zeros((0, 3)))
+
+
+def _searched(views: Views, classes: Array) -> Array:
+    lists = [tuple(names) for names in views.searched_for]
+    rows = {names: np.isin(classes, names) for names in set(lists)}
+    return np.array([rows[names] for names in lists])
+
+
+def fuse_rays(views: Views, rays: Array, shapes: Array, searched: Array, usable: Array, cloud: Array) -> Fused:
+    """`shapes` has a row for each kind of ray, and `cloud` has points from which to find the ground."""
+    drives, rays = drives_of(views), rays.copy()
+    view = rays["view"]
+    rays["origin"] = drives.centers[view]
+    key = usable & drives.key[view]
+    tracks = Things.fitted(rays, *find_tracks(rays, key, drives.along[:, None]))
+
+    owner, states, shifts, slack = _correct_drift(tracks, rays, views, drives, shapes)
+    drives = replace(drives, centers=drives.centers + shifts)
+    rays["origin"] = drives.centers[view]
+    loose = np.where(owner[:, None] >= 0, TRACK_ERROR_M * ~views.rigid[view, None], slack[view])
+    rays["origin_m"], rays["origin_z_m"] = np.hypot([rays["origin_m"], rays["origin_z_m"]], loose.T)
+    things = _complete(Things.fitted(rays, owner, states), rays, key, drives, slack, shapes)
+
+    things = things.only((things.spread_m < MAX_SPREAD_M) & (things.sizes > 1), rays)
+    if len(things):
+        heights = describe.above_ground(things, rays, drives, shapes[things.kind], cloud)
+        belief = confidence(things, rays, views, drives, shapes[things.kind], searched, heights)
+        believed = belief >= MIN_CONFIDENCE
+        things = things.only(believed, rays)
+    if not len(things):
+        return Fused(np.zeros(0, OBJECT), things.owner)
+    objects = _described(things, rays, shapes[things.kind], heights[believed])
+    offset, drift_m = anchor(things.positions, shifts, views, drives)
+    objects["position"], objects["confidence"] = things.positions - offset, belief[believed]
+    objects["sigma_m"] = np.sqrt(drift_m**2 + things.spread_m**2 + 0.05**2)
+    return Fused(objects, adopt(things, np.ones(len(things), bool), rays, usable & (things.owner < 0)))
+
+
+def _correct_drift(
+    things: Things, rays: Array, views: Views, drives: Drives, shapes: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The owners and states of the merged tracks, and each view's correction and slack."""
+    drift = Drift(views, drives)
+    view = groups.modes(things.thing, rays["view"][things.members], len(things))
+    along = things.mean(drives.along[rays["view"]], rays)
+    tracks = Tracks(things, along, view)
+    a, b = match_stretches(tracks, drift, views, drives)
+    for _ in range(2):
+        drift.solve(tracks.ties(a, b))
+        slack = drift.slack(along[np.union1d(a, b)])
+        states = things.states + np.pad(drift.at(along), ((0, 0), (0, 1)))
+        group, states = merge(things, states, things.mean(slack[rays["view"]], rays), rays, shapes["faced"])
+        # Each track is tied to the next of its object, from the sharpest down.
+        order = np.lexsort((things.spread_m, group))
+        linked = np.diff(group[order]) == 0
+        a, b = order[:-1][linked], order[1:][linked]
+    return np.append(group, -1)[things.owner], states, drift.at(drives.along), slack
+
+
+def _complete(things: Things, rays: Array, key: Array, drives: Drives, slack: Array, shapes: Array) -> Things:
+    """With the drives corrected: sure things take the rays that fit them, and what is left is tracked across drives."""
+    things = Things.fitted(rays, without_misfits(things, rays), things.states)
+    sure = (things.sizes >= 4) & (things.evidence > 10)
+    owner = adopt(things, sure, rays, key & ~np.append(sure, False)[things.owner])
+    things = Things.fitted(rays, owner, things.states)
+    things = things.only((things.evidence > MIN_EVIDENCE) & (things.sizes > 2), rays)
+
+    owner, states = find_tracks(rays, key & (things.owner < 0), drives.centers[:, :2])
+    owner = np.where(owner >= 0, owner + len(things), things.owner)
+    things = Things.fitted(rays, owner, np.concatenate([things.states, states]))
+    group, states = merge(things, things.states, np.zeros((len(things), 2)), rays, shapes["faced"])
+    things = Things.fitted(rays, np.append(group, -1)[things.owner], states)
+    things = Things.fitted(rays, without_misfits(things, rays), things.states)
+    return Things.fitted(rays, adopt(things, things.sizes > 1, rays, key & (things.owner < 0)), things.states)
+
+
+def _described(things: Things, rays: Array, shapes: Array, above_ground: Array) -> Array:
+    objects = np.zeros(len(things), OBJECT)
+    objects["width_m"], objects["depth_m"], objects["height_m"], facing = describe.extents(things, rays, shapes)
+    objects["facing"] = np.degrees(facing)
+    objects["above_ground_m"] = np.where(shapes["flat"], 0, np.fmax(above_ground, objects["height_m"] / 2))
+    members, thing = things.members, things.thing
+    typical = members[groups.best(thing, 1.0 * (rays["label"][members] == things.label[thing]))]
+    objects["example"][things.owner[typical]] = typical
+    return objects
