@@ -17,7 +17,7 @@ def label(region, tmp_path):
     """Ingests a COCO file. Its annotations are of the first image and are signs, unless they say otherwise."""
 
     def ingest(*annotations, images=("a.jpg",), size=(80, 60), encoding="utf-8", **options):
-        names = ["Stop Sign", "car", "Fire hydrant"]
+        names = ["Stop Sign", "car", " Fire\xa0hydrant"]
         document = {
             "images": [
                 {"id": n, "file_name": name, "width": size[0], "height": size[1]} for n, name in enumerate(images)

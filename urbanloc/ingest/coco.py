@@ -1,6 +1,7 @@
 """Reads detections from COCO JSON: boxes, polygons or run-length masks."""
 
 import json
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,14 @@ class _Image(_Entry):
 
 class _Category(_Entry):
     id: str
-    name: str = pydantic.Field(pattern=r"^[^\x00]*\w[^\x00]*$")
+    name: str
+
+    @pydantic.field_validator("name")
+    @classmethod
+    def _tidied(cls, name: str) -> str:
+        if "\0" in name or not class_of(name):
+            raise ValueError("a category needs a name in letters or digits")
+        return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 class _Mask(_Entry):
@@ -111,7 +119,7 @@ def _check_not_corners(location: str, boxes: list[tuple[float, ...]]) -> None:
 
 def _detections(run: Ingestion, document: _Document, photos: dict[str, Row]) -> Iterator[dict[str, Any]]:
     listed = {image.id: image for image in document.images}
-    labels = {category.id: category.name.strip() for category in document.categories}
+    labels = {category.id: category.name for category in document.categories}
     boxes, faults, taken = [], [], 0
     for number, content in enumerate(document.annotations, 1):
         try:
