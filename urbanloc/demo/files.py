@@ -38,6 +38,10 @@ class TownFiles:
     def __init__(self, folder: Path) -> None:
         self.photos = folder / "photos"
         self.detections = folder / "detections.json"
+        self.ortho, self.dsm, self.ground = (folder / f"{name}.tif" for name in ("ortho", "dsm", "ground"))
+        self.buildings = folder / "buildings.city.json"
+        self.register = folder / "register.csv"
+        self.true_faults = folder / "truth" / "register_faults.csv"
         self.true_cameras = folder / "truth" / "cameras.csv"
         self.true_objects = folder / "truth" / "objects.csv"
         self.true_sightings = folder / "truth" / "sightings.csv"

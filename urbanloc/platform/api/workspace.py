@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
@@ -44,6 +45,10 @@ class Workspace:
 
     def close(self) -> None:
         self._session.close()
+
+    @property
+    def home(self) -> Path:
+        return self._session.settings.home
 
     def region(self, name: str) -> Region:
         """A region by name. One that does not exist is created by the first ingest into it."""
