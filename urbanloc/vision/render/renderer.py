@@ -1,0 +1,122 @@
+"""Holds a place on a device, and renders views of it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from urbanloc.errors import InputError, SetupError
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import Camera
+from urbanloc.vision.render.colors import pack_ortho
+from urbanloc.vision.render.grids import Patch
+from urbanloc.vision.render.meshes import Mesh, pack_mesh
+from urbanloc.vision.render.packets import ray_table, real
+from urbanloc.vision.render.squares import Canvas, Shots, World
+from urbanloc.vision.render.terrain import pack_terrain
+
+Device = Literal["auto", "cpu", "cuda"]
+Layer = Literal["color", "depth", "ids", "silhouette"]
+LAYERS: tuple[Layer, ...] = get_args(Layer)
+
+_DTYPES = {"color": np.uint32, "depth": np.float32, "ids": np.int32, "silhouette": np.bool_}
+
+
+@dataclass
+class Views:
+    """Images of (views, height, width), or None for a layer that was not asked for.
+
+    On CUDA they are device arrays, which `torch.as_tensor` takes without a copy.
+    """
+
+    color: Any = None
+    """With a last axis of red, green, blue and alpha. Alpha is 255 where the colour is the orthophoto's."""
+    depth: Any = None
+    """Metres along the pixel's ray, or NaN where it meets nothing."""
+    ids: Any = None
+    """The building in each pixel, or 0."""
+    silhouette: Any = None
+
+    def to_host(self) -> Self:
+        images = (getattr(self, field.name) for field in fields(self))
+        return type(self)(*(image.copy_to_host() if hasattr(image, "copy_to_host") else image for image in images))
+
+
+class Renderer:
+    """A pixel shows whichever is nearer of the heights and the mesh. The orthophoto is laid on all but walls."""
+
+    def __init__(
+        self,
+        heights: Patch | None = None,
+        ortho: Patch | None = None,
+        mesh: Mesh | None = None,
+        device: Device = "auto",
+    ) -> None:
+        self.device = choose_device(device)
+        self._backend = import_module(f"{__package__}.{'gpu' if self.device == 'cuda' else 'cpu'}")
+        self._origin = origin = _middle(heights, mesh)
+        self._world = self._upload(
+            World(pack_terrain(heights, origin), pack_mesh(mesh, origin), pack_ortho(ortho, origin))
+        )
+
+    def render(
+        self,
+        camera: Camera,
+        rotations: ArrayLike,
+        centers: ArrayLike,
+        layers: Collection[Layer] = LAYERS,
+        near: float = 0.0,
+        far: float = 1e6,
+    ) -> Views:
+        """One camera at any number of poses: `cam_from_world` matrices and centres."""
+        offsets = np.reshape(centers, (-1, 1, 3)) - self._origin
+        poses = np.concatenate([np.reshape(rotations, (-1, 3, 3)), offsets], axis=1).astype(np.float32, order="C")
+        if not np.isfinite(poses).all():
+            raise InputError("A pose to render is not finite.")
+        size = camera.height, camera.width
+        canvas = Canvas(
+            *(self._backend.empty((len(poses) * (layer in layers), *size), _DTYPES[layer]) for layer in LAYERS)
+        )
+        reach = map(real, (1 / camera.focal, near, min(far, 1e9), np.nan))
+        shots = Shots(_rays(self._backend, camera), self._upload(poses), camera.width, camera.height, *reach)
+        self._backend.run(self._world, shots, canvas)
+        views = Views(**{layer: getattr(canvas, layer) for layer in layers})
+        if "color" in layers:
+            views.color = views.color.view(np.uint8).reshape(len(poses), *size, 4)
+        return views
+
+    def _upload(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return type(value)(*map(self._upload, value))
+        return self._backend.upload(value) if isinstance(value, np.ndarray) else value
+
+
+def choose_device(device: Device) -> Device:
+    if device == "cpu":
+        return device
+    from numba import cuda
+
+    if cuda.is_available():
+        return "cuda"
+    if device == "cuda":
+        raise SetupError("There is no CUDA GPU to render on. Install urbanloc[gpu] on a machine that has one.")
+    return "cpu"
+
+
+@lru_cache(maxsize=4)
+def _rays(backend: Any, camera: Camera) -> Any:
+    return backend.upload(ray_table(camera))
+
+
+def _middle(heights: Patch | None, mesh: Mesh | None) -> Array:
+    """A place to measure from, since float32 has steps of half a metre at a northing of 5,800,000."""
+    if heights is not None:
+        rows, columns = heights.values.shape
+        return np.array([heights.west + columns // 2 * heights.cell, heights.north - rows // 2 * heights.cell, 0.0])
+    if mesh is not None and len(mesh.ids):
+        return np.array([*np.median(mesh.triangles[:, 0, :2], axis=0).round(), 0.0])
+    return np.zeros(3)

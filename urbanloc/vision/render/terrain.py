@@ -1,0 +1,219 @@
+"""Casting rays on a height grid.
+
+The surface joins the centres of the cells. Each square between four centres is two triangles, split from its
+south-west corner to its north-east one. It is seen from above only, so a camera under a tree still sees out.
+In here, u and v count squares eastward and southward.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.render.grids import Patch, Pyramid, pyramid
+from urbanloc.vision.render.packets import (
+    HALF,
+    HUGE,
+    ONE,
+    TERRAIN,
+    TINY,
+    ZERO,
+    Beam,
+    Packet,
+    Real,
+    Vector,
+    between,
+    kernel,
+    real,
+)
+
+SLACK = real(0.01)
+FINEST = real(1e-6)
+"""Margins, in metres and as a share of a distance, so that rounding lets no ray slip through a seam."""
+SHORT_STRIDE, WIDEST_BEAM = real(4), real(24)
+"""In squares."""
+
+Block = tuple[int, int, int, int]
+"""The first and last column, and the first and last row."""
+
+
+class Terrain(NamedTuple):
+    heights: Array
+    tops: Pyramid
+    """The highest point of each square, and of each block of them."""
+    bottom: Real
+
+
+def pack_terrain(grid: Patch | None, origin: Array) -> Terrain:
+    if grid is None or min(grid.values.shape) < 2:
+        grid = Patch(np.full((2, 2), np.nan), origin[0], origin[1], 1)
+    heights = np.array(grid.values, np.float32, order="C")
+    tops = np.maximum(heights[:-1], heights[1:])
+    tops = np.fmax(np.maximum(tops[:, :-1], tops[:, 1:]), -HUGE)
+    west, north = grid.west + grid.cell / 2 - origin[0], grid.north - grid.cell / 2 - origin[1]
+    bottom = np.fmin.reduce(heights, axis=None, initial=HUGE) - ONE
+    return Terrain(np.fmax(heights, bottom, out=heights), pyramid(tops, _highest, west, north, grid.cell), bottom)
+
+
+def _highest(tops: Array) -> Array:
+    rows = np.maximum(tops[::2], tops[1::2])
+    return np.asarray(np.maximum(rows[:, ::2], rows[:, 1::2]))
+
+
+@kernel
+def cast_terrain(terrain: Terrain, beam: Beam, packet: Packet) -> None:
+    lanes = len(packet.hit)
+    reached = _walk(terrain, beam.origin, packet, 0, lanes, beam.near)
+    if lanes > 1 and reached < HUGE:
+        for lane in range(lanes):
+            if packet.distance[lane] > reached:
+                _walk(terrain, beam.origin, packet, lane, 1, max(beam.near, reached - reached * SLACK))
+
+
+@kernel
+def _walk(terrain: Terrain, camera: Vector, packet: Packet, first: int, lanes: int, nearest: Real) -> Real:
+    """Follow some rays as one beam, in strides that double while it is clear of the terrain and halve when not.
+
+    Returns the distance at which they had spread too far apart to be worth following together, if they did.
+    """
+    tops, scale = terrain.tops, terrain.tops.per_metre
+    origin = (camera[0] - tops.west) * scale, (tops.north - camera[1]) * scale, camera[2]
+    last_u, last_v = real(tops.levels[0, 1] - 1), real(tops.levels[0, 2] - 1)
+    low, high, far = _still_going(packet, first, lanes, nearest, scale)
+    near, limit = _span(terrain, origin, low, high, nearest, far)
+    far, stride, done = limit, limit - near, (0, -1, 0, -1)
+    while near < far:
+        end = min(near + stride, far)
+        west = int(_clamp(origin[0] + min(low[0] * near, low[0] * end), last_u))
+        east = int(_clamp(origin[0] + max(high[0] * near, high[0] * end), last_u))
+        north = int(_clamp(origin[1] + min(low[1] * near, low[1] * end), last_v))
+        south = int(_clamp(origin[1] + max(high[1] * near, high[1] * end), last_v))
+        top = _top_of_block(tops, (west, east, north, south)) + SLACK
+        if origin[2] + min(low[2] * near, low[2] * end) > top:
+            near, stride = end, stride + stride
+            continue
+        if low[2] < ZERO:
+            near = max(near, (top - origin[2]) / low[2])
+        width = max(high[0] - low[0], high[1] - low[1]) * near
+        if stride * max(-low[0], high[0], -low[1], high[1]) > max(SHORT_STRIDE, width) and stride > near * FINEST:
+            stride *= HALF
+            continue
+        if width > WIDEST_BEAM:
+            return near
+        _meet_block(terrain, origin, low, high, (west, east, north, south), done, packet, first, lanes, nearest)
+        near, done = end, (west, east, north, south)
+        low, high, far = _still_going(packet, first, lanes, near, scale)
+        far = min(far, limit)
+    return HUGE
+
+
+@kernel
+def _still_going(packet: Packet, first: int, lanes: int, near: Real, scale: Real) -> tuple[Vector, Vector, Real]:
+    """The bounds of the rays that have met nothing yet, in squares for each metre, and how far they may go."""
+    low_x = low_y = low_z = ONE
+    high_x = high_y = high_z = -ONE
+    far = ZERO
+    for offset in range(lanes):
+        lane = np.uint64(first + offset)
+        aside = ZERO if packet.distance[lane] > near else HUGE
+        low_x, high_x = min(low_x, packet.x[lane] + aside), max(high_x, packet.x[lane] - aside)
+        low_y, high_y = min(low_y, packet.y[lane] + aside), max(high_y, packet.y[lane] - aside)
+        low_z, high_z = min(low_z, packet.z[lane] + aside), max(high_z, packet.z[lane] - aside)
+        far = max(far, packet.distance[lane])
+    return (low_x * scale, -high_y * scale, low_z), (high_x * scale, -low_y * scale, high_z), far
+
+
+@kernel
+def _span(terrain: Terrain, origin: Vector, low: Vector, high: Vector, near: Real, far: Real) -> tuple[Real, Real]:
+    """Where a beam is within the terrain's box."""
+    width, height, top = real(terrain.tops.levels[0, 1]), real(terrain.tops.levels[0, 2]), terrain.tops.cells[-1]
+    if top < terrain.bottom:
+        return far, far
+    near, far = between(-origin[0], width - origin[0], ONE / low[0], ONE / high[0], near, far)
+    near, far = between(-origin[1], height - origin[1], ONE / low[1], ONE / high[1], near, far)
+    return between(terrain.bottom - origin[2], top + ONE - origin[2], ONE / low[2], ONE / high[2], near, far)
+
+
+@kernel
+def _meet_block(
+    terrain: Terrain,
+    origin: Vector,
+    low: Vector,
+    high: Vector,
+    block: Block,
+    done: Block,
+    packet: Packet,
+    first: int,
+    lanes: int,
+    near: Real,
+) -> None:
+    """Try each square of a block that is not in the block before, unless the beam passes over or beside it."""
+    per_west, per_east, per_north, per_south = ONE / low[0], ONE / high[0], ONE / low[1], ONE / high[1]
+    for j in range(block[2], block[3] + 1):
+        v = origin[1] - real(j)
+        enters, leaves = between(-v, ONE - v, per_north, per_south, ZERO, HUGE)
+        for i in range(block[0], block[1] + 1):
+            u = origin[0] - real(i)
+            start, end = between(-u, ONE - u, per_west, per_east, enters, leaves)
+            is_new = not (done[0] <= i <= done[1] and done[2] <= j <= done[3])
+            lowest = origin[2] + min(low[2] * start, low[2] * end)
+            if is_new & (start <= end + end * FINEST) & (lowest <= _top(terrain.tops, 0, i, j) + SLACK):
+                a, b, c, d = _corners(terrain.heights, i, j)
+                scale = terrain.tops.per_metre
+                _meet_half((u, v, origin[2] - a), b - a, c - a, scale, packet, first, lanes, near)
+                _meet_half((ONE - u, ONE - v, origin[2] - d), c - d, b - d, -scale, packet, first, lanes, near)
+
+
+@kernel
+def _meet_half(
+    origin: Vector, along_u: Real, along_v: Real, scale: Real, packet: Packet, first: int, lanes: int, near: Real
+) -> None:
+    """One triangle, with its right angle at the origin of u, v and height, and these rises along its short sides."""
+    above = origin[2] - along_u * origin[0] - along_v * origin[1]
+    if above <= ZERO:
+        return
+    overlap = FINEST * (abs(origin[0]) + abs(origin[1]) + real(100))
+    for offset in range(lanes):
+        lane = np.uint64(first + offset)
+        du, dv = packet.x[lane] * scale, packet.y[lane] * -scale
+        distance = above / max(along_u * du + along_v * dv - packet.z[lane], TINY)
+        u, v = origin[0] + du * distance, origin[1] + dv * distance
+        nearer = (min(u, v, ONE - u - v) >= -overlap) & (distance > near) & (distance < packet.distance[lane])
+        packet.distance[lane] = distance if nearer else packet.distance[lane]
+        packet.hit[lane] = np.int32(TERRAIN) if nearer else packet.hit[lane]
+
+
+@kernel
+def _top_of_block(tops: Pyramid, block: Block) -> Real:
+    west, east, north, south = block
+    level = 0
+    while max(east - west, south - north) > 1 << level:
+        level += 1
+    upper = max(_top(tops, level, west, north), _top(tops, level, east, north))
+    return max(upper, _top(tops, level, west, south), _top(tops, level, east, south))
+
+
+@kernel
+def terrain_normal(terrain: Terrain, x: Real, y: Real) -> Vector:
+    tops = terrain.tops
+    i = int(_clamp((x - tops.west) * tops.per_metre, real(tops.levels[0, 1] - 1)))
+    j = int(_clamp((tops.north - y) * tops.per_metre, real(tops.levels[0, 2] - 1)))
+    a, b, c, d = _corners(terrain.heights, i, j)
+    return (a + c - b - d) * HALF, (c + d - a - b) * HALF, ONE / tops.per_metre
+
+
+@kernel
+def _corners(heights: Array, i: int, j: int) -> tuple[Real, Real, Real, Real]:
+    west, east, north, south = np.uint64(i), np.uint64(i + 1), np.uint64(j), np.uint64(j + 1)
+    return heights[north, west], heights[north, east], heights[south, west], heights[south, east]
+
+
+@kernel
+def _top(tops: Pyramid, level: int, i: int, j: int) -> Real:
+    row = np.uint64(level)
+    return tops.cells[np.uint64(tops.levels[row, 0] + (j >> level) * tops.levels[row, 1] + (i >> level))]
+
+
+@kernel
+def _clamp(value: Real, last: Real) -> Real:
+    return max(ZERO, min(value, last))
