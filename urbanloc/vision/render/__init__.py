@@ -4,4 +4,4 @@ from urbanloc.vision.render.grids import Patch
 from urbanloc.vision.render.meshes import Mesh
 from urbanloc.vision.render.renderer import LAYERS, Device, Layer, Renderer, Views, choose_device
 
-__all__ = ["LAYERS", "Device", "Patch", "Layer", "Mesh", "Renderer", "Views", "choose_device"]
+__all__ = ["LAYERS", "Device", "Layer", "Mesh", "Patch", "Renderer", "Views", "choose_device"]

@@ -59,9 +59,11 @@ class Renderer:
         self.device = choose_device(device)
         self._backend = import_module(f"{__package__}.{'gpu' if self.device == 'cuda' else 'cpu'}")
         self._origin = origin = _middle(heights, mesh)
-        self._world = self._upload(
-            World(pack_terrain(heights, origin), pack_mesh(mesh, origin), pack_ortho(ortho, origin))
+        world = World(pack_terrain(heights, origin), pack_mesh(mesh, origin), pack_ortho(ortho, origin))
+        self.bytes = sum(
+            part.nbytes for part in (world.terrain.heights, *world.terrain.tops, *world.tree, *world.ortho)
         )
+        self._world = self._upload(world)
 
     def render(
         self,

@@ -1,0 +1,127 @@
+"""Streams the changed files of a source into the table. Each file's buildings replace its old ones in one step."""
+
+import hashlib
+import pickle
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby, islice
+
+import shapely
+
+from urbanloc.errors import InputError
+from urbanloc.ingest.buildings.formats import Reading, building_files, open_reading
+from urbanloc.ingest.buildings.locate import Siting, site
+from urbanloc.ingest.buildings.model import Building, Other
+from urbanloc.ingest.buildings.options import Options
+from urbanloc.ingest.buildings.rows import Batch, Made, make_rows
+from urbanloc.ingest.georeference import warn_once
+from urbanloc.ingest.rasters.files import SourceFile
+from urbanloc.ingest.run import Ingestion
+from urbanloc.storage.stores import Stores
+
+BATCH = 500
+IN_PROCESS_BUILDINGS = 10_000
+"""Fewer than this are done sooner than Ray starts."""
+WORKERS = 4
+"""As many as one process that parses can keep busy."""
+
+
+def ingest(run: Ingestion, options: Options) -> None:
+    """A file that has gone from the source keeps its buildings, since people delete downloads once they are read."""
+    db, reader = run.stores.db, _Reader(run, options)
+    known = {row.name: row for row in db.rows("buildings.files", source=run.source_id)}
+    faults: list[tuple[SourceFile, InputError]] = []
+    read = 0
+    for file in building_files(run):
+        old, stamp = known.get(file.name), hashlib.sha256(f"{file.stamp} {options!r}".encode()).hexdigest()
+        try:
+            if old and old.stamp == stamp and old.heights_stamp in (None, reader.heights_stamp):
+                run.report.counts["unchanged"] += old.buildings
+            elif reading := open_reading(file, run.location, options):
+                reader.read(file, stamp, reading)
+            else:
+                continue
+            read += 1
+        except InputError as error:
+            faults.append((file, error))
+    run.progress("buildings", reader.done, reader.done)
+    if not read and not faults:
+        raise InputError(f"{run.location} holds no city models or footprints.")
+    if not read:
+        others = f" No other file in {run.location} can be used either." if len(faults) > 1 else ""
+        raise InputError(f"{faults[0][0]}: {faults[0][1]}{others}")
+    for file, fault in faults:
+        run.report.skip(str(file), fault)
+    run.extent = shapely.from_wkb(db.value("buildings.source_extent", source=run.source_id))
+
+
+class _Reader:
+    def __init__(self, run: Ingestion, options: Options) -> None:
+        self._run, self._options = run, options
+        self.heights_stamp = run.stores.db.value("buildings.heights_stamp", region=run.region.id)
+        self.done = 0
+
+    def read(self, file: SourceFile, stamp: str, reading: Reading) -> None:
+        run, db, whole, stored = self._run, self._run.stores.db, Made(), 0
+        db.execute("buildings.prepare")
+        for made in self._make(self._batches(reading, whole)):
+            db.copy("incoming_building", made.rows)
+            whole.add(made)
+            stored += len(made.rows)
+            self.done += len(made.rows)
+            run.progress("buildings", self.done, None)
+        if whole.faults and not stored:
+            uid, cause = whole.faults[0]
+            raise InputError(f"none of its {len(whole.faults)} buildings can be used. Building {uid}: {cause}.")
+        with db.transaction():
+            heights_stamp = self.heights_stamp if whole.has_footprints else None
+            file_id = db.value(
+                "buildings.store_file", source=run.source_id, name=file.name, stamp=stamp, heights_stamp=heights_stamp
+            )
+            broken = [uid.replace("\0", "") for uid, _ in whole.faults]
+            run.report.counts.update(
+                +Counter(db.row("buildings.replace", region=run.region.id, file=file_id, broken=broken)._asdict())
+            )
+        run.report.counts.update(+whole.counts)
+        for uid, cause in whole.faults:
+            run.report.skip(f"{file}, building {uid}", cause)
+        if not stored:
+            run.report.warn(f"{file} holds no buildings{' inside the area' if whole.counts['outside'] else ''}.")
+        if whole.ungrounded:
+            warn_once(
+                run, "footprints stand at a height of 0 until a DSM or LiDAR covers them; see also --base-column."
+            )
+
+    def _batches(self, reading: Reading, whole: Made) -> Iterator[Batch]:
+        sitings: dict[str | None, Siting] = {}
+        for srs, alike in groupby(_usable(reading.items, whole), key=lambda entry: entry[1].srs):
+            while some := list(islice(alike, BATCH)):
+                if srs not in sitings:
+                    sitings[srs] = site(self._run, [building for _, building in some], self._options, reading.is_model)
+                yield Batch(self._run.region, sitings[srs], self._options, some)
+
+    def _make(self, batches: Iterator[Batch]) -> Iterator[Made]:
+        run = self._run
+        for batch in batches:
+            if self.done < IN_PROCESS_BUILDINGS:
+                yield make_rows(run.stores, batch)
+                continue
+            for _, made in run.workers.map(_make_pickled, map(pickle.dumps, chain([batch], batches)), WORKERS):
+                if isinstance(made, Exception):
+                    raise made
+                yield made
+
+
+def _make_pickled(stores: Stores, batch: bytes) -> Made:
+    """Ray would send each of the many small rings as a buffer of its own, and read-only."""
+    return make_rows(stores, pickle.loads(batch))
+
+
+def _usable(items: Iterable[Building | Other], whole: Made) -> Iterator[tuple[int, Building]]:
+    for number, item in enumerate(items, 1):
+        if isinstance(item, Other):
+            whole.counts["not buildings"] += 1
+        elif item.fault:
+            whole.faults.append((item.uid or f"number {number}", item.fault))
+        else:
+            yield number, item
