@@ -21,8 +21,10 @@ _GEOMETRY = re.compile(r"lod(\d)(Solid|MultiSurface|Geometry|FootPrint|RoofEdge)
 _BOUNDARIES = {"boundedBy", "boundary", "opening", "fillingSurface", "buildingConstructiveElement"}
 _FITTINGS = {"outerBuildingInstallation", "buildingInstallation"}
 _HREF = "{http://www.w3.org/1999/xlink}href"
-_IDS = ("{http://www.opengis.net/gml}id", "{http://www.opengis.net/gml/3.2}id")
-_with_id = etree.XPath(".//*[@*[local-name() = 'id']]")
+_GML = {"old": "http://www.opengis.net/gml", "new": "http://www.opengis.net/gml/3.2"}
+_IDS = [f"{{{namespace}}}id" for namespace in _GML.values()]
+_with_id = etree.XPath(".//*[@old:id or @new:id]", namespaces=_GML)
+_srs = etree.XPath("string(.//@srsName)", smart_strings=False)
 
 
 def read_citygml(open_file: Opener) -> Iterator[Building | Other]:
@@ -61,7 +63,7 @@ def _members(open_file: Opener) -> Iterator[tuple[Element, str | None]]:
                 if next(member.iterancestors(*_MEMBERS), None) is not None:
                     continue
                 while (before := member.getprevious()) is not None:
-                    srs = srs or _srs(before)
+                    srs = srs or _srs(before) or None
                     member.getparent().remove(before)
                 yield member, srs
                 member.clear()
@@ -97,10 +99,10 @@ class _Reader:
         self, feature: Element, found: dict[float, dict[Element, bool]], fittings: dict[float, dict[Element, bool]]
     ) -> None:
         """Each level's polygons, and whether they are floors. A solid often links to those of the surfaces."""
-        is_floor = _name(feature) == "GroundSurface"
         for child in feature:
             name = _name(child)
             if level := _GEOMETRY.fullmatch(name):
+                is_floor = _name(feature) == "GroundSurface" or level[2] == "FootPrint"
                 for polygon in self._polygons(child):
                     found[int(level[1])][polygon] = is_floor or found[int(level[1])].get(polygon, False)
             elif name in _BOUNDARIES or name in _FITTINGS:
@@ -159,10 +161,6 @@ def _attributes(building: Element) -> dict[str, Any]:
         if text and text.strip():
             found[name] = number(text) if name == "measuredHeight" else text.strip()
     return found
-
-
-def _srs(element: Element) -> str | None:
-    return next((srs for inner in element.iter("{*}*") if (srs := inner.get("srsName"))), None)
 
 
 def _id(element: Element) -> str | None:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any
 
 import ijson
@@ -121,7 +122,7 @@ class _Header:
             semantics = geometry.get("semantics") or {}
             floors = {i for i, kind in enumerate(semantics.get("surfaces", [])) if kind["type"] == "GroundSurface"}
             for rings, kind in _surfaces(geometry["boundaries"], semantics.get("values"), _NESTING[geometry["type"]]):
-                (shape.floors if kind in floors else shape.faces).append(_face(rings, corners))
+                (shape.floors if kind in floors or max(levels) < 1 else shape.faces).append(_face(rings, corners))
         return {max(levels): shape}
 
     def _placed(self, geometry: Json, vertices: Array) -> tuple[Json, Array]:
@@ -172,7 +173,10 @@ def _stream(open_file: Opener, parse: Callable[..., Iterator[Json]], prefix: str
     encoding = _encoding(open_file)
     with open_file() as file:
         try:
-            text = file if encoding == "utf-8" else codecs.EncodedFile(file, "utf-8", encoding)
+            # With a `readinto` to call, ijson would go around the decoder.
+            text = (
+                file if encoding == "utf-8" else SimpleNamespace(read=codecs.EncodedFile(file, "utf-8", encoding).read)
+            )
             yield from parse(text, prefix, use_float=True, multiple_values=True)
         except (ijson.JSONError, UnicodeError) as error:
             cause = str(error).splitlines()[0]

@@ -29,9 +29,10 @@ from urbanloc.ingest.buildings.options import Options
 from urbanloc.vision.arrays import Array
 
 BATCH = 2000
-ID_NAMES = ("gml_id", "osm_id", "osm_way_id", "building_id", "identificatie", "uuid", "id", "@id")
+ID_NAMES = ("osm_id", "osm_way_id", "gml_id", "building_id", "identificatie", "uuid", "id", "@id")
 _OPEN_OPTIONS = {".gml": {"WRITE_GFS": "NO", "DOWNLOAD_SCHEMA": "NO"}}
 _OPEN_OPTIONS[".xml"] = _OPEN_OPTIONS[".gml"]
+_OSM_TAG = re.compile(r'"([^"]+)"=>"([^"]*)"')
 _FEET = re.compile(r"""([\d.]+)\s*(?:'|ft|feet)\s*(?:([\d.]+)\s*")?""")
 
 
@@ -101,9 +102,10 @@ def _buildings(shapes: Array, table: pa.RecordBatch, srs: str | None, options: O
     bases = _column(table, options.base_column, ())
     rows = table.to_pylist() if table.num_columns else [{}] * len(shapes)
     for shape, row in zip(shapes, rows, strict=True):
+        row = dict(_OSM_TAG.findall(str(row.get("other_tags")))) | {k: v for k, v in row.items() if v is not None}
         uid = named(row, ids)
         uid = str(int(uid) if isinstance(uid, float) and uid.is_integer() else uid) if uid not in (None, "") else None
-        building = Building(uid, {name: value for name, value in row.items() if value is not None}, srs=srs)
+        building = Building(uid, row, srs=srs)
         polygons = [part for part in shapely.get_parts(shapely.get_parts(shape)) if part.geom_type == "Polygon"]
         if shape is None or shape.is_empty:
             building.fault = "it has no geometry that can be read"

@@ -74,6 +74,9 @@ def choose_detail(building: Building, parts: Sequence[Mapping[float, Shape]]) ->
     building.shapes = [part[lod] for part, lod in zip(parts, best, strict=True) if lod >= least]
     if not any(map(len, building.rings())):
         building.fault = "it has no surfaces"
+    if building.lod < 1:  # Footprints without heights are written at 0.
+        floors = [face[0][:, 2] for shape in building.shapes for face in shape.floors]
+        building.base = min((float(ring.min()) for ring in floors if ring.any()), default=None)
     building.height = positive(named(building.attributes, HEIGHT_NAMES))
     building.storeys = positive(named(building.attributes, STOREY_NAMES))
 

@@ -29,7 +29,7 @@ from urbanloc.vision.render.packets import (
 
 SLACK = real(0.01)
 FINEST = real(1e-6)
-"""Margins, in metres and as a share of a distance, so that rounding lets no ray slip through a seam."""
+"""Margins, in metres or squares and as a share of a distance, so that rounding lets no ray slip through a seam."""
 SHORT_STRIDE, WIDEST_BEAM = real(4), real(24)
 """In squares."""
 
@@ -84,10 +84,10 @@ def _walk(terrain: Terrain, camera: Vector, packet: Packet, first: int, lanes: i
     far, stride, done = limit, limit - near, (0, -1, 0, -1)
     while near < far:
         end = min(near + stride, far)
-        west = int(_clamp(origin[0] + min(low[0] * near, low[0] * end), last_u))
-        east = int(_clamp(origin[0] + max(high[0] * near, high[0] * end), last_u))
-        north = int(_clamp(origin[1] + min(low[1] * near, low[1] * end), last_v))
-        south = int(_clamp(origin[1] + max(high[1] * near, high[1] * end), last_v))
+        west = int(_clamp(origin[0] + min(low[0] * near, low[0] * end) - SLACK, last_u))
+        east = int(_clamp(origin[0] + max(high[0] * near, high[0] * end) + SLACK, last_u))
+        north = int(_clamp(origin[1] + min(low[1] * near, low[1] * end) - SLACK, last_v))
+        south = int(_clamp(origin[1] + max(high[1] * near, high[1] * end) + SLACK, last_v))
         top = _top_of_block(tops, (west, east, north, south)) + SLACK
         if origin[2] + min(low[2] * near, low[2] * end) > top:
             near, stride = end, stride + stride
