@@ -1,21 +1,25 @@
 """urbanloc's classes of street object, and other people's names for them."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 
 _SYNONYMS = {
-    "traffic_sign": "sign stop_sign street_sign road_sign trafficsign",
+    "traffic_sign": "sign stop_sign street_sign road_sign trafficsign signboard traffic_sign_front traffic_sign_back",
     "traffic_light": "traffic_signal trafficlight",
-    "street_light": "streetlight street_lamp streetlamp lamp lamp_post lamppost",
+    "street_light": "streetlight street_lamp streetlamp lamp lamp_post lamppost light_pole lighting_column",
     "pole": "utility_pole",
     "bench": "",
-    "trash_can": "trashcan bin litter_bin waste_basket garbage_can",
+    "trash_can": "trashcan bin litter_bin waste_basket garbage_can ashcan waste_container",
     "manhole": "manhole_cover",
     "catch_basin": "drain storm_drain gully",
     "advertisement": "billboard",
 }
 CLASSES = tuple(_SYNONYMS)
 _BY_NAME = {name: known for known, synonyms in _SYNONYMS.items() for name in (known, *synonyms.split())}
+_PROMPTS = {"pole": "utility pole", "manhole": "manhole cover", "catch_basin": "storm drain", "advertisement": "billboard"}
+NARROW_LABELS = {"stop sign"}
+"""A model that knows only these does not see their whole class."""
 
 # General-purpose detectors also find these, and none of them belongs on a map.
 _VEHICLES = {"bicycle", "car", "motorcycle", "bus", "train", "truck", "boat", "airplane", "skateboard"}
@@ -47,5 +51,11 @@ def mapillary_class(value: str) -> str | None:
 
 def class_of(label: str) -> str:
     """Our class for a label. An unknown label becomes a class of its own."""
-    name = re.sub(r"[\W_]+", "_", label.casefold()).strip("_")
-    return mapillary_class(label) or _BY_NAME.get(name) or _BY_NAME.get(name.removesuffix("s"), name)
+    name, first = (re.sub(r"[\W_]+", "_", text.casefold()).strip("_") for text in (label, label.partition(",")[0]))
+    spellings = (name, name.removesuffix("s"), first)
+    return mapillary_class(label) or next((_BY_NAME[each] for each in spellings if each in _BY_NAME), name)
+
+
+def prompts_for(classes: Iterable[str]) -> list[str]:
+    """What to ask an open-vocabulary model for. `class_of` gives each one's class back."""
+    return [_PROMPTS.get(name, name.replace("_", " ")) for name in classes]

@@ -1,5 +1,6 @@
 """What a user should be told after a build, beyond the units that failed."""
 
+import shlex
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ class Finding(NamedTuple):
 def findings(db: Database, region: RegionRecord, stages: Collection[str]) -> Iterator[Finding]:
     if "align" in stages:
         yield from _poses(db, region)
+    if "detect" in stages and (summary := db.value("detect.latest_summary", region=region.id)):
+        yield _detector(summary["model"], summary["unseen"], region)
 
 
 def _poses(db: Database, region: RegionRecord) -> Iterator[Finding]:
@@ -26,3 +29,11 @@ def _poses(db: Database, region: RegionRecord) -> Iterator[Finding]:
         yield Finding(f"Posed {posed} of {total} photos. Left out: {reasons}.", is_problem=not posed)
     elif posed:
         yield Finding(f"Posed all {posed} photos.")
+
+
+def _detector(model: str, unseen: list[str], region: RegionRecord) -> Finding:
+    sight = f"It cannot see: {', '.join(unseen)}." if unseen else "There is no class that it cannot see."
+    return Finding(
+        f"Photos without detections were searched by {model}. {sight} To switch to another Hugging Face model: "
+        f"urbanloc region set {shlex.quote(region.name)} detector=NAME_OR_FOLDER"
+    )

@@ -17,7 +17,8 @@ STAGES = (
     Stage("match", "tile", 1, after=("features",), settings=("matcher",), gpu=True),
     Stage("reconstruct", "tile", 1, after=("match",)),
     Stage("align", "tile", 1, after=("reconstruct",)),
-    Stage("objects", "tile", 1, after=("align",)),
+    Stage("detect", "image", 1, settings=("detector", "detect_classes", "min_score"), batch=32, gpu=True),
+    Stage("objects", "tile", 1, after=("align", "detect")),
 )
 
 PRODUCTS = {"poses": "align", "objects": "objects"}

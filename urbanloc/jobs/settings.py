@@ -1,11 +1,13 @@
 """A region's settings. Changing one makes the stages that read it stale."""
 
 import math
+from pathlib import Path
 from typing import Any, Literal
 
 import pydantic
 
 from urbanloc.errors import InputError
+from urbanloc.ingest.classes import CLASSES, class_of
 
 
 class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attribute_docstrings=True):
@@ -21,10 +23,12 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     """For each photo. A panorama gets twice as many."""
     max_image_px: int = pydantic.Field(1280, ge=320, le=8192)
     """Photos are shrunk to this on their longer side, and panoramas to twice this."""
-    detector: str = "facebook/detr-resnet-50"
+    detector: str = pydantic.Field("google/owlvit-base-patch32", min_length=1)
     """The Hugging Face model, by name or folder, for photos that bring no detections; or `none`."""
-    min_score: float = pydantic.Field(0.5, ge=0, le=1)
-    """The least score at which a model's detection is kept."""
+    detect_classes: str = pydantic.Field(",".join(CLASSES), pattern=r"^[\w ,-]*[^\W_][\w ,-]*$", max_length=1000)
+    """What the detector looks for, separated by commas."""
+    min_score: float | None = pydantic.Field(None, ge=0, le=1)
+    """The least score at which a model's detection is kept. By default, what suits its kind."""
 
     @pydantic.field_validator("tile_m")
     @classmethod
@@ -39,6 +43,18 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
         if matcher == "lightglue" and info.data.get("features") != "aliked":
             raise ValueError("LightGlue needs features=aliked")
         return matcher
+
+    @pydantic.field_validator("detector")
+    @classmethod
+    def _whole_path(cls, name: str) -> str:
+        if name.strip().casefold() == "none":
+            return "none"
+        folder = Path(name).expanduser()
+        return str(folder.absolute()) if (folder / "config.json").is_file() else name.strip()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(filter(None, map(class_of, self.detect_classes.split(",")))))
 
     @property
     def level(self) -> int:

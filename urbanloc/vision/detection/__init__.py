@@ -1,0 +1,1 @@
+"""Finding objects in photos with Hugging Face models. Only `models` imports PyTorch and transformers."""

@@ -1,0 +1,200 @@
+"""Hugging Face detection, segmentation and open-vocabulary models behind one interface."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torchvision.ops import box_convert
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.detection.found import Found, in_mask
+
+GPU_BATCH = 16
+DISTRACTORS = ("car", "person", "tree", "window", "door", "building")
+"""Asked for as well, so that an open-vocabulary model has a better name for them than one of ours."""
+
+
+class Detector(ABC):
+    """Reports the things whose label is in `labels`."""
+
+    auto_class: str
+    usual_min_score = 0.5
+
+    def __init__(self, name: str, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> None:
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        model = getattr(transformers, self.auto_class).from_pretrained(name, trust_remote_code=False)
+        self._model = model.to(self.device, torch.float32).eval()
+        self._processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+        self._image_processor = getattr(self._processor, "image_processor", self._processor)
+        self._names = self._vocabulary(prompts)
+        self.labels = {label for label in self._names.values() if is_wanted(label)}
+        size = {key: value for key, value in dict(self._image_processor.size).items() if value}
+        self.side: int = min(size.values())
+        """About how many pixels it looks at across an image's shorter side."""
+        self.longest_side = min(2048, max(*size.values(), self.side * 4 // 3))
+
+    def detect(self, images: Sequence[Array], min_score: float | None = None) -> list[list[Found]]:
+        """What is in each RGB image."""
+        results: dict[int, list[Found]] = {}
+        threshold = self.usual_min_score if min_score is None else min_score
+        for batch in self._batches(images):
+            pixels = torch.from_numpy(np.stack([images[index] for index in batch])).to(self.device)
+            with torch.inference_mode():
+                results.update(zip(batch, self._detect(pixels.permute(0, 3, 1, 2), threshold), strict=True))
+        return [[found for found in results[index] if found.label in self.labels] for index in range(len(images))]
+
+    def _batches(self, images: Sequence[Array]) -> Iterator[list[int]]:
+        """Of one shape each, since padding would change what is found. A CPU gains nothing from batches."""
+        size, by_shape = GPU_BATCH if self.device.type == "cuda" else 1, defaultdict(list)
+        for index, image in enumerate(images):
+            by_shape[image.shape].append(index)
+        for indices in by_shape.values():
+            yield from (indices[start : start + size] for start in range(0, len(indices), size))
+
+    def _vocabulary(self, prompts: Sequence[str]) -> dict[int, str]:
+        return dict(self._model.config.id2label)
+
+    def _forward(self, pixels: torch.Tensor, **text: Any) -> Any:
+        inputs = self._processor(images=pixels, return_tensors="pt", **text).to(self.device)
+        with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
+            outputs = self._model(**inputs)
+        for key, value in list(outputs.items()):
+            if torch.is_tensor(value) and value.dtype == torch.float16:
+                outputs[key] = value.float()
+        return outputs
+
+    @abstractmethod
+    def _detect(self, pixels: torch.Tensor, threshold: float) -> Iterator[list[Found]]: ...
+
+
+class BoxDetector(Detector):
+    auto_class = "AutoModelForObjectDetection"
+
+    def _detect(self, pixels: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
+        for result in self._processor.post_process_object_detection(self._forward(pixels), threshold=threshold):
+            yield _found([self._names[i] for i in result["labels"].tolist()], result["scores"], result["boxes"])
+
+
+class InstanceSegmenter(Detector):
+    auto_class = "AutoModelForUniversalSegmentation"
+
+    def _detect(self, pixels: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
+        for result in self._processor.post_process_panoptic_segmentation(
+            self._forward(pixels), threshold=threshold, label_ids_to_fuse=set(), target_sizes=_sizes(pixels)
+        ):
+            ids = result["segmentation"].cpu().numpy()
+            yield [
+                found
+                for segment in result["segments_info"]
+                if (label := self._names[segment["label_id"]]) in self.labels
+                for found in in_mask(ids == segment["id"], label, segment["score"])
+            ]
+
+
+class SemanticSegmenter(Detector):
+    auto_class = "AutoModelForSemanticSegmentation"
+
+    def _detect(self, pixels: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
+        for result in self._processor.post_process_semantic_segmentation(self._forward(pixels), _sizes(pixels)):
+            ids = result.cpu().numpy()
+            wanted = [index for index in np.unique(ids) if self._names[index] in self.labels]
+            yield [found for index in wanted for found in in_mask(ids == index, self._names[index], None)]
+
+
+class _OpenVocabulary(Detector):
+    auto_class = "AutoModelForZeroShotObjectDetection"
+
+    def _vocabulary(self, prompts: Sequence[str]) -> dict[int, str]:
+        return dict(enumerate(dict.fromkeys([*prompts, *DISTRACTORS])))
+
+
+class GroundingDino(_OpenVocabulary):
+    usual_min_score = 0.3
+
+    def _detect(self, pixels: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
+        names = list(self._names.values())
+        outputs = self._forward(pixels, text=[". ".join(names) + "."] * len(pixels))
+        # The library's own decoding joins words of different prompts, so each prompt is scored by its tokens here.
+        tokens = outputs.input_ids[0]
+        is_stop = tokens == self._processor.tokenizer.convert_tokens_to_ids(".")
+        prompt_of = is_stop.cumsum(0).masked_fill(is_stop, -1)[1:-1]
+        by_token = outputs.logits[..., 1 : len(tokens) - 1].sigmoid()
+        scores = torch.stack([by_token[..., prompt_of == index].amax(-1) for index in self._names], dim=-1)
+        yield from _best(names, scores, box_convert(outputs.pred_boxes, "cxcywh", "xyxy"), threshold)
+
+
+class Owl(_OpenVocabulary):
+    """Encodes the prompts once, and runs the image encoder alone in reduced precision."""
+
+    usual_min_score = 0.1
+
+    def __init__(self, name: str, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> None:
+        super().__init__(name, prompts, is_wanted)
+        encoders = getattr(self._model, self._model.config.model_type)
+        text = self._processor.tokenizer(
+            [f"a photo of a {label}" for label in self._names.values()], padding=True, truncation=True, return_tensors="pt"
+        )
+        with torch.inference_mode():
+            self._queries = encoders.text_projection(encoders.text_model(**text.to(self.device)).pooler_output)[None]
+        del encoders.text_model
+        self._precision = _fastest_precision(self.device)
+        encoders.vision_model.to(self._precision)
+        self._model.layer_norm.to(self._precision)
+
+    def _detect(self, pixels: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
+        inputs = self._image_processor(images=pixels, return_tensors="pt")["pixel_values"]
+        grid = self._model.image_embedder(inputs.to(self._precision))[0].float()
+        patches = grid.flatten(1, 2)
+        scores = self._model.class_predictor(patches, self._queries.expand(len(patches), -1, -1))[0].sigmoid()
+        boxes = box_convert(self._model.box_predictor(patches, grid), "cxcywh", "xyxy")
+        if self._model.config.model_type == "owlv2":  # It pads to a square, where the first version stretches.
+            height, width = pixels.shape[2:]
+            boxes *= max(height, width) / boxes.new_tensor([width, height] * 2)
+        yield from _best(list(self._names.values()), scores, boxes, threshold)
+
+
+def load(name: str, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> Detector:
+    """A model by its name on the Hub, or from a folder. An open-vocabulary one is asked for `prompts`."""
+    transformers.logging.disable_progress_bar()
+    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    architecture = (config.architectures or [config.model_type])[0]
+    kinds: dict[tuple[str, ...], type[Detector]] = {
+        ("OwlViTForObjectDetection", "Owlv2ForObjectDetection"): Owl,
+        ("GroundingDinoForObjectDetection",): GroundingDino,
+        ("ForSemanticSegmentation",): SemanticSegmenter,
+        ("DetrForSegmentation", "MaskFormerForInstanceSegmentation", "Mask2FormerForUniversalSegmentation"): (
+            InstanceSegmenter
+        ),
+    }
+    for endings, kind in kinds.items():
+        if architecture.endswith(endings):
+            return kind(name, prompts, is_wanted)
+    if architecture.endswith("ForObjectDetection"):
+        return BoxDetector(name, prompts, is_wanted)
+    raise ValueError(f"{architecture} is not a kind of detector that urbanloc can run")
+
+
+def _fastest_precision(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def _sizes(pixels: torch.Tensor) -> list[tuple[int, ...]]:
+    return [tuple(pixels.shape[2:])] * len(pixels)
+
+
+def _best(names: list[str], scores: torch.Tensor, boxes: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
+    """From a batch's scores for each box and name."""
+    best, indices = scores.max(dim=-1)
+    for image_scores, image_indices, image_boxes in zip(best.cpu(), indices.cpu(), boxes.cpu(), strict=True):
+        kept = image_scores > threshold
+        yield _found([names[index] for index in image_indices[kept].tolist()], image_scores[kept], image_boxes[kept])
+
+
+def _found(labels: list[str], scores: torch.Tensor, boxes: torch.Tensor) -> list[Found]:
+    return list(map(Found, labels, scores.tolist(), boxes.clip(0, 1).cpu().double().numpy()))
