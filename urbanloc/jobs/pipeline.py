@@ -18,7 +18,8 @@ STAGES = (
     Stage("reconstruct", "tile", 1, after=("match",)),
     Stage("align", "tile", 1, after=("reconstruct",)),
     Stage("detect", "image", 1, settings=("detector", "detect_classes", "min_score"), batch=32, gpu=True),
-    Stage("objects", "tile", 1, after=("align", "detect")),
+    Stage("coverage", "tile", 1, after=("align", "detect"), batch=8),
+    Stage("objects", "tile", 1, after=("align", "detect", "coverage")),
 )
 
 PRODUCTS = {"poses": "align", "objects": "objects"}

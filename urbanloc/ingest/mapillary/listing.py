@@ -14,7 +14,6 @@ from urbanloc.ingest.mapillary.records import time_of
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage.database import Row
 
-MAX_FAILED_TILES = 3
 MAX_LIST_BYTES = 2**30
 
 
@@ -30,7 +29,7 @@ def list_area(run: Ingestion, client: Client, area: shapely.Geometry) -> None:
                 _list_tile(run, client, area, tile, known.get(tile))
             except ServiceError as error:
                 failures.append(error)
-                if isinstance(error, BlockedError) or len(failures) == MAX_FAILED_TILES:
+                if isinstance(error, BlockedError) or len(failures) == tiles.MAX_FAILURES:
                     break
             else:
                 run.progress("tiles", done := done + 1, len(needed))

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import mapbox_vector_tile
 import numpy as np
@@ -20,6 +20,9 @@ MAX_TILES = 4000
 """Mapillary has been seen to block an address after about 5,000."""
 BURST = 30
 SECONDS_A_TILE = 1.0
+MAX_FAILURES = 3
+
+Request = TypeVar("Request")
 
 
 class Point(NamedTuple):
@@ -62,7 +65,7 @@ def sole_lister(db: Database) -> Iterator[None]:
         db.execute("mapillary.end_listing")
 
 
-def paced(tiles: Iterable[str]) -> Iterator[str]:
+def paced(tiles: Iterable[Request]) -> Iterator[Request]:
     started = time.monotonic()
     for number, tile in enumerate(tiles):
         time.sleep(max(0, started + (number - BURST) * SECONDS_A_TILE - time.monotonic()))

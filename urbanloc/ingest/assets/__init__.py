@@ -1,0 +1,139 @@
+"""Reads a register of street objects, and pairs it with the map."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydantic
+import shapely
+
+from urbanloc.errors import InputError
+from urbanloc.ingest.assets.entries import Entry, Register, column_name, read_file, read_map_features
+from urbanloc.ingest.classes import STREET_CLASSES, class_of, mapillary_class
+from urbanloc.ingest.georeference import CrsOptions, place
+from urbanloc.ingest.pairing import MAX_DISPLACED_M, pair_assets
+from urbanloc.ingest.run import Ingestion
+from urbanloc.storage.database import point
+from urbanloc.vision.arrays import Array
+
+MAPILLARY = "mapillary"
+_CLASS_COLUMNS = ("class", "asset_class", "asset_type", "type", "category", "kind", "object_value", "value")
+_ID_COLUMNS = ("asset_id", "id", "ref", "objectid", "fid", "name")
+
+
+class Options(CrsOptions):
+    layer: str | None = None
+    id_column: str | None = None
+    class_column: str | None = None
+    asset_class: str | None = pydantic.Field(None, pattern=r"[^\W_]")
+    """The class of every entry."""
+    rename: dict[str, str] = pydantic.Field(default_factory=dict)
+    """Our class for each of the register's own names."""
+    within_m: float = pydantic.Field(2, gt=0, le=MAX_DISPLACED_M)
+    displaced_m: float = pydantic.Field(10, gt=0, le=MAX_DISPLACED_M)
+
+
+def ingest(run: Ingestion, options: Options) -> None:
+    if run.location == MAPILLARY:
+        register = read_map_features(run, _mapped_area(run))
+        register.entries = [entry for entry in register.entries if mapillary_class(entry.cells["class"])]
+    else:
+        register = read_file(run, Path(run.location), options.layer, bool(options.crs))
+        if not register.entries:
+            raise InputError(" ".join([f"{run.location} holds no entries with a position.", *run.report.problems[-1:]]))
+    rows = list(_rows(run, register, options)) if register.entries else []
+    db, name = run.stores.db, MAPILLARY if run.location == MAPILLARY else "own"
+    with db.transaction():
+        db.execute("assets.prepare")
+        db.copy("incoming_asset", rows)
+        counts = db.row(
+            "assets.replace", region=run.region.id, source=run.source_id, register=name, is_whole=register.is_whole
+        )
+        pair_assets(db, run.region.id)
+    run.report.counts.update(counts._asdict())
+    if unknown := sorted({row["class"] for row in rows} - {*STREET_CLASSES}):
+        run.report.warn(
+            f"{run.location} has classes that the map may not know: {', '.join(unknown[:10])}. "
+            "Translate them with --rename, such as --rename Leuchte=street_light."
+        )
+    for twin in db.rows("assets.twins", source=run.source_id):
+        run.report.warn(
+            f"{twin.entries} entries are also in {twin.location}, and only one of each can match. "
+            f"If that file is out of date, remove source {twin.id}."
+        )
+
+
+def _mapped_area(run: Ingestion) -> shapely.Geometry:
+    area = run.region.area or shapely.from_wkb(run.stores.db.value("assets.mapped_area", region=run.region.id))
+    if area is None:
+        raise InputError(f"The region {run.region.name} has no area and no images, so there is nowhere to list.")
+    return area
+
+
+def _rows(run: Ingestion, register: Register, options: Options) -> Iterator[dict[str, Any]]:
+    columns = list(dict.fromkeys(name for entry in register.entries for name in entry.cells))
+    id_column = _column(run, columns, options.id_column, _ID_COLUMNS)
+    class_column = _column(run, columns, options.class_column, _CLASS_COLUMNS)
+    if not (class_column or options.asset_class):
+        raise InputError(
+            f"{run.location} has no column `class`. Name one of its columns ({', '.join(columns)}) with "
+            "--class-column, or give the class of all its entries with --class."
+        )
+    renamed, occurrences = {name.strip().casefold(): ours for name, ours in options.rename.items()}, Counter[str]()
+    for entry, (x, y, lon, lat) in _placed(run, register, options):
+        cells = {name: text.replace("\0", "") for name, text in entry.cells.items() if text}
+        ref, stated = cells.pop(id_column, None), cells.pop(class_column, "")
+        if not (name := class_of(options.asset_class or renamed.get(stated.casefold(), stated))):
+            register.skip(run, entry.where, "it has no class")
+            continue
+        key = ref or hashlib.sha256(json.dumps([entry.x, entry.y, stated]).encode()).hexdigest()[:16]
+        occurrences[key] += 1
+        yield {
+            "uid": f"{key[:200]}#{occurrences[key]}",
+            "ref": ref and ref[:200],
+            "class": name,
+            "label": cells.pop("label", stated or name),
+            "x": x,
+            "y": y,
+            "geom": point(lon, lat, entry.alt if entry.alt and np.isfinite(entry.alt) else 0),
+            "within_m": options.within_m,
+            "displaced_m": max(options.within_m, options.displaced_m),
+            "attributes": cells,
+        }
+
+
+def _column(run: Ingestion, columns: list[str], given: str | None, usual: tuple[str, ...]) -> str:
+    if given and column_name(given) not in columns:
+        raise InputError(f"{run.location} has no column {given!r}. It has: {', '.join(columns)}.")
+    return column_name(given) if given else next((name for name in usual if name in columns), "")
+
+
+def _placed(run: Ingestion, register: Register, options: Options) -> Iterator[tuple[Entry, Array]]:
+    """The entries that lie in the region, each with its x, y, longitude and latitude."""
+    stated = np.array([(entry.x, entry.y) for entry in register.entries])
+    middle = stated[np.argsort(stated[:, 0])[len(stated) // 2]]
+    try:
+        placement = place(run, register.crs, middle[0], middle[1], options)
+    except InputError as error:
+        raise InputError(f"{run.location}: {error}") from None
+    x, y = placement.to_region(*stated.T)
+    lon, lat = run.region.frame.to_lonlat(x, y)
+    area = run.region.area
+    inside = shapely.intersects_xy(area, lon, lat) if area else run.region.frame.is_true_to_scale(lon, lat)
+    if not inside.any():
+        raise InputError(
+            f"{run.location}: its entries lie around {np.median(lon):.4f}, {np.median(lat):.4f}, all outside the "
+            f"region {run.region.name}. Check its CRS, and the order of its coordinates."
+        )
+    run.extent = shapely.multipoints(np.column_stack([lon, lat])[inside]).envelope
+    for entry, is_inside, position in zip(register.entries, inside, np.column_stack([x, y, lon, lat]), strict=True):
+        if is_inside:
+            yield entry, position
+        elif area:
+            run.report.counts["outside"] += 1
+        else:
+            register.skip(run, entry.where, "it lies too far from the region")

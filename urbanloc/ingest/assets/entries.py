@@ -1,0 +1,145 @@
+"""A register's entries as they come, from a table, a vector file or Mapillary."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import geopandas as gpd
+import pyogrio.errors
+import pyproj
+import shapely
+
+from urbanloc.errors import InputError
+from urbanloc.ingest.georeference import WGS84
+from urbanloc.ingest.mapillary import tiles
+from urbanloc.ingest.mapillary.client import BlockedError, Client, ServiceError
+from urbanloc.ingest.mapillary.records import time_of
+from urbanloc.ingest.run import Ingestion
+from urbanloc.ingest.table import MAX_BYTES, Record, Table
+
+_ALIASES = {"longitude": "lon", "lng": "lon", "long": "lon", "latitude": "lat", "altitude": "alt", "z": "alt"}
+_ALIASES |= {"easting": "x", "northing": "y", "point_x": "x", "point_y": "y", "x_coord": "x", "y_coord": "y"}
+_ALIASES |= dict.fromkeys(("geometry", "geom", "the_geom"), "wkt")
+_FEATURE_LAYERS = {"mly_map_feature_point": "point", "mly_map_feature_traffic_sign": "traffic_sign"}
+
+
+@dataclass
+class Entry:
+    where: str
+    x: float
+    y: float
+    alt: float | None
+    cells: dict[str, str]
+    """By column name, in lower case with underscores."""
+
+
+@dataclass
+class Register:
+    crs: pyproj.CRS | None
+    entries: list[Entry] = field(default_factory=list)
+    is_whole: bool = True
+    """If not, what it lacks is not taken to have been removed."""
+
+    def skip(self, run: Ingestion, where: str, cause: object) -> None:
+        run.report.skip(where, cause)
+        self.is_whole = False
+
+
+def column_name(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text.strip().casefold())
+
+
+def read_file(run: Ingestion, path: Path, layer: str | None, has_crs: bool) -> Register:
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return _read_table(run, Table(path, ["lon", "x", "wkt"], _ALIASES), has_crs)
+    frame = _read_vectors(path, layer)
+    register = Register(frame.crs)
+    cells = frame.drop(columns=frame.geometry.name).rename(columns=column_name)
+    texts = cells.convert_dtypes().astype("string").fillna("").to_dict("index")
+    for number, (shape, row) in enumerate(zip(frame.geometry, texts.values(), strict=True), 1):
+        where = f"{path}, feature {number}"
+        if shape is None or shape.is_empty:
+            register.skip(run, where, "it has no geometry")
+        else:
+            register.entries.append(Entry(where, *_middle(shape), {name: text.strip() for name, text in row.items()}))
+    return register
+
+
+def _read_vectors(path: Path, layer: str | None) -> gpd.GeoDataFrame:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB. Split it.")
+        if path.suffix.lower() in (".parquet", ".geoparquet"):
+            return gpd.read_parquet(path).reset_index(drop=True)
+        layers = gpd.list_layers(path).dropna()["name"].tolist()
+        if not layers:
+            raise InputError(f"{path} holds no geometries. Save a table of coordinates as CSV.")
+        if layer not in layers and (layer or len(layers) > 1):
+            raise InputError(f"{path} has the layers {', '.join(layers)}. Name one with --layer.")
+        return gpd.read_file(path, layer=layer or layers[0])
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ValueError) as error:
+        raise InputError(f"{path} is not a vector file that can be read: {error}") from None
+
+
+def _middle(shape: shapely.Geometry) -> tuple[float, float, float | None]:
+    point = shape if shape.geom_type == "Point" else shape.centroid
+    return point.x, point.y, point.z if point.has_z else None
+
+
+def _read_table(run: Ingestion, table: Table, has_crs: bool) -> Register:
+    choices = [("lon", "lat"), ("x", "y"), ("wkt",)]
+    # A CRS that the user names is meant for the columns that need one.
+    present = [names for names in (choices[1:] + choices[:1] if has_crs else choices) if {*names} <= {*table.columns}]
+    if not present:
+        raise InputError(f"{table.path} needs the columns lon and lat, or x and y, or wkt.")
+    register = Register(None)
+    for record in table:
+        where = f"{table.path}, line {record.line}"
+        try:
+            cells = {name: text for name, text in record.cells.items() if name and name not in present[0]}
+            register.entries.append(Entry(where, *_position(record, present[0]), cells))
+        except InputError as error:
+            register.skip(run, where, str(error).removeprefix(f"{where}: "))
+    if present[0] == ("lon", "lat") or all(abs(e.x) <= 180 and abs(e.y) <= 90 for e in register.entries):
+        register.crs = WGS84
+    return register
+
+
+def _position(record: Record, columns: Collection[str]) -> tuple[float, float, float | None]:
+    if "wkt" in columns:
+        shape = shapely.from_wkt(record.text("wkt"), on_invalid="ignore")
+        if shape is None or shape.is_empty:
+            raise record.error("its geometry is not valid WKT")
+        return _middle(shape)
+    x, y = map(record.number, columns)
+    if x is None or y is None:
+        raise record.error("it has no position")
+    return x, y, record.number("alt")
+
+
+def read_map_features(run: Ingestion, area: shapely.Geometry) -> Register:
+    client, register, needed = Client.from_environment(), Register(WGS84), tiles.covering(area)
+    requests = [(tile_set, tile) for tile in needed for tile_set in _FEATURE_LAYERS]
+    entries: dict[str, Entry] = {}
+    with tiles.sole_lister(run.stores.db):
+        for done, (tile_set, tile) in enumerate(tiles.paced(requests), 1):
+            try:
+                entries |= _features(client.tile(tile_set, tile).content, tile, _FEATURE_LAYERS[tile_set], area)
+            except ServiceError as error:
+                register.skip(run, f"tile {tile}, so the map features are incomplete", error)
+                if isinstance(error, BlockedError) or run.report.counts["skipped"] >= tiles.MAX_FAILURES:
+                    break
+            run.progress("tiles", done, len(requests))
+    register.entries = list(entries.values())
+    return register
+
+
+def _features(content: bytes, tile: str, layer: str, area: shapely.Geometry) -> Iterator[tuple[str, Entry]]:
+    for lon, lat, properties in tiles.points(content, tile, layer, area):
+        uid, times = str(properties["id"]), (time_of(properties.get(f"{end}_seen_at")) for end in ("first", "last"))
+        cells = {"id": uid, "class": str(properties.get("value", ""))}
+        cells |= {name: time.isoformat() for name, time in zip(("first_seen", "last_seen"), times, strict=True) if time}
+        yield uid, Entry(f"map feature {uid}", lon, lat, None, cells)

@@ -1,0 +1,69 @@
+-- prepare --
+create temporary table incoming_asset on commit drop as
+select uid, ref, class, label, x, y, geom, within_m, displaced_m, attributes from asset with no data;
+
+-- replace --
+with removed as (
+    delete from asset
+    where source_id = %(source)s and %(is_whole)s and not exists (select from incoming_asset new where new.uid = asset.uid)
+    returning 1
+), written as (
+    insert into asset (
+        region_id, source_id, register, uid, ref, class, label, x, y, geom, within_m, displaced_m, attributes
+    )
+    select %(region)s, %(source)s, %(register)s, * from incoming_asset
+    on conflict (source_id, uid) do update set (class, label, x, y, geom, within_m, displaced_m, attributes) = (
+        excluded.class, excluded.label, excluded.x, excluded.y, excluded.geom, excluded.within_m, excluded.displaced_m,
+        excluded.attributes
+    )
+    where (asset.class, asset.label, asset.x, asset.y, st_z(asset.geom), asset.within_m, asset.displaced_m, asset.attributes)
+        <> (excluded.class, excluded.label, excluded.x, excluded.y, st_z(excluded.geom), excluded.within_m,
+            excluded.displaced_m, excluded.attributes)
+    returning xmax = 0 as is_new
+)
+select
+    count(*) filter (where is_new) as added,
+    count(*) filter (where not is_new) as updated,
+    (select count(*) from removed) as removed,
+    (select count(*) from incoming_asset) - count(*) as unchanged
+from written;
+
+-- twins --
+-- Other sources that hold entries of the same id and class.
+select source.id, location, count(*) as entries
+from asset mine
+join asset other using (region_id, register, ref, class)
+join source on source.id = other.source_id
+where mine.source_id = %(source)s and other.source_id <> mine.source_id
+group by source.id;
+
+-- lock --
+select pg_advisory_xact_lock(hashtext('urbanloc.pairing'), %(region)s);
+
+-- registers --
+select register from unnest(array['own', 'mapillary']) register
+where exists (select from asset where region_id = %(region)s and asset.register = register.register);
+
+-- unpair --
+delete from pairing
+using asset
+where asset.id = asset_id and region_id = %(region)s and asset.register = %(register)s
+  and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s);
+
+-- entries --
+select id, class as kind, label, x, y, within_m, displaced_m
+from asset
+where region_id = %(region)s and register = %(register)s and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s)
+order by x, y, class, uid;
+
+-- free_objects --
+select id, class as kind, label, x, y, sigma_m
+from reviewed_object object
+where region_id = %(region)s and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s)
+  and not exists (select from pairing where object_id = object.id and register = %(register)s)
+order by x, y, class;
+
+-- mapped_area --
+select st_asbinary(st_union(st_expand(extent, 0.0005)))
+from source
+where region_id = %(region)s and kind in ('photos', 'mapillary');
