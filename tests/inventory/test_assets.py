@@ -40,7 +40,7 @@ def test_each_status(service, town, in_process, put_object, register, lonlat):
         )
     )
     assert statuses(town) == {
-        **{"here": "matched", "moved": "displaced", "mistaken": "other_class", "manhole": "unregistered"},
+        "here": "matched", "moved": "displaced", "mistaken": "other_class", "manhole": "unregistered",
         **dict.fromkeys(("gone", "twin"), "missing"),
         **dict.fromkeys(("behind", "aside", "unknown kind"), "not_looked_at"),
     }
@@ -57,7 +57,9 @@ def test_coverage_tells_the_day_of_the_last_look(service, town, in_process, lonl
     town.build()
     coverage = town.layer("coverage")
     assert coverage.is_valid.all()
-    months = [coverage[coverage.contains(shapely.Point(lonlat(3, north)))].last_seen.dt.month for north in (30, 80, 150)]
+    months = [
+        coverage[coverage.contains(shapely.Point(lonlat(3, north)))].last_seen.dt.month for north in (30, 80, 150)
+    ]
     assert [found.tolist() for found in months] == [[7], [6], []]
 
 
@@ -79,7 +81,9 @@ def test_any_vector_file_in_any_crs(town, put_object, lonlat, tmp_path, suffix):
     frame = frame.to_crs(3035)
     options = {"id_column": "Nr", "class_column": "Art", "rename": {"leuchte": "street_light"}}
     if suffix == ".csv":
-        path.write_text(f"Nr;Art;Baujahr;X;Y\n7;Leuchte;1998;{frame.geometry.x[0]};{frame.geometry.y[0]}".replace(".", ","))
+        path.write_text(
+            f"Nr;Art;Baujahr;X;Y\n7;Leuchte;1998;{frame.geometry.x[0]};{frame.geometry.y[0]}".replace(".", ",")
+        )
         options["crs"] = "EPSG:3035"
     else:
         (frame.to_parquet if suffix == ".parquet" else frame.to_file)(path)

@@ -54,7 +54,7 @@ def tiny_model(kind, folder):
         model, processor = t.SegformerForSemanticSegmentation(config), t.SegformerImageProcessor(size=96)
         bias = model.decode_head.classifier.bias
     else:
-        words = "[PAD] [UNK] [CLS] [SEP] [MASK] . street light traffic sign".split()
+        words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "street", "light", "traffic", "sign"]
         tokenizer = t.BertTokenizer(vocab={word: index for index, word in enumerate(words)})
         text = t.BertConfig(vocab_size=16, hidden_size=16, num_hidden_layers=1, num_attention_heads=1)
         config = t.GroundingDinoConfig(text_config=text, d_model=32, **layers)
@@ -67,7 +67,7 @@ def tiny_model(kind, folder):
 
 
 def stored(region, stores):
-    statement = "select name, class, box, outline from current_detection join image on image.id = image_id"
+    statement = "select name, class as kind, box, outline from current_detection join image on image.id = image_id"
     return stores.db.connection.execute(f"{statement} where region_id = %s", [region._record.id]).fetchall()
 
 
@@ -77,7 +77,7 @@ def test_each_kind_of_model_runs_from_a_folder(region, photos, stores, tmp_path,
     report = region.build("objects")
     rows = stored(region, stores)
     assert report.complete and {(row[0], row[1]) for row in rows} == {(f"{n}.png", "street_light") for n in "abc"}
-    assert all(0 <= min(row.box) and max(row.box) <= 1 for row in rows)
+    assert all(min(row.box) >= 0 and max(row.box) <= 1 for row in rows)
     assert any(row.outline for row in rows) == (kind != "boxes")
     (told,) = (finding.message for finding in report.findings)
     assert "cannot see: traffic_sign (except stop sign), traffic_light, pole," in told and "detector=" in told
@@ -149,6 +149,14 @@ def test_a_panoramas_views_give_each_thing_once_and_in_its_place(params, width, 
 
 
 def test_two_signs_on_a_pole_stay_two():
-    boxes = [("sign", 0.9, [0.1, 0.1, 0.2, 0.2]), ("sign", 0.8, [0.1, 0.2, 0.2, 0.3]), ("pole", 0.7, [0.14, 0.1, 0.16, 0.8])]
+    boxes = [
+        ("sign", 0.9, [0.1, 0.1, 0.2, 0.2]),
+        ("sign", 0.8, [0.1, 0.2, 0.2, 0.3]),
+        ("pole", 0.7, [0.14, 0.1, 0.16, 0.8]),
+    ]
     found = [Found(label, score, np.array(box)) for label, score, box in boxes]
-    assert [each.score for each in distinct([*found, Found("sign", 0.5, np.array([0.1, 0.1, 0.2, 0.3]))])] == [0.9, 0.8, 0.7]
+    assert [each.score for each in distinct([*found, Found("sign", 0.5, np.array([0.1, 0.1, 0.2, 0.3]))])] == [
+        0.9,
+        0.8,
+        0.7,
+    ]

@@ -87,7 +87,9 @@ class TestInProcess:
             if path == "/images" and replies:
                 return replies.pop(0)
             first_try = len(service.asked(path)) == 1
-            return first_try and {f"/pixels/{uid}": reply for uid, reply in zip(uids, downloads, strict=False)}.get(path)
+            return first_try and {f"/pixels/{uid}": reply for uid, reply in zip(uids, downloads, strict=False)}.get(
+                path
+            )
 
         service.fault = fault
         assert town.ingest_mapillary().complete and not replies
@@ -200,7 +202,7 @@ class TestInProcess:
             if path == "/images":
                 return errors.pop() if errors else (200, {"data": list(service.images.values())})
             file = Path(f"{graph}{path}.json")
-            return file.exists() and (200, file.read_bytes())
+            return path.endswith("detections") and ((200, file.read_bytes()) if file.exists() else UNKNOWN)
 
         service.fault = replay
         report = region.ingest_mapillary(bbox=(-108.572, 39.065, -108.570, 39.070), images=False)
@@ -213,11 +215,11 @@ class TestInProcess:
             region.refresh()
 
 
-def test_a_recorded_tile(data):
+def test_a_recorded_tile_whose_ids_are_blank_is_not_an_empty_success(service, region, data):
     content = (data / "street/mapillary-api/coverageTiles/mly1_public/2/14/3252/6258.mvt").read_bytes()
-    points = tiles.points(content, "14/3252/6258", "image", shapely.box(-108.55, 39.0, -108.52, 39.1))
-    assert len(points) > 1000 and min(int(point.properties["id"]) for point in points) > 10**12
-    assert tiles.covering(shapely.MultiPoint([point[:2] for point in points]).centroid) == ["14/3252/6258"]
+    service.fault = lambda path, query: path.endswith("/3252/6258") and (200, content)
+    (problem,) = region.ingest_mapillary(bbox=(-108.545, 39.02, -108.522, 39.07)).problems
+    assert "4888 points without an id" in problem
 
 
 @pytest.mark.parametrize(

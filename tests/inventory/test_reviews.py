@@ -116,7 +116,10 @@ def test_spatial_queries_use_indexes(stores, view, kind):
         stores.db.connection.execute("set local enable_seqscan = off")
         near = f"st_dwithin(geom::{kind}, st_point(1, 2, 4326)::{kind}, 0.001)"
         plan = [line for (line,) in stores.db.connection.execute(f"explain select * from {view} where {near}")]
-    tested, indexed = (sum(all(word in line for word in words) for line in plan) for words in (["st_dwithin"], ["Index Cond", "expand"]))
+    tested, indexed = (
+        sum(all(word in line for word in words) for line in plan)
+        for words in (["st_dwithin"], ["Index Cond", "expand"])
+    )
     assert tested == indexed > 0, "\n".join(plan)
 
 

@@ -17,7 +17,12 @@ _SYNONYMS = {
 }
 CLASSES = tuple(_SYNONYMS)
 _BY_NAME = {name: known for known, synonyms in _SYNONYMS.items() for name in (known, *synonyms.split())}
-_PROMPTS = {"pole": "utility pole", "manhole": "manhole cover", "catch_basin": "storm drain", "advertisement": "billboard"}
+_PROMPTS = {
+    "pole": "utility pole",
+    "manhole": "manhole cover",
+    "catch_basin": "storm drain",
+    "advertisement": "billboard",
+}
 NARROW_LABELS = {"stop sign"}
 """A model that knows only these does not see their whole class."""
 

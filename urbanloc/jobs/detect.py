@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from urbanloc.errors import SetupError
+from urbanloc.errors import ModelError
 from urbanloc.ingest import pixels
 from urbanloc.ingest.classes import NARROW_LABELS, class_of, prompts_for
 from urbanloc.ingest.images import detection_uid
@@ -34,10 +34,15 @@ def compute_batch(tasks: list[Task]) -> Iterator[Output | Exception]:
     detector = load_detector(settings.detector, wanted)
     seen = sorted({class_of(label) for label in detector.labels if label not in NARROW_LABELS})
     partly = {class_of(label): f" (except {label})" for label in sorted(detector.labels & NARROW_LABELS)}
-    summary = {"model": settings.detector, "unseen": [name + partly.get(name, "") for name in wanted if name not in seen]}
+    summary = {
+        "model": settings.detector,
+        "unseen": [name + partly.get(name, "") for name in wanted if name not in seen],
+    }
     rows = [stores.db.row("images.by_id", image=task.unit.image_id) for task in tasks]
     photos = [
-        Photo(stores.blobs.get(row.blob), Camera.from_colmap(row.camera_model, row.camera_params, row.width, row.height))
+        Photo(
+            stores.blobs.get(row.blob), Camera.from_colmap(row.camera_model, row.camera_params, row.width, row.height)
+        )
         for row in rows
     ]
     for row, found in zip(rows, detect(detector, photos, settings.min_score), strict=True):
@@ -58,9 +63,9 @@ def load_detector(name: str, classes: tuple[str, ...]) -> "Detector":
         detector = load(name, prompts_for(classes), lambda label: class_of(label) in classes)
     except Exception as error:  # The Hub, safetensors and each model raise errors of their own.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise SetupError(f"Cannot load the detector {name}: {cause}. {advice}") from None
+        raise ModelError(f"Cannot load the detector {name}: {cause}. {advice}") from None
     if not detector.labels:
-        raise SetupError(f"The detector {name} knows none of the classes in the setting detect_classes. {advice}")
+        raise ModelError(f"The detector {name} knows none of the classes in the setting detect_classes. {advice}")
     return detector
 
 

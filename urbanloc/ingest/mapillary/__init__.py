@@ -7,6 +7,7 @@ import shapely
 from urbanloc.errors import InputError
 from urbanloc.ingest import images
 from urbanloc.ingest.area import read_area
+from urbanloc.ingest.classes import STREET_CLASSES
 from urbanloc.ingest.mapillary import listing
 from urbanloc.ingest.mapillary.client import Client
 from urbanloc.ingest.mapillary.options import Options
@@ -28,6 +29,7 @@ def ingest(run: Ingestion, options: Options) -> None:
         sync.fetch_wanted()
     finally:
         images.place(run)
+    run.stores.db.execute("mapillary.mark_inspected", source=run.source_id, classes=sorted(STREET_CLASSES))
     sync.forget_gone()
     if run.report.complete and not run.stores.db.value(
         "mapillary.has_images", region=run.region.id, source=run.source_id

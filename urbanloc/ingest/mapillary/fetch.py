@@ -71,16 +71,13 @@ class _Fetch:
         detections, stored, inspected = [], [], []
         with self.stores.db.transaction():
             for record, fetched in zip(records, parts, strict=True):
-                if isinstance(fetched, UnknownIdError):
-                    self._delivery.gone.append(record["id"])
-                elif isinstance(fetched, ServiceError):
+                if isinstance(fetched, ServiceError):
                     self.report.skip(f"image {record['id']}", fetched)
-                elif row := self._store(Image(**record), fetched.pixels):
+                elif row := self._store(Image(**record), fetched.pixels, bool(fetched.detections)):
                     found, unreadable = street_objects(fetched.detections, row["camera_model"] == PANORAMA)
                     self.report.counts["detections unreadable"] += unreadable
                     detections += [{"image_id": row["id"], **detection} for detection in found]
                     stored.append(row["id"])
-                    # An empty list may only mean that Mapillary has not looked yet.
                     inspected += [row["id"]] * bool(fetched.detections)
             images.replace_detections(self, detections, stored, inspected=inspected, classes=STREET_CLASSES)
         return self._delivery
@@ -108,6 +105,8 @@ class _Fetch:
         if not detections or "next" in nested.get("paging", {}) or any("geometry" not in d for d in detections):
             try:
                 detections = self._client.detections(record["id"])
+            except UnknownIdError:
+                detections = []
             except ServiceError as error:
                 return error
         if record["id"] in self._stored or not self._options.images:
@@ -138,7 +137,7 @@ class _Fetch:
             raise ServiceError(str(error)) from None
         return _Pixels(self._blobs.put(self.region.prefix, data), size)
 
-    def _store(self, image: Image, fetched: _Pixels | ServiceError | None) -> dict[str, Any] | None:
+    def _store(self, image: Image, fetched: _Pixels | ServiceError | None, has_detections: bool) -> dict[str, Any] | None:
         blob, size = fetched if isinstance(fetched, _Pixels) else (None, None)
         if isinstance(fetched, ServiceError):
             self.report.skip(f"the pixels of image {image.id}", fetched)
@@ -151,9 +150,9 @@ class _Fetch:
             return None
         image_id, outcome = images.store(self, columns | {"blob": blob})
         self.report.counts.update([outcome, *["without pixels"] * (self._options.images and fetched is None)])
-        self._note(image)
+        self._note(image, has_detections=has_detections)
         return columns | {"id": image_id}
 
-    def _note(self, image: Image, set_aside: str | None = None) -> None:
+    def _note(self, image: Image, set_aside: str | None = None, has_detections: bool = False) -> None:
         facts = {"captured_at": image.captured_at, "creator": image.creator_names, "set_aside": set_aside}
-        self.stores.db.execute("mapillary.note", source=self.source_id, uid=image.id, **facts)
+        self.stores.db.execute("mapillary.note", source=self.source_id, uid=image.id, has_detections=has_detections, **facts)

@@ -49,7 +49,13 @@ def _list_tile(run: Ingestion, client: Client, area: shapely.Geometry, tile: str
     else:
         etag, digest = response.headers.get("ETag"), hashlib.sha256(response.content).hexdigest()
     if not known or digest != known.digest:
-        _replace(run, tile, (point.properties for point in tiles.points(response.content, tile, "image", area)))
+        listed: list[Record] = []
+        try:
+            listed.extend(point.properties for point in tiles.points(response.content, tile, "image", area))
+        except ServiceError:
+            _store(run, tile, listed, is_whole=False)
+            raise
+        _store(run, tile, listed)
     run.stores.db.execute("mapillary.remember_tile", source=run.source_id, tile=tile, etag=etag, digest=digest)
 
 
@@ -66,7 +72,7 @@ def list_file(run: Ingestion, path: Path, area: shapely.Geometry | None) -> None
     match document:
         case {"features": [_, *_] as features}:
             listed = (_listed(feature, f"{path}, feature {n}", area) for n, feature in enumerate(features, 1))
-            _replace(run, "", filter(None, listed))
+            _store(run, "", filter(None, listed))
         case _:
             raise InputError(f"{path} lists no images. It should be a GeoJSON FeatureCollection.")
 
@@ -82,12 +88,13 @@ def _listed(feature: object, where: str, area: shapely.Geometry | None) -> Recor
     raise InputError(f"{where} has no property `id` with the whole number that names a Mapillary image.")
 
 
-def _replace(run: Ingestion, tile: str, listed: Iterable[Record]) -> None:
+def _store(run: Ingestion, tile: str, listed: Iterable[Record], is_whole: bool = True) -> None:
     by_id = {str(properties["id"]): properties for properties in listed}
     run.stores.db.execute(
         "mapillary.replace_listing",
         source=run.source_id,
         tile=tile,
+        is_whole=is_whole,
         uids=list(by_id),
         times=[time_of(properties.get("captured_at")) for properties in by_id.values()],
         organizations=[str(properties.get("organization_id") or "") or None for properties in by_id.values()],

@@ -38,7 +38,7 @@ def covering(area: shapely.Geometry) -> list[str]:
     columns, rows = (np.arange(low, high + 1) for low, high in zip(first, last, strict=True))
     tiles: list[str] = []
     shapely.prepare(area)
-    for x in columns:
+    for x in columns.tolist():
         touched = shapely.intersects(area, shapely.box(*_lonlat(x, rows + 1), *_lonlat(x + 1, rows)))
         tiles += (f"{ZOOM}/{x}/{y}" for y in rows[touched])
         if len(tiles) > MAX_TILES:
@@ -51,8 +51,8 @@ def _grid(lon: float, lat: float) -> list[int]:
     return [min(max(math.floor(fraction * 2**ZOOM), 0), 2**ZOOM - 1) for fraction in fractions]
 
 
-def _lonlat(x: Array, y: Array) -> tuple[Array, Array]:
-    return (x / 2**ZOOM - 0.5) * 360, np.degrees(np.arctan(np.sinh((0.5 - y / 2**ZOOM) * math.tau)))
+def _lonlat(x: Array | int, y: Array) -> tuple[Array, Array]:
+    return np.asarray((x / 2**ZOOM - 0.5) * 360), np.degrees(np.arctan(np.sinh((0.5 - y / 2**ZOOM) * math.tau)))
 
 
 @contextmanager
@@ -72,20 +72,25 @@ def paced(tiles: Iterable[Request]) -> Iterator[Request]:
         yield tile
 
 
-def points(content: bytes, tile: str, layer_name: str, area: shapely.Geometry) -> list[Point]:
-    """A layer's points inside the area. Mapillary's id is their property `id`, not the feature's own number."""
+def points(content: bytes, tile: str, layer_name: str, area: shapely.Geometry) -> Iterator[Point]:
+    """A layer's points inside the area. Mapillary's id is their property `id`, not the feature's own number.
+
+    Any that lack one raise an error, after the rest have been given.
+    """
     try:
         layer = mapbox_vector_tile.decode(content, default_options={"y_coord_down": True}).get(layer_name)
     except Exception:  # The decoder lets protobuf's, index and assertion errors through alike.
         raise ServiceError("Mapillary answered with a damaged tile") from None
-    features = [
-        feature
-        for feature in (layer["features"] if layer else [])
-        if feature["geometry"]["type"] == "Point" and str(feature["properties"].get("id")).isdecimal()
-    ]
+    features = [feature for feature in (layer["features"] if layer else []) if feature["geometry"]["type"] == "Point"]
     if not features:
-        return []
+        return
     corner = [int(index) for index in tile.split("/")[1:]]
     lon, lat = _lonlat(*(corner + np.array([f["geometry"]["coordinates"] for f in features]) / layer["extent"]).T)
-    inside = np.flatnonzero(shapely.intersects_xy(area, lon, lat))
-    return [Point(float(lon[i]), float(lat[i]), features[i]["properties"]) for i in inside]
+    nameless = 0
+    for index in np.flatnonzero(shapely.intersects_xy(area, lon, lat)):
+        if str(features[index]["properties"].get("id")).isdecimal():
+            yield Point(float(lon[index]), float(lat[index]), features[index]["properties"])
+        else:
+            nameless += 1
+    if nameless:
+        raise ServiceError(f"Mapillary's tile {tile} has {nameless} points without an id")

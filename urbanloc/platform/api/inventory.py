@@ -39,7 +39,7 @@ class InventoryMethods(RegionHandle):
         elif not lists:
             places = {location: {} for location in remembered or ["area"]}
         filters = {"since": since, "until": until, "creators": _many(creators), "organizations": _many(organizations)}
-        given = {name: value for name, value in filters.items() if value or clear_filters}
+        given: dict[str, Any] = {name: value for name, value in filters.items() if value or clear_filters}
         given |= {"images": images} | ({"size": str(size)} if size else {})
         return self._ingest(
             ("mapillary", location, remembered.get(location, {}) | place | given) for location, place in places.items()

@@ -33,6 +33,7 @@ create table listed_image (
     organization text,
     creator text[], -- User name and id, once known.
     set_aside text,
+    has_detections boolean not null default false, -- Of any kind, street objects or not.
     outdated boolean not null default false, -- Mapillary now has something that the stored image lacks.
     primary key (source_id, uid)
 );

@@ -78,24 +78,25 @@ for each row when (new.merged_into is not null) execute function hand_on_reviews
 create view reviewed_object as
 select
     object.id, region_id, coalesce(verdict.class, object.class) as class, coalesce(verdict.label, object.label) as label,
-    object.x, object.y, object.geom, object.sigma_m, confidence, width_m, height_m, above_ground_m, facing, sightings,
-    first_seen, last_seen, case when verdict.object_id is null then 'present' else 'confirmed' end as status
+    object.x, object.y, object.geom, object.sigma_m, confidence, width_m, depth_m, height_m, above_ground_m,
+    facing, sightings, first_seen, last_seen,
+    case when verdict.object_id is null then 'present' else 'confirmed' end as status
 from object
 left join verdict on verdict.object_id = object.id
 where verdict.geom is null and coalesce(not is_rejected, object.status = 'present')
 union all
 select
     object.id, region_id, coalesce(verdict.class, object.class), coalesce(verdict.label, object.label),
-    verdict.x, verdict.y, verdict.geom, verdict.sigma_m, confidence, width_m, height_m, above_ground_m, facing, sightings,
-    first_seen, last_seen, 'confirmed'
+    verdict.x, verdict.y, verdict.geom, verdict.sigma_m, confidence, width_m, depth_m, height_m, above_ground_m,
+    facing, sightings, first_seen, last_seen, 'confirmed'
 from verdict
 join object on object.id = verdict.object_id
 where verdict.geom is not null and not is_rejected;
 
 create or replace view public.objects as
 select
-    object.id, region.name as region, class, label, geom, sigma_m, confidence, width_m, height_m, above_ground_m,
-    facing, sightings, first_seen, last_seen, status
+    object.id, region.name as region, class, label, geom, sigma_m, confidence, width_m, depth_m, height_m,
+    above_ground_m, facing, sightings, first_seen, last_seen, status
 from reviewed_object object
 join region on region.id = object.region_id;
 

@@ -18,26 +18,15 @@ group by tile.x, tile.y
 having count(searched.image_id) > 0;
 
 -- views --
--- Posed images, with what they were searched for. An image of Mapillary's that has no detections counts as searched
--- where others of its sequence have some.
-with posed as (
-    select
-        image.id, image.source_id, sequence, captured_at, lon, lat, width, height,
-        coalesce(pose.x, image.x) as x, coalesce(pose.y, image.y) as y,
-        coalesce(pose.heading, image.heading) as heading, coalesce(pose.pitch, image.pitch) as pitch,
-        coalesce(pose.roll, image.roll) as roll, coalesce(pose.camera_model, image.camera_model) as camera_model,
-        coalesce(pose.camera_params, image.camera_params) as camera_params
-    from image
-    left join owned_pose pose on pose.image_id = image.id and pose.is_current
-    where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s)
-      and (pose.image_id is not null or pose_source = 'mapillary')
-), searched as (
-    select posed.id, posed.sequence, inspection.source_id, inspection.classes
-    from posed
-    join current_inspection inspection on inspection.image_id = posed.id
-), by_sequence as (
-    select distinct source_id, sequence, classes from searched
-)
-select posed.*, classes from posed join searched using (id)
-union
-select posed.*, classes from posed join by_sequence using (source_id, sequence);
+-- The posed images, with what they were searched for.
+select distinct
+    image.id, classes, captured_at, lon, lat, width, height,
+    coalesce(pose.x, image.x) as x, coalesce(pose.y, image.y) as y,
+    coalesce(pose.heading, image.heading) as heading, coalesce(pose.pitch, image.pitch) as pitch,
+    coalesce(pose.roll, image.roll) as roll, coalesce(pose.camera_model, image.camera_model) as camera_model,
+    coalesce(pose.camera_params, image.camera_params) as camera_params
+from image
+join current_inspection inspection on inspection.image_id = image.id
+left join owned_pose pose on pose.image_id = image.id and pose.is_current
+where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s)
+  and (pose.image_id is not null or pose_source = 'mapillary');

@@ -18,7 +18,8 @@ update listed_tile set fresh_until = null where source_id = %(source)s;
 -- replace_listing --
 with unlisted as (
     delete from listed_image
-    where source_id = %(source)s and tile = %(tile)s and uid not in (select unnest(%(uids)s::text[]))
+    where source_id = %(source)s and tile = %(tile)s and %(is_whole)s
+      and not exists (select from unnest(%(uids)s::text[]) new where new = uid)
 )
 insert into listed_image (source_id, tile, uid, captured_at, organization)
 select %(source)s, %(tile)s, * from unnest(%(uids)s::text[], %(times)s::timestamptz[], %(organizations)s::text[])
@@ -27,10 +28,9 @@ where listed_image.organization is distinct from excluded.organization;
 
 -- stored --
 -- Those that lack the same things come together, so that a batch asks for no more than it needs.
-select
-    uid, pose_source = 'gps' as lacks_pose, blob is null as lacks_pixels,
-    not exists (select from inspection where (image_id, source_id) = (image.id, image.source_id)) as lacks_detections
+select uid, pose_source = 'gps' as lacks_pose, blob is null as lacks_pixels, not has_detections as lacks_detections
 from image
+left join listed_image using (source_id, uid)
 where source_id = %(source)s
 order by 2, 3, 4, 1;
 
@@ -54,8 +54,21 @@ select uid, blob, width, height from image where source_id = %(source)s and uid 
 
 -- note --
 update listed_image
-set captured_at = %(captured_at)s, creator = %(creator)s, set_aside = %(set_aside)s, outdated = false
+set captured_at = %(captured_at)s, creator = %(creator)s, set_aside = %(set_aside)s,
+    has_detections = %(has_detections)s, outdated = false
 where source_id = %(source)s and uid = %(uid)s;
+
+-- mark_inspected --
+-- An empty list of detections may only mean that Mapillary has not looked yet, unless the rest of the sequence has some.
+insert into inspection (image_id, source_id, classes)
+select id, source_id, %(classes)s
+from image
+where source_id = %(source)s
+  and not exists (select from inspection where (image_id, source_id) = (image.id, image.source_id))
+  and sequence in (
+      select sequence from image join listed_image using (source_id, uid) where source_id = %(source)s and has_detections
+  )
+on conflict do nothing;
 
 -- count_listed --
 select count(*) from listed_image where source_id = %(source)s and uid = any(%(uids)s);

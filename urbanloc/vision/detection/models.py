@@ -12,6 +12,7 @@ from torchvision.ops import box_convert
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.detection.found import Found, in_mask
+from urbanloc.vision.device import best_device
 
 GPU_BATCH = 16
 DISTRACTORS = ("car", "person", "tree", "window", "door", "building")
@@ -25,7 +26,7 @@ class Detector(ABC):
     usual_min_score = 0.5
 
     def __init__(self, name: str, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> None:
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = best_device()
         model = getattr(transformers, self.auto_class).from_pretrained(name, trust_remote_code=False)
         self._model = model.to(self.device, torch.float32).eval()
         self._processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
@@ -136,7 +137,10 @@ class Owl(_OpenVocabulary):
         super().__init__(name, prompts, is_wanted)
         encoders = getattr(self._model, self._model.config.model_type)
         text = self._processor.tokenizer(
-            [f"a photo of a {label}" for label in self._names.values()], padding=True, truncation=True, return_tensors="pt"
+            [f"a photo of a {label}" for label in self._names.values()],
+            padding=True,
+            truncation=True,
+            return_tensors="pt",
         )
         with torch.inference_mode():
             self._queries = encoders.text_projection(encoders.text_model(**text.to(self.device)).pooler_output)[None]
