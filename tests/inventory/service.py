@@ -71,11 +71,21 @@ class Service:
         uid, place = str(uid or 1000 + number), {"type": "Point", "coordinates": [lon, lat or LAT + number * 5e-6]}
         self.files[uid] = jpeg(pixels, 7 * number)
         record = {
-            "id": uid, "sequence": "drive", "captured_at": JUNE_2024_MS + 1000 * number, "exif_orientation": 1,
-            "creator": {"id": "7", "username": "Surveyor"}, "width": 4000, "height": 3000,
-            "camera_type": "perspective", "camera_parameters": [0.8, 0.01, 0], "compass_angle": 20.0,
-            "geometry": place, "computed_geometry": place, "computed_rotation": [math.pi / 2, 0, 0],
-            "altitude": 560.0, "computed_altitude": 520.0,
+            "id": uid,
+            "sequence": "drive",
+            "captured_at": JUNE_2024_MS + 1000 * number,
+            "exif_orientation": 1,
+            "creator": {"id": "7", "username": "Surveyor"},
+            "width": 4000,
+            "height": 3000,
+            "camera_type": "perspective",
+            "camera_parameters": [0.8, 0.01, 0],
+            "compass_angle": 20.0,
+            "geometry": place,
+            "computed_geometry": place,
+            "computed_rotation": [math.pi / 2, 0, 0],
+            "altitude": 560.0,
+            "computed_altitude": 520.0,
             **{f"thumb_{size}_url": f"{self.url}/pixels/{uid}?size={size}" for size in (1024, 2048)},
             "detections": [detection("object--street-light", (0.25, 0.125, 0.5, 0.25))],
         }

@@ -40,7 +40,10 @@ def test_each_status(service, town, in_process, put_object, register, lonlat):
         )
     )
     assert statuses(town) == {
-        "here": "matched", "moved": "displaced", "mistaken": "other_class", "manhole": "unregistered",
+        "here": "matched",
+        "moved": "displaced",
+        "mistaken": "other_class",
+        "manhole": "unregistered",
         **dict.fromkeys(("gone", "twin"), "missing"),
         **dict.fromkeys(("behind", "aside", "unknown kind"), "not_looked_at"),
     }

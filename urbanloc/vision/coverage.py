@@ -9,7 +9,7 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 
 CELL_M = 2.0
-SIGHT_M = 25.0
+SIGHT_M = 35.0
 STREET_M = 15.0
 """What lies further than this from every camera is probably behind a wall."""
 MIN_VIEWS = 3

@@ -137,7 +137,9 @@ class _Fetch:
             raise ServiceError(str(error)) from None
         return _Pixels(self._blobs.put(self.region.prefix, data), size)
 
-    def _store(self, image: Image, fetched: _Pixels | ServiceError | None, has_detections: bool) -> dict[str, Any] | None:
+    def _store(
+        self, image: Image, fetched: _Pixels | ServiceError | None, has_detections: bool
+    ) -> dict[str, Any] | None:
         blob, size = fetched if isinstance(fetched, _Pixels) else (None, None)
         if isinstance(fetched, ServiceError):
             self.report.skip(f"the pixels of image {image.id}", fetched)
@@ -155,4 +157,6 @@ class _Fetch:
 
     def _note(self, image: Image, set_aside: str | None = None, has_detections: bool = False) -> None:
         facts = {"captured_at": image.captured_at, "creator": image.creator_names, "set_aside": set_aside}
-        self.stores.db.execute("mapillary.note", source=self.source_id, uid=image.id, has_detections=has_detections, **facts)
+        self.stores.db.execute(
+            "mapillary.note", source=self.source_id, uid=image.id, has_detections=has_detections, **facts
+        )

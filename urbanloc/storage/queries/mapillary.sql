@@ -28,7 +28,7 @@ where listed_image.organization is distinct from excluded.organization;
 
 -- stored --
 -- Those that lack the same things come together, so that a batch asks for no more than it needs.
-select uid, pose_source = 'gps' as lacks_pose, blob is null as lacks_pixels, not has_detections as lacks_detections
+select uid, pose_source = 'gps' as lacks_pose, blob is null as lacks_pixels, has_detections is false as lacks_detections
 from image
 left join listed_image using (source_id, uid)
 where source_id = %(source)s
