@@ -2,11 +2,13 @@
 
 import warnings
 from functools import cache
+from typing import Any
 
 import pyproj
 from pyproj.aoi import AreaOfInterest
 from pyproj.crs import CompoundCRS
 from pyproj.database import query_crs_info
+from pyproj.datadir import get_user_data_dir  # type: ignore[attr-defined]
 from pyproj.enums import PJType
 from pyproj.transformer import TransformerGroup
 
@@ -72,14 +74,13 @@ def describe(reference: str) -> str:
 
 def conversion(source: str, target: str, geographic: pyproj.CRS, lon: float, lat: float) -> str:
     """A pipeline on (longitude, latitude, metres) that is exact near this place. Never PROJ's silent no-op."""
-    ends = [
-        geographic.to_3d() if end == ELLIPSOID else CompoundCRS(describe(end), [geographic, end])
-        for end in (source, target)
-    ]
+    start, end = (
+        geographic.to_3d() if reference == ELLIPSOID else CompoundCRS(describe(reference), [geographic, reference])
+        for reference in (source, target)
+    )
+    here: Any = AreaOfInterest(lon, lat, lon, lat)
     with warnings.catch_warnings(action="ignore"):  # That a grid is missing is told below, if it matters.
-        group = TransformerGroup(
-            *ends, always_xy=True, allow_ballpark=False, area_of_interest=AreaOfInterest(lon, lat, lon, lat)
-        )
+        group = TransformerGroup(start, end, always_xy=True, allow_ballpark=False, area_of_interest=here)
     for transformer in group.transformers:
         if abs(transformer.transform(lon, lat, 0)[2]) < 1000:
             return transformer.definition
@@ -89,7 +90,7 @@ def conversion(source: str, target: str, geographic: pyproj.CRS, lon: float, lat
         if grids := " and ".join(grid.short_name for grid in operation.grids if not grid.available):
             raise InputError(
                 f"{problem}converting them needs the grid {grids}. Download it from https://cdn.proj.org into "
-                f"{pyproj.datadir.get_user_data_dir()}, or set PROJ_NETWORK=ON. Or use {advice}"
+                f"{get_user_data_dir()}, or set PROJ_NETWORK=ON. Or use {advice}"
             )
     raise InputError(f"{problem}no conversion between them is known for this place. Use {advice}")
 

@@ -104,13 +104,13 @@ class Raster:
         window = self.grid.window(part)
         return Raster(part, self.values[window], self.valid[window])
 
-    def paint(self, other: "Raster", keep_higher: bool = False) -> None:
-        """Lay the valid pixels of a raster of the same resolution over this one."""
+    def paint(self, other: "Raster", combine: np.ufunc | None = None) -> None:
+        """Lay the valid pixels of a raster of the same resolution over this one, or `combine` the two."""
         if (shared := self.grid.overlap(other.grid)) is None:
             return
         below, above = self.cropped(shared), other.cropped(shared)
-        if keep_higher:
-            np.fmax(below.values, above.values, out=below.values)
+        if combine:
+            combine(below.values, above.values, out=below.values)
         elif above.valid.all() or not below.valid.any():
             below.values[:] = above.values
         else:

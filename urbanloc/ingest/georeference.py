@@ -85,7 +85,7 @@ def _locate(run: Ingestion, crs: pyproj.CRS, x: float, y: float, is_given: bool)
     if not (abs(lon) <= 360 and abs(lat) <= 90):
         raise InputError(f"{misfit}. {advice}")
     lon = (lon + 180) % 360 - 180
-    if area := _area_of_use(crs):
+    if area := (pyproj.CRS.from_epsg(code) if (code := _code(crs)) else crs).area_of_use:
         # Countries stretch one UTM zone over all their territory.
         reach = 16 if "UTM" in crs.name else 2
         beyond_west = (lon - area.west + reach) % 360
@@ -105,10 +105,6 @@ def _code(crs: pyproj.CRS) -> int | None:
 @lru_cache(64)
 def _name(crs: pyproj.CRS) -> str:
     return crs_name(crs)
-
-
-def _area_of_use(crs: pyproj.CRS) -> pyproj.aoi.AreaOfUse | None:
-    return pyproj.CRS.from_epsg(code).area_of_use if (code := _code(crs)) else crs.area_of_use
 
 
 def _as_frame(crs: pyproj.CRS, lon: float, lat: float) -> str | None:

@@ -92,6 +92,7 @@ class Gridding:
             path, grid = self.file.unpacked(folder, "cloud.las"), self._grid(self.cloud.bounds)
             if grid is None:
                 return []
+            clouds.check_complete(path)
             if grid.width * grid.height <= MAX_CELLS:
                 return self._store(stores, path, grid, None, folder)
             length, overlap = (cells * self._cell_in_file_units() for cells in (SQUARE_CELLS, OVERLAP_CELLS))

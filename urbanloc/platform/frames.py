@@ -1,5 +1,6 @@
 """Query results as data frames."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,6 +28,22 @@ def to_frame(answer: Answer, rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
     if shapes and answer.columns.count(shapes[0]) == 1:
         return gpd.GeoDataFrame(frame, geometry=shapes[0])
     return frame
+
+
+def to_plain_frame(answer: Answer, rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
+    """With types that every file format has: arrays and JSON become text, and so does any geometry after the first."""
+    frame = to_frame(answer, rows)
+    for name, kind in zip(answer.columns, answer.types, strict=True):
+        if kind in ("geometry", "geography"):
+            if name != frame.geometry.name:
+                frame[name] = frame[name].to_wkt().astype("string")
+        elif kind not in _DTYPES:
+            frame[name] = frame[name].map(_text, na_action="ignore").astype("string")
+    return frame
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
 
 
 def _column(kind: str, cells: list[Any]) -> pd.Series:

@@ -4,6 +4,8 @@ import math
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+
 from urbanloc.errors import InputError
 from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.geo.tiles import Bounds
@@ -13,6 +15,8 @@ from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 
 MAX_PIXELS = 2**28
+
+_ADD_POINTS: dict[Layer, np.ufunc] = {"dsm": np.fmax, "ground": np.fmin}
 
 
 class Coverage(NamedTuple):
@@ -76,10 +80,25 @@ def _mosaic(stores: Stores, layer: Layer, tiles: list[Row], grid: Grid) -> Raste
     joined = Raster.empty(native, layer)
     for tile in tiles:
         if part := cogs.decode(stores.blobs.get(tile.blob), native, halvings):
-            joined.paint(part, keep_higher=tile.from_points)
+            if halvings and not tile.from_points:
+                _blend_rim(part, joined.cropped(part.grid), tile)
+            joined.paint(part, _ADD_POINTS[layer] if tile.from_points else None)
     if is_aligned:
         return joined
     from urbanloc.vision.warp import knots, warp
 
     columns, rows = native.to_pixels(*grid.to_world(*knots(grid.shape)))
     return Raster(grid, *warp(joined.values, joined.valid, columns, rows, grid.shape))
+
+
+def _blend_rim(part: Raster, below: Raster, tile: Row) -> None:
+    """Where a file ends inside an overview's pixel, that pixel is the mean of its share and of its neighbour's."""
+    (left, right), (top, bottom) = part.grid.to_pixels([tile.west, tile.east], [tile.north, tile.south])
+    down, across = (
+        np.diff(np.arange(size + 1).clip(start, stop)).astype(np.float32)
+        for size, start, stop in zip(part.grid.shape, (top, left), (bottom, right), strict=True)
+    )
+    rows, columns = np.nonzero(part.valid & below.valid & ~np.outer(down > 0.999, across > 0.999))
+    mine, theirs = part.values[rows, columns].T.astype(np.float32), below.values[rows, columns].T
+    mixed = (theirs + (mine - theirs) * down[rows] * across[columns]).T
+    part.values[rows, columns] = mixed.round() if part.values.ndim == 3 else mixed

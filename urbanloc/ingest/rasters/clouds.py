@@ -3,10 +3,10 @@
 import math
 import struct
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import laspy
-import lazrs
 import numpy as np
 import pyproj
 
@@ -15,10 +15,11 @@ from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest.rasters import pdal
 from urbanloc.ingest.rasters.files import SourceFile, scratch_folder
 
+_CRS_RECORDS = "LASF_Projection", "liblas"
 _VERTICAL_UNIT_KEY = 4099
 _METRES_IN_UNIT = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
 _SAMPLES, _SAMPLE_POINTS = 12, 2000
-_DAMAGED = laspy.LaspyException, lazrs.LazrsError, ValueError, struct.error, IndexError, MemoryError, OverflowError
+_DAMAGED = laspy.LaspyException, RuntimeError, ValueError, struct.error, IndexError, MemoryError, OverflowError
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def read_header(file: SourceFile, known_crs: dict[bytes, pyproj.CRS | None]) -> 
         np.isfinite(bounds).all() and bounds.west <= bounds.east and bounds.south <= bounds.north
     ):
         raise InputError("the bounds in its header are wrong. Write it again with `pdal translate`.")
-    records = [record for record in (*header.vlrs, *(header.evlrs or ())) if record.user_id == "LASF_Projection"]
+    records = [record for record in (*header.vlrs, *(header.evlrs or ())) if record.user_id in _CRS_RECORDS]
     key = b"".join(record.record_data_bytes() for record in records)
     if key and key not in known_crs:
         with scratch_folder() as folder:
@@ -53,6 +54,19 @@ def read_header(file: SourceFile, known_crs: dict[bytes, pyproj.CRS | None]) -> 
     unit = _METRES_IN_UNIT.get(keys.get(_VERTICAL_UNIT_KEY, 0))
     crs = known_crs.get(key) or file.prj_crs()
     return Cloud(header.point_count, bounds, tuple(header.scales), tuple(header.offsets), crs, unit)
+
+
+def check_complete(path: Path) -> None:
+    """PDAL waits for ever on a file that was cut short. A LAZ's points start with the offset of what follows them."""
+    with path.open("rb") as stream:
+        header = laspy.LasHeader.read_from(stream)
+        stream.seek(header.offset_to_point_data)
+        if header.are_points_compressed:
+            end = int.from_bytes(stream.read(8), "little", signed=True) + 8
+        else:
+            end = header.offset_to_point_data + header.point_count * header.point_format.size
+    if end > (size := path.stat().st_size):
+        raise InputError(f"it is cut short: it has {size:,} of at least {end:,} bytes. Download it again.")
 
 
 def core_bounds(file: SourceFile, cloud: Cloud) -> Bounds:
@@ -69,9 +83,7 @@ def core_bounds(file: SourceFile, cloud: Cloud) -> Bounds:
     xy = np.concatenate([np.column_stack([sample.x, sample.y]) for sample in samples])
     if not len(xy):
         raise InputError("it is damaged: its header counts points that it does not hold.")
-    low, high = np.percentile(xy, [1, 99], axis=0, method="nearest")
-    margin = (high - low) / 4
-    return Bounds(*np.maximum(low - margin, cloud.bounds[:2]), *np.minimum(high + margin, cloud.bounds[2:]))
+    return Bounds(*np.percentile(xy, [1, 99], axis=0, method="nearest").ravel().tolist())
 
 
 def _points_at(reader: Any, start: int) -> Any:

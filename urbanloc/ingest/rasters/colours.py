@@ -44,7 +44,9 @@ class Colours:
     def _raw(self, dataset: DatasetReader, window: Window) -> tuple[Array, Array]:
         values = np.empty((window.height, window.width, 3), dataset.dtypes[0])
         dataset.read(self.bands, window=window, out=values.transpose(2, 0, 1))
-        valid = np.isfinite(values).all(axis=2) if values.dtype.kind == "f" else np.ones(values.shape[:2], bool)
+        valid = np.ones(values.shape[:2], bool)
+        if values.dtype.kind == "f":
+            valid &= np.isfinite(values).all(axis=2)
         if self.alpha:
             valid &= dataset.read(self.alpha, window=window) > 0
         elif dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]:
@@ -54,7 +56,7 @@ class Colours:
         return values, valid
 
     def _border(self, dataset: DatasetReader, window: Window, values: Array, blank: float) -> Array:
-        """The undeclared filling around the imagery: areas of exactly the black or white of one of the file's corners."""
+        """The undeclared filling around the imagery: areas of exactly the black or white of a corner of the file."""
         import cv2
 
         none = np.zeros(values.shape[:2], bool)
@@ -71,7 +73,7 @@ class Colours:
         for side, is_edge in zip(_sides(labels), at_file_edge, strict=True):
             is_border[side] |= is_edge | (stats[side, cv2.CC_STAT_AREA] >= _MIN_BORDER_PIXELS)
         is_border[0] = False
-        return np.asarray(is_border[labels])
+        return np.asarray(is_border.take(np.asarray(labels, np.intp)))
 
     def sample(self, dataset: DatasetReader) -> Array:
         """Valid values from all over the file."""

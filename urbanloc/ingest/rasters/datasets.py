@@ -12,6 +12,7 @@ import numpy as np
 import pyproj
 import rasterio
 import rasterio.shutil
+from numpy.typing import ArrayLike
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
@@ -77,7 +78,7 @@ def place_dataset(
     stated = pyproj.CRS(dataset.crs.to_wkt(version="WKT2_2019")) if dataset.crs else None
     if stated is None or stated.is_engineering:
         stated = file.prj_crs()
-    x, y = dataset.transform * (dataset.width / 2, dataset.height / 2)
+    x, y = map(float, applied(dataset.transform, dataset.width / 2, dataset.height / 2))
     return place(run, stated, x, y, options, unit)
 
 
@@ -98,19 +99,27 @@ class Warp:
     def grids(self, dataset: DatasetReader) -> list[Grid]:
         left, top, right, bottom = 0, 0, dataset.width, dataset.height
         if (area := tiling.area_of(self.region)) is not None:
-            corners = self.placement.from_region(*_lattice(*area.bounds))
-            if (window := _window(dataset, *(~dataset.transform * corners))) is None:
+            if (window := self._window(dataset, area.bounds)) is None:
                 return []
             (top, bottom), (left, right) = window.toranges()
-        x, y = self.placement.to_region(*(dataset.transform * _lattice(left, top, right, bottom)))
+        x, y = self.placement.to_region(*applied(dataset.transform, *_lattice(left, top, right, bottom)))
         if not np.isfinite([x, y]).all():
             raise InputError("it reaches beyond the region's CRS. Give the region an area with `region add --bbox`.")
         grid = Grid.covering((x.min(), y.min(), x.max(), y.max()), self._resolution(dataset, left, top))
         return [part for _, part in tiling.split(grid, self.region)]
 
+    def _window(self, dataset: DatasetReader, bounds: tuple[float, float, float, float]) -> Window | None:
+        """The file's pixels under a box of the region, with a margin for resampling."""
+        columns, rows = applied(~dataset.transform, *self.placement.from_region(*_lattice(*bounds)))
+        if not np.isfinite([columns, rows]).all():
+            return None
+        left, right = max(math.floor(columns.min()) - 2, 0), min(math.ceil(columns.max()) + 2, dataset.width)
+        top, bottom = max(math.floor(rows.min()) - 2, 0), min(math.ceil(rows.max()) + 2, dataset.height)
+        return Window(left, top, right - left, bottom - top) if left < right and top < bottom else None
+
     def _resolution(self, dataset: DatasetReader, column: float, row: float) -> float:
         """A reprojected pixel's size varies, so it is rounded until the files of one data set share it."""
-        at = dataset.transform * (column + np.array([0, 1, 0]), row + np.array([0, 0, 1]))
+        at = applied(dataset.transform, column + np.array([0, 1, 0]), row + np.array([0, 0, 1]))
         x, y = self.placement.to_region(*at)
         size = np.hypot(x[1:] - x[0], y[1:] - y[0]).min()
         if not 1e-3 <= size <= 1e4:
@@ -134,11 +143,9 @@ class Warp:
     def _warped(self, dataset: DatasetReader, grid: Grid) -> Raster | None:
         from urbanloc.vision.warp import knots, warp
 
-        columns, rows = ~dataset.transform * self.placement.from_region(*grid.to_world(*knots(grid.shape)))
-        if (
-            window := _window(dataset, *(~dataset.transform * self.placement.from_region(*_lattice(*grid.bounds))))
-        ) is None:
+        if (window := self._window(dataset, grid.bounds)) is None:
             return None
+        columns, rows = applied(~dataset.transform, *self.placement.from_region(*grid.to_world(*knots(grid.shape))))
         values, valid = self.pixels.read(dataset, window)
         raster = Raster(grid, *warp(values, valid, columns - window.col_off, rows - window.row_off, grid.shape))
         return raster if self.layer == "ortho" else in_region_heights(raster, self.placement)
@@ -166,10 +173,6 @@ def _lattice(left: float, top: float, right: float, bottom: float) -> tuple[Arra
     return x.ravel(), y.ravel()
 
 
-def _window(dataset: DatasetReader, columns: Array, rows: Array) -> Window | None:
-    """The file's pixels around these positions, with a margin for resampling."""
-    if not np.isfinite([columns, rows]).all():
-        return None
-    left, right = max(math.floor(columns.min()) - 2, 0), min(math.ceil(columns.max()) + 2, dataset.width)
-    top, bottom = max(math.floor(rows.min()) - 2, 0), min(math.ceil(rows.max()) + 2, dataset.height)
-    return Window(left, top, right - left, bottom - top) if left < right and top < bottom else None
+def applied(transform: rasterio.Affine, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+    a, b, c, d, e, f = transform[:6]
+    return a * np.asarray(x) + b * np.asarray(y) + c, d * np.asarray(x) + e * np.asarray(y) + f

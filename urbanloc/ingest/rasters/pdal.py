@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,8 @@ from urbanloc.vision.arrays import Array
 PACKAGES = ["libpdal-core>=2.8,<3"]
 GROUND_CLASSES = 2, 11
 
+_SLOWEST_BYTES_PER_S = 200_000
+
 
 def program(name: str) -> tuple[str, dict[str, str]]:
     """The path of PDAL or of one of GDAL's programs beside it, and the environment to run it in."""
@@ -30,10 +31,15 @@ def program(name: str) -> tuple[str, dict[str, str]]:
     return str(prefix / "bin" / name), {**os.environ, **data}
 
 
-def run(*arguments: object, pipeline: Sequence[dict[str, Any]] = ()) -> str:
+def run(cloud: Path, *arguments: object, pipeline: Sequence[dict[str, Any]] = ()) -> str:
     path, environment = program("pdal")
-    command = [path, *map(str, arguments)]
-    done = subprocess.run(command, input=json.dumps(pipeline), capture_output=True, errors="replace", env=environment)
+    command, seconds = [path, *map(str, arguments)], 120 + cloud.stat().st_size / _SLOWEST_BYTES_PER_S
+    try:
+        done = subprocess.run(
+            command, input=json.dumps(pipeline), capture_output=True, errors="replace", env=environment, timeout=seconds
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(f"PDAL did not get through it in {seconds:.0f} s, so it is likely damaged.") from None
     if done.returncode:
         cause = (done.stderr.strip().splitlines() or [f"it stopped with the code {done.returncode}"])[-1]
         raise InputError(f"PDAL cannot read it ({cause.removeprefix('PDAL: ')}). Is the file complete?")
@@ -42,11 +48,11 @@ def run(*arguments: object, pipeline: Sequence[dict[str, Any]] = ()) -> str:
 
 def stated_crs(cloud: Path) -> pyproj.CRS | None:
     """PDAL, unlike laspy, reads the GeoTIFF keys of heights and of CRSs that have no code."""
-    stated = json.loads(run("info", "--summary", cloud))["summary"].get("srs", {})
-    for form in ("compoundwkt", "wkt"):  # Some writers botch the vertical part alone.
-        with suppress(pyproj.exceptions.CRSError):
-            return pyproj.CRS(stated.get(form, ""))
-    return None
+    wkt = json.loads(run(cloud, "info", "--metadata", cloud))["metadata"].get("comp_spatialreference", "")
+    try:
+        return pyproj.CRS(wkt)
+    except pyproj.exceptions.CRSError:
+        return None
 
 
 def binning(
@@ -72,7 +78,7 @@ def bin_points(
     cloud: Path, placement: Placement, grid: Grid, dropped: Collection[int], folder: Path
 ) -> tuple[Array, Array, Array]:
     """For each cell, its lowest point, its highest, and the mean of those on the ground; or -9999."""
-    run("pipeline", "--stdin", "--stream", pipeline=binning(cloud, placement, grid, dropped, folder))
+    run(cloud, "pipeline", "--stdin", "--stream", pipeline=binning(cloud, placement, grid, dropped, folder))
     with rasterio.open(folder / "all.tif") as everything, rasterio.open(folder / "ground.tif") as ground:
         return everything.read(1), everything.read(2), ground.read(1)
 
@@ -88,7 +94,7 @@ def split(
     ]
     square = f"--length={length}", f"--buffer={overlap}", "--origin_x=0", "--origin_y=0"
     formats = "--readers.las.nosrs=true", "--writers.las.minor_version=4", "--writers.las.dataformat_id=6"
-    run("tile", cloud, folder / "square#.las", *square, *formats, *precision)
+    run(cloud, "tile", cloud, folder / "square#.las", *square, *formats, *precision)
     for path in sorted(folder.glob("square*.las")):
         column, row = map(int, re.findall(r"-?\d+", path.stem))
         yield path, column * length, row * length

@@ -7,15 +7,21 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+import numpy as np
 import shapely
 
 from urbanloc.errors import InputError, WorkerError
 from urbanloc.geo.placement import Placement
+from urbanloc.geo.raster import Grid
+from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest.georeference import CrsOptions
 from urbanloc.ingest.rasters.files import SourceFile, list_files
 from urbanloc.ingest.rasters.tiling import TileRow
 from urbanloc.ingest.run import Ingestion
+from urbanloc.storage import cogs, rasters
 from urbanloc.storage.stores import Stores
+
+SUSPECT_STEP_M = 10
 
 Task = Callable[[Stores], list[TileRow]]
 
@@ -61,6 +67,8 @@ def read_files(
             faults[file] = error
 
     def finish(file: SourceFile, tiles: list[TileRow]) -> None:
+        if not known and not outcomes["added"]:
+            _compare_heights(run, [tile for tile in tiles if tile["layer"] != "ortho"])
         if tiles or file.name in known:
             _replace(run, file, options, plans[file], tiles)
         empty = "outside" if run.region.area_wkb else "empty"
@@ -90,6 +98,22 @@ def _run(stores: Stores, work: tuple[SourceFile, Task]) -> list[TileRow]:
     if not work[0].path.exists():
         raise InputError("a worker cannot see it. On a cluster, put it on a disk that every node mounts.")
     return work[1](stores)
+
+
+def _compare_heights(run: Ingestion, tiles: list[TileRow]) -> None:
+    """A wrong reference or unit cannot be told from a file, but it shows against the heights already there."""
+    if not tiles:
+        return
+    tile, halvings = max(tiles, key=lambda tile: tile["bytes"]), 3
+    grid = Grid.covering(Bounds(*(tile[edge] for edge in Bounds._fields)), tile["resolution"] * 2**halvings)
+    old = rasters.read_grid(run.stores, run.region, tile["layer"], grid)
+    if old and (new := cogs.decode(run.stores.blobs.get(tile["blob"]), grid, halvings)):
+        steps = new.values - old.cropped(new.grid).values
+        if not np.isnan(steps).all() and abs(step := np.nanmedian(steps)) > SUSPECT_STEP_M:
+            run.report.warn(
+                f"{run.location} lies {abs(step):.1f} m {'above' if step > 0 else 'below'} the region's other heights. "
+                "Its reference or unit may be another: see --heights, --height-unit and --height-offset."
+            )
 
 
 def _stamp(file: SourceFile, options: RasterOptions) -> str:

@@ -11,6 +11,7 @@ import rasterio
 from rasterio.windows import Window
 
 from urbanloc.errors import InputError
+from urbanloc.ingest.rasters.datasets import applied
 from urbanloc.ingest.rasters.files import SourceFile
 from urbanloc.vision.arrays import Array
 
@@ -96,7 +97,7 @@ def write_geotiff(file: SourceFile, layout: Layout, path: Path) -> None:
 
 
 def _scatter(tiff: Any, points: Array) -> None:
-    at = np.array(~tiff.transform * (points[:, 0], points[:, 1]))
+    at = np.array(applied(~tiff.transform, points[:, 0], points[:, 1]))
     if (misfit := np.abs(at % 1 - 0.5).max(axis=0)).max() > 0.2:
         x, y, _ = points[misfit.argmax()]
         raise InputError(

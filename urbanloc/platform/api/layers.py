@@ -1,25 +1,66 @@
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from urbanloc.platform.api.session import PathLike, RegionHandle
 
 if TYPE_CHECKING:
+    import dask_geopandas
     import geopandas as gpd
+
+    from urbanloc.platform.lazy.rasters import Mosaic
 
 
 class LayerMethods(RegionHandle):
-    """Reading and exporting what the map holds."""
+    """Reading and exporting what the map holds. A `bbox` is west, south, east, north in degrees."""
 
     def layer(self, name: str) -> "gpd.GeoDataFrame":
         """This region's rows of a view, such as `objects`, `cameras` or `sightings`."""
-        from urbanloc.platform.export import read_layer
         from urbanloc.platform.frames import to_frame
+        from urbanloc.platform.lazy.layers import View
 
-        with read_layer(self._session.stores.db, self._record, name) as answer:
+        with View.open(self._session.stores.db, self._record, name).answer() as answer:
             return to_frame(answer, answer.rows)
 
-    def export(self, layer: str, path: PathLike, crs: str | None = None) -> int:
+    def lazy_layer(self, name: str) -> "dask_geopandas.GeoDataFrame":
+        """Like `layer`, but read part by part on Ray when it is computed. Arrays and JSON come as text."""
+        from urbanloc.platform.lazy import scheduler
+        from urbanloc.platform.lazy.layers import View
+
+        scheduler.make_default(self._session)
+        return View.open(self._session.stores.db, self._record, name).lazy()
+
+    def raster(
+        self,
+        layer: str,
+        *,
+        bbox: Sequence[float] | None = None,
+        resolution: float | None = None,
+        crs: str | None = None,
+    ) -> "Mosaic":
+        """`ortho`, `dsm` or `ground`, whose `array` is read block by block on Ray when it is computed.
+
+        By default it is in the region's CRS, at the finest stored resolution. `resolution` is always in metres.
+        """
+        from urbanloc.geo.frame import parse_crs
+        from urbanloc.platform.export import horizontal
+        from urbanloc.platform.lazy import rasters, scheduler
+
+        scheduler.make_default(self._session)
+        record = self._record
+        target = horizontal(record, None if crs is None else parse_crs(crs))
+        return rasters.open_mosaic(self._session.stores, record, layer, bbox, resolution, target)
+
+    def export(
+        self,
+        layer: str,
+        path: PathLike,
+        crs: str | None = None,
+        *,
+        bbox: Sequence[float] | None = None,
+        resolution: float | None = None,
+    ) -> int:
         """Write a layer in the format that the file's extension names. Returns how many rows were written."""
         from urbanloc.platform.export import export
 
-        return export(self._session, self._record, layer, Path(path).expanduser(), crs)
+        return export(self._session, self._record, layer, Path(path).expanduser(), crs, bbox, resolution)

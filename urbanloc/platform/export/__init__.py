@@ -2,29 +2,45 @@
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
+import pyproj
+
 from urbanloc.errors import InputError
+from urbanloc.geo import heights
 from urbanloc.geo.frame import parse_crs
 from urbanloc.platform.api.session import Session
-from urbanloc.platform.export.views import export_view, read_layer
+from urbanloc.platform.lazy import rasters
 from urbanloc.storage.regions import RegionRecord
 
-__all__ = ["export", "read_layer"]
+WGS84 = pyproj.CRS.from_epsg(4326)
 
 
-def export(session: Session, region: RegionRecord, layer: str, path: Path, crs: str | None) -> int:
+def export(
+    session: Session,
+    region: RegionRecord,
+    layer: str,
+    path: Path,
+    crs: str | None,
+    bbox: Sequence[float] | None = None,
+    resolution: float | None = None,
+) -> int:
     """Written beside the target and then moved into place, so that a failure leaves an older file whole."""
     target_crs = None if crs is None else parse_crs(crs)
+    if layer not in rasters.LAYERS and (bbox is not None or resolution is not None):
+        raise InputError(f"--bbox and --resolution are for the raster layers: {', '.join(rasters.LAYERS)}.")
     try:
         with tempfile.TemporaryDirectory(prefix=".urbanloc-", dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
+            draft = Path(scratch, path.name).absolute()
             if layer in ("colmap", "points"):
                 from urbanloc.platform.export.sfm import export_sfm
 
                 count = export_sfm(session.stores, region, layer, draft, target_crs)
+            elif layer in rasters.LAYERS:
+                count = _export_raster(session, region, layer, draft, horizontal(region, target_crs), bbox, resolution)
             else:
-                count = export_view(session, region, layer, draft, target_crs)
+                count = _export_view(session, region, layer, draft, horizontal(region, target_crs) or WGS84)
             if draft.is_dir():
                 shutil.copytree(draft, path, dirs_exist_ok=True, copy_function=shutil.move)
             else:
@@ -32,3 +48,56 @@ def export(session: Session, region: RegionRecord, layer: str, path: Path, crs: 
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
     return count
+
+
+def horizontal(region: RegionRecord, crs: pyproj.CRS | None) -> pyproj.CRS | None:
+    """Heights leave as they are stored, so a CRS that promises other heights is refused."""
+    if crs is None:
+        return None
+    if not (crs.is_projected or crs.is_geographic):
+        raise InputError(f"{crs.name} is neither a projected nor a geographic CRS.")
+    ours = region.height_reference and heights.parse_heights(region.height_reference)[0]
+    if heights.stated_heights(crs) not in ((None, None), (ours, 1)):
+        held = heights.describe(ours) if ours else "a reference that is not stated"
+        raise InputError(f"Heights are written as metres in {held}, which {crs.name} is not. Give a horizontal CRS.")
+    return crs.to_2d()
+
+
+def _export_raster(
+    session: Session,
+    region: RegionRecord,
+    layer: str,
+    path: Path,
+    crs: pyproj.CRS | None,
+    bbox: Sequence[float] | None,
+    resolution: float | None,
+) -> int:
+    from urbanloc.platform.export.cog import export_cog
+
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        raise InputError(f"Cannot write {layer} as {path.name}. Use .tif.")
+    mosaic = rasters.open_mosaic(session.stores, region, layer, bbox, resolution, crs)
+    export_cog(session, mosaic, path)
+    return mosaic.grid.height
+
+
+def _export_view(session: Session, region: RegionRecord, layer: str, path: Path, crs: pyproj.CRS) -> int:
+    from urbanloc.platform.export import geojson, tables
+    from urbanloc.platform.lazy.layers import View
+
+    with View.open(session.stores.db, region, layer).frozen() as view:
+        match path.suffix.lower():
+            case ".csv":
+                tables.export_csv(view, path, crs)
+            case ".gpkg":
+                tables.export_geopackage(view, path, crs)
+            case ".parquet":
+                tables.export_parquet(session, view, path, crs)
+            case ".geojson" if crs.equals(WGS84, ignore_axis_order=True):
+                geojson.export_geojson(view, path, region.height_reference)
+            case ".geojson":
+                raise InputError(f"GeoJSON is always in WGS 84. For {crs.name}, write .gpkg or .parquet.")
+            case _:
+                raise InputError(f"Cannot write {layer} as {path.name}. Use .csv, .geojson, .gpkg or .parquet.")
+        with view.connected() as db:
+            return int(db.value(view.statement("count"), region=region.name))

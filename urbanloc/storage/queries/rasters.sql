@@ -13,6 +13,9 @@ from raster_tile
 where region_id = %(region)s and layer = %(layer)s
 having count(*) > 0;
 
+-- boxes --
+select west, south, east, north, resolution from raster_tile where region_id = %(region)s and layer = %(layer)s;
+
 -- files --
 select name, stamp from raster_file where source_id = %(source)s;
 

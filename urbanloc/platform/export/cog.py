@@ -1,0 +1,57 @@
+"""A raster layer as one cloud-optimised GeoTIFF, written block by block."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyproj
+import rasterio
+import rasterio.shutil
+from pyproj.crs import CompoundCRS
+from rasterio._err import CPLE_BaseError
+from rasterio.windows import Window
+
+from urbanloc.geo.heights import ELLIPSOID, parse_heights
+from urbanloc.platform.api.session import Session
+from urbanloc.platform.lazy import scheduler
+from urbanloc.platform.lazy.rasters import Mosaic
+from urbanloc.vision import threads
+
+CACHE_BYTES = 64 * 2**20
+
+
+def export_cog(session: Session, mosaic: Mosaic, path: Path) -> None:
+    """GDAL makes a COG only as a copy, so the blocks go to a plain GeoTIFF beside it first."""
+    grid, layer, draft = mosaic.grid, mosaic.read.layer, path.with_name(f"blocks-{path.name}")
+    profile: dict[str, Any] = {
+        "width": grid.width,
+        "height": grid.height,
+        "transform": rasterio.Affine(*grid.transform),
+    }
+    if layer == "ortho":
+        profile |= {"count": 4, "dtype": "uint8", "photometric": "RGB", "alpha": "yes", "crs": mosaic.crs.to_wkt()}
+    else:
+        profile |= {"count": 1, "dtype": "float32", "nodata": np.nan, "crs": _with_heights(mosaic).to_wkt()}
+    storage = {"tiled": True, "compress": "zstd", "zstd_level": 1, "sparse_ok": True, "bigtiff": "yes"}
+    blocks = [block for block in mosaic.blocks() if mosaic.has_data(block)]
+    try:
+        with rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_NUM_THREADS=session.settings.cpus or threads.count()):
+            with rasterio.open(draft, "w", "GTiff", **profile, **storage) as tiff:
+                if layer != "ortho":
+                    tiff.units = ["metre"]
+                for block, values in zip(blocks, scheduler.in_order(session, mosaic.read, blocks, layer), strict=True):
+                    tiff.write(np.atleast_3d(values).transpose(2, 0, 1), window=Window.from_slices(*grid.window(block)))
+            # Deflate, because every reader of GeoTIFF has it.
+            packing = {"compress": "deflate", "level": 1, "predictor": "yes", "bigtiff": "if_safer"}
+            rasterio.shutil.copy(draft, path, driver="COG", overview_resampling="average", **packing)
+    except CPLE_BaseError as error:
+        raise OSError(str(error)) from error
+
+
+def _with_heights(mosaic: Mosaic) -> pyproj.CRS:
+    """GeoTIFF has no way to say that heights in a projected CRS are ellipsoidal."""
+    reference = mosaic.height_reference and parse_heights(mosaic.height_reference)[0]
+    if reference is None or reference == ELLIPSOID:
+        return mosaic.crs.to_3d() if reference and mosaic.crs.is_geographic else mosaic.crs
+    vertical = pyproj.CRS(reference)
+    return CompoundCRS(f"{mosaic.crs.name} + {vertical.name}", [mosaic.crs, vertical])

@@ -1,0 +1,1 @@
+"""City-wide reads with Dask on Ray: rasters as arrays, and layers as frames."""

@@ -1,0 +1,92 @@
+"""A view's rows in parts, by ranges of their id, which workers read for themselves."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
+
+import pandas as pd
+from psycopg import sql
+from psycopg.rows import tuple_row
+
+from urbanloc.errors import NotFoundError
+from urbanloc.platform.frames import to_plain_frame
+from urbanloc.storage.database import Database, query
+from urbanloc.storage.readonly import Answer
+from urbanloc.storage.regions import RegionRecord
+
+if TYPE_CHECKING:
+    import dask_geopandas
+
+PART_ROWS = 20_000
+
+
+IdRange = tuple[int, int]
+_EVERY_ID = -(2**63), 2**63 - 1
+
+
+@dataclass(frozen=True)
+class View:
+    database_url: str = field(repr=False)
+    region: str
+    name: str
+    columns: list[str]
+    types: list[str]
+    snapshot: str | None = None
+
+    @classmethod
+    def open(cls, db: Database, region: RegionRecord, name: str) -> Self:
+        layers = [view.name for view in db.rows("schema.views")]
+        if name not in layers:
+            raise NotFoundError(f"There is no layer {name!r}. Use one of: {', '.join(layers)}.")
+        columns, types = zip(*db.rows("layers.columns", view=name), strict=True)
+        return cls(db.url, region.name, name, list(columns), list(types))
+
+    @property
+    def geometry(self) -> str | None:
+        """The name of its first column of geometries."""
+        return self.columns[self.types.index("geometry")] if "geometry" in self.types else None
+
+    def statement(self, name: str) -> sql.Composed:
+        names = {"key": sql.Identifier(self.columns[0]), "geometry": sql.Identifier(self.geometry or "-")}
+        return query(f"layers.{name}").format(view=sql.Identifier("public", self.name), **names)
+
+    @contextmanager
+    def frozen(self) -> Iterator[Self]:
+        """The view as it is now, for every worker, even if a build publishes meanwhile."""
+        with self.connected() as db:
+            yield replace(self, snapshot=db.value("layers.share_snapshot"))
+
+    @contextmanager
+    def connected(self) -> Iterator[Database]:
+        with closing(Database(self.database_url)) as db:
+            db.execute("layers.begin")
+            if self.snapshot:
+                db.execute(query("layers.use_snapshot").format(snapshot=self.snapshot))
+            yield db
+
+    @contextmanager
+    def answer(self, ids: IdRange = _EVERY_ID) -> Iterator[Answer]:
+        with self.connected() as db, db.connection.cursor(name="rows", row_factory=tuple_row) as cursor:
+            cursor.itersize = 5000
+            cursor.execute(self.statement("rows"), {"region": self.region, "first": ids[0], "last": ids[1]})
+            yield Answer(self.columns, self.types, iter(cursor))
+
+    def ranges(self) -> list[IdRange]:
+        """At least one. Together they hold every id, so rows that arrive later are not lost between them."""
+        with self.connected() as db:
+            starts = [row.id for row in db.rows(self.statement("part_starts"), region=self.region, rows=PART_ROWS)]
+        return list(zip([_EVERY_ID[0], *starts], [*(start - 1 for start in starts), _EVERY_ID[1]], strict=True))
+
+    def part(self, ids: IdRange) -> pd.DataFrame:
+        with self.answer(ids) as answer:
+            return to_plain_frame(answer, answer.rows)
+
+    def empty(self) -> pd.DataFrame:
+        return to_plain_frame(Answer(self.columns, self.types, iter(())), ())
+
+    def lazy(self) -> "dask_geopandas.GeoDataFrame":
+        import dask.dataframe
+        import dask_geopandas  # noqa: F401  Makes Dask wrap GeoDataFrames in its own kind.
+
+        return dask.dataframe.from_map(self.part, self.ranges(), meta=self.empty(), enforce_metadata=False)

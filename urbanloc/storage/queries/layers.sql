@@ -1,0 +1,31 @@
+-- columns --
+select attname, typname
+from pg_attribute
+join pg_type on pg_type.oid = atttypid
+where attrelid = format('public.%%I', %(view)s::text)::regclass and attnum > 0
+order by attnum;
+
+-- begin --
+begin isolation level repeatable read read only;
+
+-- share_snapshot --
+select pg_export_snapshot();
+
+-- use_snapshot --
+set transaction snapshot {snapshot};
+
+-- rows --
+select * from {view} where region = %(region)s and {key} between %(first)s and %(last)s order by {key};
+
+-- part_starts --
+select id
+from (select {key} as id, row_number() over (order by {key}) - 1 as before from {view} where region = %(region)s) numbered
+where before > 0 and before %% %(rows)s = 0;
+
+-- geometry_types --
+select distinct substr(st_geometrytype({geometry}), 4) || case when st_ndims({geometry}) > 2 then ' Z' else '' end
+from {view}
+where region = %(region)s and {geometry} is not null;
+
+-- count --
+select count(*) from {view} where region = %(region)s;
