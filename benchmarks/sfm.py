@@ -36,7 +36,9 @@ def ours_warm(workspace: Workspace, name: str, photos: Path, truth: Path) -> dic
 def ours_command(workspace: Workspace, name: str, photos: Path, truth: Path) -> dict[str, float]:
     workspace.region(name).ingest_photos(photos)
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "urbanloc", "build", name, "--only", "poses"], capture_output=True, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "urbanloc", "build", name, "--only", "poses"], capture_output=True, check=True
+    )
     return figures(time.perf_counter() - started, workspace.region(name).layer("cameras"), truth)
 
 

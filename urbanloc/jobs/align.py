@@ -15,12 +15,14 @@ from urbanloc.storage.database import point
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.scene import Scene
 from urbanloc.vision.sfm.blend import Reconstruction, blend
+from urbanloc.vision.sfm.priors import Priors
 from urbanloc.vision.sfm.similarity import carried
 
 TOLERANCE_M = 0.02
 TOLERANCE_DEG = 0.02
 DRIFT_M = 0.1
 """What is left of a pose's error once its piece lies perfectly on the map."""
+SQUARED_NORMAL_MEDIAN = 0.455
 NOT_RECONSTRUCTED = "its features or its tile could not be computed"
 
 
@@ -64,16 +66,30 @@ def _blended(task: Task, reconstructions: dict[Tile, Reconstruction], own: list[
     order = np.argsort(blended.best)
     scene = copies.scene.with_images(np.isin(np.arange(len(within)), blended.best), min_views=1)
     scene = carried(scene, blended.rotations[order], blended.centers[order], blended.scales[order])
-    from_fixes = (blended.centers - copies.priors.positions[blended.best])[:, :2]
+    priors = copies.priors[blended.best]
+    from_fixes = blended.centers - priors.positions
     shared = blended.spread_m[np.isfinite(blended.spread_m)]
     summary = {
         "points": len(scene.points),
         "reprojection_px": round(float(copies.errors_px[blended.best].mean()), 3),
-        "gps_residual_m": round(float(np.median(np.linalg.norm(from_fixes, axis=1))), 3),
+        "gps_residual_m": round(float(np.median(np.linalg.norm(from_fixes[:, :2], axis=1))), 3),
         "seam_m": round(2 * float(np.sqrt(np.mean(shared**2))), 3) if len(shared) else None,
     }
-    poses = _pose_rows(task.region.frame, scene, np.sqrt(blended.variances[order] + DRIFT_M**2))
+    poses = _pose_rows(task.region.frame, scene, _sigmas(task, blended.variances, from_fixes, priors)[order])
     return Output(pack_scene(scene), {"pose": poses}, summary)
+
+
+def _sigmas(task: Task, variances: Array, from_fixes: Array, priors: Priors) -> Array:
+    """No fit sees the bias that a whole drive's fixes share. It is taken to be as large as their scatter.
+
+    Where nothing gives a height, heights are only relative, and sigma is horizontal.
+    """
+    known = priors.position_weights > 0
+    scatter = np.array(
+        [np.median(from_fixes[known[:, axis], axis] ** 2) if known[:, axis].any() else np.nan for axis in range(3)]
+    )
+    drives = task.within("align.count_drives", 0)[0].drives
+    return np.asarray(np.sqrt(np.nansum(variances + scatter / SQUARED_NORMAL_MEDIAN / drives, axis=1) + DRIFT_M**2))
 
 
 def _pose_rows(frame: Frame, scene: Scene, sigmas: Array) -> list[dict[str, Any]]:

@@ -13,6 +13,8 @@ import tempfile
 
 from urbanloc.errors import SetupError
 
+log = logging.getLogger(__name__)
+
 OBJECT_STORE_BYTES = 512 * 2**20
 
 
@@ -29,6 +31,8 @@ def start_ray(cpus: int | None = None) -> None:
     if ray.is_initialized():
         return
     _silence_metadata_requests()
+    # Ray reports a dead worker on stdout, which is for results. The pool reports it too.
+    ray._private.worker.print_to_stdstream = lambda message, **_: log.debug("Ray: %s", message["lines"])
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address := remote_address():
         try:

@@ -35,11 +35,14 @@ def limit(threads: int) -> None:
 
 @contextmanager
 def spread() -> Iterator[ThreadPoolExecutor]:
-    """A pool with all the threads, during which each library uses one: for many small, independent jobs."""
+    """A pool for many small, independent jobs, during which each library uses one thread.
+
+    It has twice our share of threads, so that it takes up a core as soon as another worker runs out of work.
+    """
     threads = _count
     limit(1)
     try:
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(2 * threads) as pool:
             yield pool
     finally:
         limit(threads)

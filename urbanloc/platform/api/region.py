@@ -68,7 +68,7 @@ class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods):
 
         return parse_settings(self._record.settings)
 
-    def configure(self, **settings: Any) -> None:
+    def configure(self, /, **settings: Any) -> None:
         """Change settings. None restores a default."""
         from urbanloc.jobs.settings import parse_settings
 

@@ -3,6 +3,7 @@
 They import the API inside their functions, which keeps `--help` quick.
 """
 
+import io
 import pkgutil
 import sys
 from importlib import import_module
@@ -15,6 +16,8 @@ from urbanloc.platform.cli.output import show_logs, tell
 def main() -> None:
     for module in pkgutil.iter_modules(__path__):
         import_module(f"{__name__}.{module.name}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     show_logs()
     try:
         app(prog_name="urbanloc")

@@ -17,6 +17,11 @@ select %(level)s::int as level, x, y, jsonb_build_object('images', images, 'reco
 from tile
 left join reconstructed using (x, y);
 
+-- count_drives --
+select count(distinct (sequence, date_trunc('hour', captured_at))) as drives
+from image
+where region_id = %(region)s and blob is not null and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s);
+
 -- poses_of --
 select * from pose where result_id = %(result)s order by image_id;
 
@@ -47,4 +52,4 @@ where region_id = %(region)s and stage = 'align' and blob is not null
 order by x, y;
 
 -- names --
-select id, name from image where id = any(%(ids)s);
+select id, name, orientation from image where id = any(%(ids)s);

@@ -104,7 +104,7 @@ def blend(copies: Reconstruction, offsets: Array, within: Array, is_owned: Array
         rotations=turned(rotations[best], _mean(turns, image, weight)),
         centers=_mean(centers, image, weight),
         scales=_mean(scales[:, None], image, weight * (copy == copy[leader]))[:, 0],
-        variances=_mean(variances[:, None], image, weight)[:, 0],
+        variances=_mean(variances, image, weight),
         best=copy[best],
         spread_m=spread_m,
     )

@@ -25,7 +25,7 @@ class Placement:
     centers: Array
     scales: Array
     variances: Array
-    """The trace of the position's covariance."""
+    """Of the position, along each axis."""
 
 
 def leaders(image_ids: Array, trust: Array) -> tuple[Array, Array]:
@@ -73,7 +73,7 @@ def place(rotations: Array, centers: Array, priors: Priors, piece: Array, image_
             break
     of_piece = covariance.reshape(piece.max() + 1, 7, -1, 7)[piece, :, piece]
     return Placement(
-        rotations, centers, scales, np.einsum("nij,njk,nik->n", by_piece[:, :3], of_piece, by_piece[:, :3])
+        rotations, centers, scales, np.einsum("nij,njk,nik->ni", by_piece[:, :3], of_piece, by_piece[:, :3])
     )
 
 

@@ -1,0 +1,70 @@
+import ipaddress
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from urbanloc.errors import SetupError, WorkerError
+from urbanloc.platform.workers import WorkerPool
+from urbanloc.vision import threads
+
+
+def test_a_crash_or_an_error_costs_only_its_own_item(stores, tmp_path):
+    def work(_, item):
+        if item == "always" or (item == "once" and not (tmp_path / item).exists()):
+            (tmp_path / item).touch()
+            os._exit(1)
+        return 1 / 0 if item == "raises" else item.upper()
+
+    with WorkerPool(stores, None) as pool:
+        outcomes = dict(pool.map(work, ["a", "once", "always", "raises", "b"], 5))
+    assert isinstance(outcomes.pop("always"), WorkerError)
+    assert isinstance(outcomes.pop("raises"), ZeroDivisionError)
+    assert outcomes == {"a": "A", "once": "ONCE", "b": "B"}
+
+
+def test_a_lone_item_gets_every_core_and_many_get_one_each(stores):
+    with WorkerPool(stores, None) as pool:
+        ((_, alone),) = pool.map(lambda *_: threads.count(), [0], 1)
+        together = {count for _, count in pool.map(lambda *_: threads.count(), range(500), 500)}
+        assert (alone, together) == (len(pool._slots), {1})
+
+
+def test_a_remote_cluster_is_refused_with_the_embedded_database(workspace, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
+    with pytest.raises(SetupError, match="URBANLOC_DATABASE_URL"):
+        workspace.region("any").build()
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_local_ray_listens_on_and_contacts_only_loopback(tmp_path):
+    script = (
+        "import time\n"
+        "from urbanloc.platform.workers import WorkerPool\n"
+        "from urbanloc.storage.stores import Stores\n"
+        "with WorkerPool(Stores('', ''), 1) as pool:\n"
+        "    print(dict(pool.map(lambda _, seconds: time.sleep(seconds), [2], 1)))"
+    )
+    calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
+    command = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-e",
+        calls,
+        "-o",
+        tmp_path / "calls",
+        sys.executable,
+        "-c",
+        script,
+    ]
+    assert subprocess.check_output(command, text=True) == "{2: None}\n"
+    trace = (tmp_path / "calls").read_text()
+    addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', trace))
+    assert addresses
+    assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses), addresses
+    assert "htons(53)" not in trace

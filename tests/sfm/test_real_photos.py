@@ -1,0 +1,27 @@
+"""Public data sets, with the default settings."""
+
+import pytest
+
+from urbanloc.demo.score import score_cameras
+
+
+@pytest.mark.parametrize(("name", "count"), [("lund", 29), ("panoramas", 5), ("mapillary-fisheye", 12)])
+def test_every_photo_is_posed(region, data, name, count):
+    region.ingest_photos(data / "street" / name)
+    region.build(only="poses")
+    cameras = region.layer("cameras")
+    assert list(cameras.pose_source) == ["sfm"] * count
+    assert cameras.roll.abs().median() < 8
+
+
+@pytest.mark.parametrize(("name", "count", "tile_m"), [("kitti-00", 93, 64), ("kitti-06", 26, 256)])
+def test_a_drive_is_posed_upright_and_true(region, data, name, count, tile_m):
+    folder = data / "street" / name
+    region.ingest_photos(folder / "photos")
+    region.configure(tile_m=tile_m)
+    region.build(only="poses")
+    score = score_cameras(region.layer("cameras"), folder / "truth_cameras.csv")
+    assert score.posed == count
+    assert score.fitted_rmse_m < 0.2
+    assert score.median_m < 2.5
+    assert score.tilt_deg < 3
