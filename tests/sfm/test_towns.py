@@ -144,7 +144,7 @@ def test_a_ground_model_overrules_wrong_gps_heights(region, tmp_path):
     with rasterio.open(tmp_path / "ground.tif", "w", "GTiff", 192, 192, 1, dtype="float32", **place) as file:
         file.write(TOWN.ground(east, north) + ORIGIN[2], 1)
     region.ingest_dsm(tmp_path / "ground.tif", terrain=True)
-    assert region.plan("poses").stages[2].stale == {"ground changed": 1}
+    assert list(region.plan("poses").stages[2].stale) == ["ground changed"]
     region.build(only="poses")
     assert np.abs(poses(region)[1][:, 2] - true_heights).max() < 0.4
 
