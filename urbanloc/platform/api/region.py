@@ -7,6 +7,7 @@ from urbanloc.platform.api.city_model import CityModelMethods
 from urbanloc.platform.api.geodata import GeodataMethods
 from urbanloc.platform.api.inventory import InventoryMethods
 from urbanloc.platform.api.layers import LayerMethods
+from urbanloc.platform.api.localize import LocalizeMethods
 from urbanloc.platform.api.session import PathLike, absolute
 from urbanloc.storage import regions
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from urbanloc.platform.build import BuildReport
 
 
-class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods):
+class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, LocalizeMethods):
     """One map, with one CRS, its sources and its settings."""
 
     def ingest_photos(self, *paths: PathLike) -> "IngestReport":

@@ -1,0 +1,35 @@
+"""What every way of localizing a photo is given and gives back, in the map's metric frame."""
+
+from dataclasses import dataclass
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import Camera
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What sensors or the user claim. Any of it may be missing, and any of it may be false."""
+
+    xy: tuple[float, float] | None = None
+    z: float | None = None
+    rotation: Array | None = None
+    """`cam_from_world`, if the pitch is known. With no heading it faces north, and `accuracy_deg` is 180."""
+    accuracy_m: float | None = None
+    """One sigma of the position, if it is stated."""
+    accuracy_deg: float | None = None
+    """One sigma of the heading, if it is stated."""
+
+
+@dataclass(frozen=True)
+class Pose:
+    rotation: Array
+    """`cam_from_world`."""
+    center: Array
+    covariance: Array
+    """6 x 6: a small turn in radians, then the centre's x, y and z in metres."""
+    camera: Camera | None = None
+    """The lens, if it was estimated too."""
+
+
+class Refusal(Exception):
+    """The photo's pose cannot be told. The message says why, in lower case."""
