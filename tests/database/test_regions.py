@@ -26,6 +26,7 @@ def test_an_area_file_in_any_crs_limits_a_region(new_region, tmp_path):
         ({"bbox": (139, 35, 140, 36), "crs": "EPSG:25832"}, "not true to scale"),
         ({"crs": "EPSG:3857"}, "stretches distances"),
         ({"crs": "EPSG:2263"}, "in metres"),
+        ({"heights": "EPSG:4326"}, "vertical"),
         ({"area": "no such file.gpkg"}, "Cannot read the area"),
     ],
 )
@@ -34,6 +35,11 @@ def test_a_region_that_cannot_work_is_not_created(workspace, arguments, cause):
         workspace.add_region("never", **arguments)
     with pytest.raises(NotFoundError):
         workspace.region("never").describe()
+
+
+@pytest.mark.parametrize("heights", ["ellipsoid", "EPSG:7837"])
+def test_a_height_reference_can_be_stated_before_any_data(new_region, heights):
+    assert new_region(heights=heights).describe()["height_reference"] == heights
 
 
 def test_settings_are_checked_and_can_be_restored(new_region):

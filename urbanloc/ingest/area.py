@@ -9,6 +9,7 @@ import shapely
 
 from urbanloc.errors import InputError
 from urbanloc.geo.frame import Frame, crs_name, parse_crs, utm_crs
+from urbanloc.geo.heights import parse_heights, stated_heights
 
 
 def read_area(bbox: Sequence[float] | None, path: str | os.PathLike[str] | None) -> shapely.Geometry | None:
@@ -36,16 +37,17 @@ def read_area(bbox: Sequence[float] | None, path: str | os.PathLike[str] | None)
     return area
 
 
-def choose_frame(crs: str | None, area: shapely.Geometry | None) -> tuple[str | None, str | None]:
+def choose_frame(crs: str | None, heights: str | None, area: shapely.Geometry | None) -> tuple[str | None, str | None]:
     """The region's horizontal CRS and its height reference, where they can be known yet."""
-    vertical = None
+    vertical = None if heights is None else parse_heights(heights)[0]
     if crs is not None:
         parsed = parse_crs(crs)
-        horizontal, vertical = map(crs_name, parsed.sub_crs_list) if parsed.is_compound else (crs_name(parsed), None)
+        horizontal = crs_name(parsed.sub_crs_list[0] if parsed.is_compound else parsed)
+        vertical = vertical or stated_heights(parsed)[0]
     elif area is not None:
         horizontal = utm_crs(area.centroid.x, area.centroid.y)
     else:
-        return None, None
+        return None, vertical
     frame = Frame(horizontal)
     if "Pseudo" in frame.crs.name:
         raise InputError(f"{frame.crs.name} stretches distances. Use a UTM zone or a national grid.")

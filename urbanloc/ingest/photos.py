@@ -107,7 +107,7 @@ def _holds(path: Path, uid: str) -> bool:
 
 
 def _is_same_shot(old: Row, new: dict[str, Any]) -> bool:
-    """An edited file keeps its time or loses it. With another, it is a new photo under a reused name, and both are kept."""
+    """An edit keeps the time or loses it. With another time, this is a new photo under a reused name."""
     tagged = old.tags["captured_at"], new["tags"]["captured_at"]
     before, after = tagged if all(tagged) else (old.captured_at, new["captured_at"])
     return before is None or after is None or bool(before == after)

@@ -59,9 +59,18 @@ class Workspace:
         return [self.region(row.name) for row in self._session.stores.db.rows("regions.names")]
 
     def add_region(
-        self, name: str, *, bbox: Sequence[float] | None = None, area: PathLike | None = None, crs: str | None = None
+        self,
+        name: str,
+        *,
+        bbox: Sequence[float] | None = None,
+        area: PathLike | None = None,
+        crs: str | None = None,
+        heights: str | None = None,
     ) -> Region:
-        """Create a region, limited to `bbox` (west, south, east, north) or to the polygons in the file `area`."""
+        """Create a region, limited to `bbox` (west, south, east, north) or to the polygons in the file `area`.
+
+        `heights` is `ellipsoid` or a vertical CRS. By default it is that of `crs`, or of the first data that states one.
+        """
         from urbanloc.ingest.area import choose_frame, read_area
 
         db = self._session.stores.db
@@ -69,7 +78,7 @@ class Workspace:
         if regions.find(db, name):
             raise InputError(f"There is already a region {name!r}.")
         limit = read_area(bbox, area)
-        horizontal, vertical = choose_frame(crs, limit)
+        horizontal, vertical = choose_frame(crs, heights, limit)
         with db.transaction():
             record = regions.ensure(db, name, horizontal, limit)
             db.execute("regions.set_height_reference", region=record.id, height_reference=vertical)

@@ -22,6 +22,7 @@ def add(
     bbox: Annotated[str | None, typer.Option(metavar="W,S,E,N", help="Limit it to this box, in degrees.")] = None,
     area: Annotated[Path | None, typer.Option(help="Limit it to the polygons in this file.")] = None,
     crs: Annotated[str | None, typer.Option(help="A projected CRS in metres. By default, the UTM zone.")] = None,
+    heights: Annotated[str | None, typer.Option(help="Its height reference: ellipsoid, or a vertical CRS.")] = None,
 ) -> None:
     """Create a region. Without an area it grows with its data, as does one that `ingest` creates."""
     try:
@@ -29,7 +30,7 @@ def add(
     except ValueError:
         raise InputError(f"--bbox takes four numbers, such as 11.5,48.1,11.6,48.2, not {bbox!r}.") from None
     with workspace() as opened:
-        created = opened.add_region(region, bbox=corners, area=area, crs=crs).describe()
+        created = opened.add_region(region, bbox=corners, area=area, crs=crs, heights=heights).describe()
     tell(f"Created the region {region}" + (f" in {created['crs']}." if created["crs"] else "."))
 
 
