@@ -64,6 +64,7 @@ class Shot:
     """The true heading, pitch and roll."""
     fix: Array
     """What the GPS gave for `position`."""
+    gps_error_m: float
     compass: float
 
 
@@ -99,14 +100,13 @@ def drive(town: Town, route: Sequence[complex], rig: str | Rig, step_m: float = 
     attitudes += random.normal(0, (1.5, 1, 0.7)) + 0.5 * np.column_stack([_wander(random, count, 3) for _ in range(3)])
     attitudes[:, 0] %= 360
     drift = np.column_stack([_wander(random, count, _GPS_MEMORY_S / _SECONDS_APART) for _ in range(3)])
-    fixes = town.geographic(
-        centers + rig.gps_m * np.array([1, 1, 1.5]) * (0.8 * drift + random.normal(0, 0.6, (count, 3)))
-    )
+    errors = rig.gps_m * np.array([1, 1, 1.5]) * (0.8 * drift + random.normal(0, 0.6, (count, 3)))
     compass = (attitudes[:, 0] + 5 * _wander(random, count, 5)) % 360
     sequence, start = f"{rig.name}-{number:02}", datetime(2025, 5, 5, 9, tzinfo=UTC) + timedelta(days=number)
     times = (start + timedelta(seconds=index * _SECONDS_APART) for index in range(count))
+    poses = centers, town.frame.rotations(lon, lat, attitudes), positions, attitudes
     columns = zip(
-        times, centers, town.frame.rotations(lon, lat, attitudes), positions, attitudes, fixes, compass, strict=True
+        times, *poses, town.geographic(centers + errors), np.linalg.norm(errors, axis=1), compass, strict=True
     )
     return [Shot(f"{sequence}/{sequence}-{index:04}.jpg", sequence, rig, *row) for index, row in enumerate(columns)]
 

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import rasterio
-from rasterio.transform import from_origin
+from rasterio.transform import Affine
 
-from urbanloc.demo.caster import GROUND, render
+from urbanloc.demo.caster import render
 from urbanloc.demo.files import TownFiles, write_csv
 from urbanloc.demo.paint import BLOCK_M
 from urbanloc.demo.town import BUILDING, CRS, ORIGIN, Box, Town
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 
+HEIGHTS = "EPSG:5773"
 MARGIN_M = 40
 DISPLACED_M = 4.5
 _MAX_RASTER_PX = 2048
@@ -39,10 +40,14 @@ def _write_rasters(files: TownFiles, town: Town) -> None:
     north = extent[1] - MARGIN_M
     x, y = np.meshgrid((np.arange(width) + 0.5) * cell - MARGIN_M, north - (np.arange(height) + 0.5) * cell)
     ground = town.ground(x, y)
-    surface = np.where(view.boxes == GROUND, ground, (town.boxes[:, 2] + town.boxes[:, 5])[view.boxes])
+    is_roof = (view.boxes >= 0) & (town.boxes[view.boxes, 8] == BUILDING)
+    surface = np.where(is_roof, (town.boxes[:, 2] + town.boxes[:, 5])[view.boxes], ground)
 
     def write(path: Path, bands: Array) -> None:
-        placing = {"crs": CRS, "transform": from_origin(ORIGIN[0] - MARGIN_M, ORIGIN[1] + north, cell, cell)}
+        placing = {
+            "crs": f"{CRS}+{HEIGHTS}",
+            "transform": Affine(cell, 0, ORIGIN[0] - MARGIN_M, 0, -cell, ORIGIN[1] + north),
+        }
         shape = {"width": width, "height": height, "count": len(bands), "dtype": bands.dtype}
         with rasterio.open(path, "w", driver="GTiff", tiled=True, compress="zstd", **placing, **shape) as file:
             file.write(bands)
@@ -75,22 +80,18 @@ def _city_model(town: Town) -> dict[str, Any]:
 def write_register(files: TownFiles, town: Town) -> None:
     """Every object, but with one fault of each kind, planted among those that the written survey saw most often."""
     seen = pd.read_csv(files.true_objects).sort_values("sightings", ascending=False, kind="stable")
-    lamps, others = (seen["id"][seen["class"] == name].tolist() for name in ("street_light", "traffic_sign"))
-    entries = {index: (each.class_name, np.array(each.center)) for index, each in enumerate(town.objects)}
-    lone = [sign for sign in others if sum(math.dist(entries[sign][1], at) < 1.5 for _, at in entries.values()) == 1]
-    moved, dropped, misnamed, imagined = lamps[0], lamps[1], (lone or others)[0], len(entries)
-    entries[moved] = "street_light", entries[moved][1] + DISPLACED_M * _along(town, moved)
-    entries[misnamed] = "traffic_light", entries[misnamed][1]
-    # On the corner of a crossing, where nothing stands.
-    entries[imagined] = "bench", np.array([BLOCK_M / 2 - 6.2, BLOCK_M / 2 + 6.2, 0])
-    del entries[dropped]
-    rows = ([f"A{index:04}", name, *town.geographic(at)[0, :2].round(8)] for index, (name, at) in entries.items())
+    names, places = [each.class_name for each in town.objects], np.array([each.center for each in town.objects])
+    moved, dropped = seen["id"][seen["class"] == "street_light"][:2]
+    misnamed = seen["id"][~seen["class"].isin(["street_light", "pole", "traffic_sign"])].iloc[0]
+    places[moved] += DISPLACED_M * _along(town, moved)
+    names[misnamed] = "trash_can" if names[misnamed] != "trash_can" else "bench"
+    # The imagined one is on the corner of a crossing, where nothing stands.
+    imagined, corner = len(names), [BLOCK_M / 2 - 6.2, BLOCK_M / 2 + 6.2, 0]
+    names, lon_lat = [*names, "bench"], town.geographic(np.vstack([places, corner]))[:, :2].round(8)
+    rows = ([f"A{index:04}", name, *lon_lat[index]] for index, name in enumerate(names) if index != dropped)
     write_csv(files.register, "id class lon lat", rows)
     faults = {"displaced": moved, "unregistered": dropped, "other_class": misnamed, "missing": imagined}
-    places = {fault: entries[i][1] if i in entries else np.array(town.objects[i].center) for fault, i in faults.items()}
-    write_csv(
-        files.true_faults, "status lon lat", ([fault, *town.geographic(at)[0, :2]] for fault, at in places.items())
-    )
+    write_csv(files.true_faults, "status lon lat", ([status, *lon_lat[index]] for status, index in faults.items()))
 
 
 def _along(town: Town, index: int) -> Array:

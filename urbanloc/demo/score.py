@@ -63,6 +63,14 @@ class ObjectScore:
         return self.within_2_sigma >= 0.9 and 0.5 <= self.error_over_sigma <= 1.1
 
 
+@dataclass(frozen=True)
+class RegisterScore:
+    planted: int
+    found: int
+    other: int
+    """Disagreements with entries that were right."""
+
+
 def score_cameras(found: Table, truth: Table) -> CameraScore:
     total = len(read_table(truth))
     ours, theirs = _same_photos(found, truth)
@@ -109,6 +117,13 @@ def score_objects(
     sigmas = ours["sigma_m"].to_numpy(float)[pairs["i"]] if "sigma_m" in ours else math.nan
     ratios = np.linalg.norm(np.cross(errors, up), axis=1) / sigmas
     return ObjectScore(*counts, float(np.median(pairs["v"])), float(np.mean(ratios <= 2)), float(np.median(ratios)))
+
+
+def score_register(matches: Table, faults: Table) -> RegisterScore:
+    """Whether `asset_matches` reports each planted fault at its place, and as what it is."""
+    ours, planted = (read_table(table).assign(**{"class": lambda rows: rows["status"]}) for table in (matches, faults))
+    score = score_objects(ours[~ours["status"].isin(["matched", "not_looked_at"])], planted)
+    return RegisterScore(len(planted), score.hits, score.false)
 
 
 def read_table(table: Table) -> pd.DataFrame:

@@ -102,7 +102,7 @@ def progress_bars() -> Iterator["Progress"]:
 
     def show(label: str, done: int, total: int | None) -> None:
         if not sys.stderr.isatty():
-            if done == total:
+            if done and done == total:
                 tell(f"{label}: {done} done")
             return
         if label not in tasks:

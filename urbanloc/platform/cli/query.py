@@ -3,12 +3,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from itertools import chain, count
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from urbanloc.platform.cli.app import AsJson, RegionName, app, workspace
+from urbanloc.platform.cli.app import AsJson, app, workspace
 from urbanloc.platform.cli.output import print_table, tell, to_json
 from urbanloc.platform.spreadsheet import write_csv
 
@@ -56,21 +55,6 @@ def _value(kind: str, value: Any) -> Any:
     if isinstance(value, Decimal):
         return int(value) if value.as_tuple().exponent == 0 else float(value)
     return f"\\x{value.hex()}" if isinstance(value, bytes) else value
-
-
-@app.command()
-def export(
-    region: RegionName,
-    layer: Annotated[str, typer.Argument(help="A view, such as objects or cameras; or ortho, dsm, points or colmap.")],
-    file: Annotated[
-        Path, typer.Argument(help="Its extension names the format: .csv .geojson .gpkg .parquet .tif .laz")
-    ],
-    crs: Annotated[str | None, typer.Option(help="The CRS to write in.")] = None,
-) -> None:
-    """Write a layer to a file."""
-    with workspace() as opened:
-        opened.region(region).export(layer, file, crs)
-    tell(f"Wrote {file}")
 
 
 @app.command()

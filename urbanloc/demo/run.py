@@ -1,0 +1,116 @@
+"""The demo: a town is written as files, mapped through the public API from those files alone, and then scored."""
+
+import filecmp
+import logging
+import tempfile
+from dataclasses import dataclass, replace
+from itertools import chain, count
+from pathlib import Path
+
+import numpy as np
+
+from urbanloc.demo.drives import RIGS, Shot, survey
+from urbanloc.demo.files import TownFiles, write_survey
+from urbanloc.demo.geodata import HEIGHTS, write_geodata, write_register
+from urbanloc.demo.picture import draw
+from urbanloc.demo.score import CameraScore, ObjectScore, RegisterScore, score_cameras, score_objects, score_register
+from urbanloc.demo.town import Town
+from urbanloc.errors import InputError
+from urbanloc.platform.api import Region, Workspace
+from urbanloc.platform.build import BuildReport
+from urbanloc.storage.work import Progress
+
+log = logging.getLogger(__name__)
+
+WITHIN_M = 1.0
+_SURVEY_CAR = replace(RIGS["dashcam"], gps_m=0.5)
+_RIGS = (_SURVEY_CAR, RIGS["phone"])
+_ALL_RIGS = (*_RIGS, RIGS["360"], RIGS["fisheye"], RIGS["unknown"])
+
+
+@dataclass(frozen=True)
+class Demo:
+    region: Region
+    folder: Path
+    picture: Path
+    build: BuildReport
+    gps_median_m: float
+    """The error of the fixes that went in."""
+    cameras: CameraScore
+    objects: ObjectScore
+    """Within `WITHIN_M` of the truth, relative to the nearest camera."""
+    georeferenced_objects: ObjectScore
+    register: RegisterScore
+
+
+def run_demo(
+    workspace: Workspace,
+    *,
+    seed: int = 0,
+    size: int | tuple[int, int] | None = None,
+    full: bool = False,
+    progress: Progress | None = None,
+) -> Demo:
+    """`full` is a larger town with every kind of camera. A second run finds its region built, and only scores it."""
+    town = Town(seed, ((3, 2) if full else (2, 1)) if size is None else size)
+    shots = survey(town, _ALL_RIGS if full else _RIGS)
+    folder = workspace.home / "generated-towns" / f"seed{seed}-{town.size[0]}x{town.size[1]}{'-full' * full}"
+    log.info("Photographing a town of %d street objects %d times", len(town.objects), len(shots))
+    files, region = _write(folder, town, shots, progress), _own_region(workspace, folder)
+
+    log.info("Mapping it from its files")
+    reports = [
+        region.ingest_photos(files.photos),
+        region.ingest_detections(files.detections),
+        region.ingest_ortho(files.ortho),
+        region.ingest_dsm(files.dsm),
+        region.ingest_dsm(files.ground, terrain=True),
+        region.ingest_buildings(files.buildings, heights=HEIGHTS),
+        region.ingest_assets(files.register),
+    ]
+    for message in chain.from_iterable(report.problems + report.warnings for report in reports):
+        log.warning("%s", message)
+    build = region.build()
+
+    cameras, objects = region.layer("cameras"), region.layer("objects")
+    draw(region, files, folder / "map.png")
+    return Demo(
+        region=region,
+        folder=folder,
+        picture=folder / "map.png",
+        build=build,
+        gps_median_m=float(np.median([shot.gps_error_m for shot in shots])),
+        cameras=score_cameras(cameras, files.true_cameras),
+        objects=score_objects(objects, files.true_objects, WITHIN_M, (cameras, files.true_cameras)),
+        georeferenced_objects=score_objects(objects, files.true_objects),
+        register=score_register(region.layer("asset_matches"), files.true_faults),
+    )
+
+
+def _write(folder: Path, town: Town, shots: list[Shot], progress: Progress | None) -> TownFiles:
+    """Files that are already as they should be are left alone, so that nothing is read or built twice."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as scratch:
+            files = write_survey(Path(scratch), town, shots, progress=progress)
+            write_geodata(files, town)
+            write_register(files, town)
+            for draft in [path for path in Path(scratch).rglob("*") if path.is_file()]:
+                target = folder / draft.relative_to(scratch)
+                if not target.exists() or not filecmp.cmp(draft, target, shallow=False):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write the town to {folder}: {error.strerror or error}. Set URBANLOC_HOME.") from None
+    return TownFiles(folder)
+
+
+def _own_region(workspace: Workspace, folder: Path) -> Region:
+    """The region that holds this town and nothing else, or a new one. No other is changed."""
+    regions = workspace.regions()
+    for region in regions:
+        locations = [Path(source["location"]) for source in region.sources()]
+        if region.name.startswith("demo") and locations and all(path.parent == folder for path in locations):
+            return region
+    names = chain(["demo"], (f"demo-{number}" for number in count(2)))
+    return workspace.region(next(name for name in names if name not in {region.name for region in regions}))

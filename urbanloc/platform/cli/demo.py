@@ -1,0 +1,65 @@
+import shlex
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app
+from urbanloc.platform.cli.output import print_table, printable, progress_bars, tell_some, to_json
+
+if TYPE_CHECKING:
+    from urbanloc.demo.run import Demo
+
+_QUERY = (
+    "select class, count(*), round(avg(sigma_m)::numeric, 2) as sigma_m "
+    "from objects where region = '{}' group by 1 order by 2 desc, 1"
+)
+
+
+@app.command()
+def demo(
+    full: Annotated[bool, typer.Option("--full", help="A larger town, with every kind of camera.")] = False,
+    seed: Annotated[int, typer.Option(help="Another seed is another town.")] = 0,
+    size: Annotated[int | None, typer.Option(help="Crossings each way; about 60 photos for each crossing.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Generate a town, map it from its files, and score the map against the truth."""
+    from urbanloc.demo.run import run_demo
+    from urbanloc.platform.api import Workspace
+
+    with progress_bars() as progress, Workspace(progress=progress) as opened:
+        done = run_demo(opened, seed=seed, size=size, full=full, progress=progress)
+        query = _QUERY.format(done.region.name)
+        with opened.stream(query) as answer:
+            columns, rows = answer.columns, [(name, count, float(sigma)) for name, count, sigma in answer.rows]
+    faults = [f"{failure.stage} {failure.unit}: {failure.cause}" for failure in done.build.failures]
+    tell_some("Failed: ", faults + [finding.message for finding in done.build.findings if finding.is_problem], "red")
+    if as_json:
+        scores = {
+            name: asdict(getattr(done, name)) for name in ("cameras", "objects", "georeferenced_objects", "register")
+        }
+        print(to_json({"region": done.region.name, "folder": done.folder, "picture": done.picture} | scores))
+    else:
+        print_table(("score", "against the truth"), _scores(done))
+        print(f'\n$ urbanloc sql "{query}"')
+        print_table(columns, rows)
+        print(printable(f"\nPicture of the map  {done.picture}\nFiles and truth     {done.folder}"))
+        print(f"To remove the map   urbanloc region remove {shlex.quote(done.region.name)}")
+    if not done.build.complete:
+        raise typer.Exit(PARTIAL_SUCCESS)
+
+
+def _scores(done: "Demo") -> list[tuple[str, str]]:
+    from urbanloc.demo.run import WITHIN_M
+
+    cameras, objects, register = done.cameras, done.objects, done.register
+    present, on_ground = objects.hits + objects.missed, done.georeferenced_objects.median_m
+    return [
+        ("photos posed", f"{cameras.posed} of {cameras.total}"),
+        ("camera error", f"{cameras.median_m:.2f} m, from GPS fixes that were {done.gps_median_m:.2f} m off"),
+        ("trajectory error", f"{cameras.fitted_rmse_m:.2f} m after a similarity fit"),
+        ("tilt", f"{cameras.tilt_deg:.2f} degrees"),
+        ("objects found", f"{objects.hits} of {present} within {WITHIN_M:g} m, and {objects.false} false"),
+        ("object error", f"{objects.median_m:.2f} m relative to the cameras, {on_ground:.2f} m as georeferenced"),
+        ("register faults found", f"{register.found} of {register.planted}, and {register.other} other disagreements"),
+    ]
