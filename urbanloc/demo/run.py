@@ -60,18 +60,19 @@ def run_demo(
 
     log.info("Mapping it from its files")
     reports = [
-        region.ingest_photos(files.photos),
-        region.ingest_detections(files.detections),
         region.ingest_ortho(files.ortho),
         region.ingest_dsm(files.dsm),
         region.ingest_dsm(files.ground, terrain=True),
         region.ingest_buildings(files.buildings, heights=HEIGHTS),
+        region.ingest_photos(files.photos),
+        region.ingest_detections(files.detections),
         region.ingest_assets(files.register),
     ]
     for message in chain.from_iterable(report.problems + report.warnings for report in reports):
         log.warning("%s", message)
     build = region.build()
 
+    log.info("Scoring and drawing the map")
     cameras, objects = region.layer("cameras"), region.layer("objects")
     draw(region, files, folder / "map.png")
     return Demo(
