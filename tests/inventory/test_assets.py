@@ -140,3 +140,10 @@ def test_the_command(cli, town, put_object, register):
     put_object("bench", 0, 0)
     assert cli("ingest", "assets", town.name, register(("b", "Bank", 3, 0)), "--rename", "Bank=bench", "--within", 4)
     assert statuses(town) == {"b": "matched"}
+
+
+def test_a_large_register_is_paired_as_a_small_one_is():
+    places, same = np.column_stack([np.repeat(np.arange(2000) * 30.0, 2), np.tile([0, 1.9], 2000)]), np.zeros(4000)
+    objects = Things(places + np.array([0, 1.2]), same, same)
+    pairs = pair(Things(places, same, same), objects, same + 2, same + 10, same)
+    assert len(pairs["matched"]) == 4000 and (pairs["matched"][:, 0] == pairs["matched"][:, 1]).all()

@@ -13,7 +13,7 @@ from urbanloc.vision.camera import Camera
 from urbanloc.vision.detection import panorama
 from urbanloc.vision.detection.found import Found, distinct, in_mask
 
-LABELS = {0: "sky", 1: "Street Light", 2: "stop sign"}
+LABELS = {0: "sky", 1: "Street Light", 2: "stop sign", 3: "street sign"}
 
 
 @pytest.fixture

@@ -98,11 +98,18 @@ class TestInProcess:
     def test_an_outage_is_incomplete_and_the_next_run_fetches_the_rest(self, service, town):
         for _ in range(250):
             service.add()
-        service.fault = lambda path, query: "1249" in query.get("image_ids", "") and error(503, 2)
+        service.fault = lambda path, query: query.get("image_ids", "").startswith("12") and error(503, 2)
         report = town.ingest_mapillary(images=False)
         assert not report.complete and report.counts["added"] == 200
         service.fault = lambda path, query: None
         assert town.ingest_mapillary(images=False).counts["added"] == 50
+
+    def test_an_image_that_always_fails_does_not_hold_up_its_batch(self, service, town):
+        for _ in range(20):
+            service.add()
+        service.fault = lambda path, query: "1013" in query.get("image_ids", "") and error(500, 2)
+        report = town.ingest_mapillary(images=False)
+        assert report.counts["added"] == 19 and [problem[:10] for problem in report.problems] == ["image 1013"]
 
     def test_what_mapillary_adds_later_is_fetched_and_nothing_else(self, service, town, stores):
         old, late = service.add(), service.add()

@@ -1,6 +1,7 @@
 """urbanloc's classes of street object, and other people's names for them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import cache
 
@@ -23,8 +24,8 @@ _PROMPTS = {
     "catch_basin": "storm drain",
     "advertisement": "billboard",
 }
-NARROW_LABELS = {"stop sign"}
-"""A model that knows only these does not see their whole class."""
+NARROW_LABELS = {"stop sign", "street sign"}
+"""A model that knows only these does not see their whole class. COCO lists the second, but has no examples of it."""
 
 # General-purpose detectors also find these, and none of them belongs on a map.
 _VEHICLES = {"bicycle", "car", "motorcycle", "bus", "train", "truck", "boat", "airplane", "skateboard"}
@@ -56,6 +57,7 @@ def mapillary_class(value: str) -> str | None:
 
 def class_of(label: str) -> str:
     """Our class for a label. An unknown label becomes a class of its own."""
+    label = unicodedata.normalize("NFC", label)
     name, first = (re.sub(r"[\W_]+", "_", text.casefold()).strip("_") for text in (label, label.partition(",")[0]))
     spellings = (name, name.removesuffix("s"), first)
     return mapillary_class(label) or next((_BY_NAME[each] for each in spellings if each in _BY_NAME), name)

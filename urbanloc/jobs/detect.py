@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from urbanloc.errors import ModelError
@@ -33,7 +34,7 @@ def compute_batch(tasks: list[Task]) -> Iterator[Output | Exception]:
     wanted = settings.classes
     detector = load_detector(settings.detector, wanted)
     seen = sorted({class_of(label) for label in detector.labels if label not in NARROW_LABELS})
-    partly = {class_of(label): f" (except {label})" for label in sorted(detector.labels & NARROW_LABELS)}
+    partly = {class_of(label): f" (except {label})" for label in sorted(detector.labels & NARROW_LABELS)[::-1]}
     summary = {
         "model": settings.detector,
         "unseen": [name + partly.get(name, "") for name in wanted if name not in seen],
@@ -59,6 +60,8 @@ def load_detector(name: str, classes: tuple[str, ...]) -> "Detector":
     from urbanloc.vision.detection.models import load
 
     advice = "Choose another with `urbanloc region set REGION detector=NAME_OR_FOLDER`, or go without: detector=none."
+    if Path(name).is_absolute() and not Path(name).is_dir():
+        raise ModelError(f"Cannot load the detector {name}: a worker has no such folder. {advice}")
     try:
         detector = load(name, prompts_for(classes), lambda label: class_of(label) in classes)
     except Exception as error:  # The Hub, safetensors and each model raise errors of their own.

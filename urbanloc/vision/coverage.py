@@ -1,5 +1,6 @@
 """Which ground was looked at well enough for an object on it to be found."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ SIGHT_M = 35.0
 STREET_M = 15.0
 """What lies further than this from every camera is probably behind a wall."""
 MIN_VIEWS = 3
-BELOW_CAMERA_M = 1.0
+BEARINGS = 180
 
 
 class View(NamedTuple):
@@ -26,18 +27,21 @@ class View(NamedTuple):
 
 def last_looks(views: Iterable[View], size_m: float) -> Array:
     """For the cells of a square with a corner at the origin, indexed [x, y]: the time of the latest view, or NaN."""
-    centers = np.arange(CELL_M / 2, size_m, CELL_M)
-    shape = len(centers), len(centers)
+    cells, reach = round(size_m / CELL_M), int(SIGHT_M / CELL_M)
+    east, north = CELL_M * np.mgrid[-reach : reach + 1, -reach : reach + 1]
+    bearing_of = np.round(np.arctan2(north, east) / math.tau * BEARINGS).astype(int) % BEARINGS
+    in_sight, is_near = (np.hypot(east, north) <= limit for limit in (SIGHT_M, STREET_M))
+    angles = np.arange(BEARINGS) * math.tau / BEARINGS
+    horizon = np.column_stack([np.cos(angles), np.sin(angles), np.zeros(BEARINGS)])
+    shape = (cells + 4 * reach,) * 2  # With room for the whole surroundings of any camera that sees into the square.
     counts, latest, in_street = np.zeros(shape, int), np.full(shape, -np.inf), np.zeros(shape, bool)
     for view in views:
-        window = tuple(slice(*np.searchsorted(centers, (at - SIGHT_M, at + SIGHT_M))) for at in (view.x, view.y))
-        east, north = np.meshgrid(centers[window[0]] - view.x, centers[window[1]] - view.y, indexing="ij")
-        if not east.size:
-            continue
-        distance = np.hypot(east, north)
-        points = np.stack([east, north, np.full(east.shape, -BELOW_CAMERA_M)], axis=-1) @ view.rotation.T
-        seen = view.camera.sees(view.camera.pixels(points)).reshape(east.shape) & (distance <= SIGHT_M)
-        counts[window] += seen
-        latest[window] = np.maximum(latest[window], np.where(seen, view.seconds, -np.inf))
-        in_street[window] |= distance <= STREET_M
-    return np.where(in_street & (counts >= MIN_VIEWS), latest, np.nan)
+        corner = [math.floor(place / CELL_M) + reach for place in (view.x, view.y)]
+        if min(corner) >= 0 and max(corner) < cells + 2 * reach:
+            window = tuple(slice(start, start + 2 * reach + 1) for start in corner)
+            seen = view.camera.sees(view.camera.pixels(horizon @ view.rotation.T))[bearing_of] & in_sight
+            counts[window] += seen
+            np.maximum(latest[window], view.seconds, out=latest[window], where=seen)
+            in_street[window] |= is_near
+    square = (slice(2 * reach, -2 * reach),) * 2
+    return np.where(in_street & (counts >= MIN_VIEWS), latest, np.nan)[square]

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
 
 from urbanloc.vision.arrays import Array
 
 OTHER_LABEL_M = 0.5
 """The cost of a different label, which tells apart the signs on one pole."""
+PAIRS_AT_ONCE = 1000
+"""The solver's time is quadratic, so it is given a few clusters of rivals at a time."""
 
 
 class Things(NamedTuple):
@@ -38,6 +40,15 @@ def _assign(first: Array, second: Array, costs: Array) -> Array:
     """The cheapest of the largest sets of these pairs in which nothing occurs twice."""
     if not len(costs):
         return np.empty((0, 2), int)
+    offset = first.max() + 1
+    links = sparse.coo_array((np.ones(len(first)), (first, offset + second)), shape=(offset + second.max() + 1,) * 2)
+    cluster = connected_components(links, directed=False)[1][first]
+    order = np.argsort(cluster, kind="stable")
+    cuts = np.unique(np.searchsorted(cluster[order], cluster[order][::PAIRS_AT_ONCE]))[1:]
+    return np.vstack([_solve(first[part], second[part], costs[part]) for part in np.split(order, cuts)])
+
+
+def _solve(first: Array, second: Array, costs: Array) -> Array:
     (firsts, rows), (seconds, columns) = (np.unique(side, return_inverse=True) for side in (first, second))
     # Whole millimetres, since rounding errors can keep the solver from ending. It takes 0 for no edge.
     weights = np.round(1000 * costs) + 1

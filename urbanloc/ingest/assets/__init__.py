@@ -55,6 +55,8 @@ def ingest(run: Ingestion, options: Options) -> None:
         )
         pair_assets(db, run.region.id)
     run.report.counts.update(counts._asdict())
+    if counts.kept:
+        run.report.warn(f"{counts.kept} earlier entries of {run.location} are kept until all of it can be read.")
     if unknown := sorted({row["class"] for row in rows} - {*STREET_CLASSES}):
         run.report.warn(
             f"{run.location} has classes that the map may not know: {', '.join(unknown[:10])}. "

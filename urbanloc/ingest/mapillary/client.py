@@ -5,6 +5,7 @@ import random
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -79,14 +80,38 @@ class Client:
     def detections(self, uid: str) -> list[Record]:
         return self._collection(f"{uid}/detections", fields="value,geometry")
 
-    def images(self, uids: Sequence[str], fields: Sequence[str]) -> dict[str, Record | None]:
-        """Each image's record, or None once Mapillary has said of that very id that it is unknown."""
+    def images(self, uids: Sequence[str], fields: Sequence[str]) -> dict[str, Record | ServiceError | None]:
+        """Each image's record, its own fault, or None once Mapillary has said of that very id that it is unknown."""
+        try:
+            return {**self._batch(uids, fields)}
+        except BlockedError:
+            raise
+        except ServiceError as error:
+            return self._isolate(uids, fields, error)
+
+    def _isolate(
+        self, uids: Sequence[str], fields: Sequence[str], error: ServiceError
+    ) -> dict[str, Record | ServiceError | None]:
+        """Find the one image that fails its whole batch. If both halves fail, it is the service."""
+        if len(uids) == 1:
+            return {uids[0]: error}
+        answers: dict[str, Record | ServiceError | None] = {}
+        for half in _halves(uids):
+            with suppress(ServiceError):
+                answers |= self._batch(half, fields)
+        if not answers:
+            raise error
+        failed = [uid for uid in uids if uid not in answers]
+        return answers | self._isolate(failed, fields, error) if failed else answers
+
+    def _batch(self, uids: Sequence[str], fields: Sequence[str]) -> dict[str, Record | None]:
         try:
             records = self._collection("images", image_ids=",".join(uids), fields=",".join(fields))
         except (TooMuchError, UnknownIdError):
             if len(uids) == 1:
                 return {uids[0]: self._image(uids[0], [field for field in fields if "." not in field])}
-            return self.images(uids[: len(uids) // 2], fields) | self.images(uids[len(uids) // 2 :], fields)
+            first, second = _halves(uids)
+            return self._batch(first, fields) | self._batch(second, fields)
         found = {str(record.get("id")): record for record in records}
         # A batch silently leaves out deleted images, but during an outage it leaves out others too.
         return {uid: found.get(uid) or self._image(uid, fields) for uid in uids}
@@ -152,6 +177,10 @@ class Client:
         if code == 4 or status == 429:
             return cause, THROTTLED_ATTEMPTS
         return cause, ATTEMPTS if code != 100 and (code == 2 or error.get("is_transient") or status >= 500) else 1
+
+
+def _halves(uids: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    return uids[: len(uids) // 2], uids[len(uids) // 2 :]
 
 
 def _json(response: httpx.Response) -> Record:

@@ -91,6 +91,9 @@ class _Fetch:
                 if record is None:
                     self._delivery.gone.append(uid)
                     continue
+                if isinstance(record, ServiceError):
+                    self.report.skip(f"image {uid}", record)
+                    continue
                 image = Image(id=uid, creator=record.get("creator"), captured_at=record.get("captured_at"))
                 if start <= (image.captured_at or start) < end and (not creators or creators & {*image.creator_names}):
                     wanted.append(record | {"id": uid})
@@ -121,6 +124,8 @@ class _Fetch:
             return self._download(record)
         except ServiceError:  # Signed addresses expire.
             fresh = self._client.images([record["id"]], ["id", *self._options.pixel_fields])[record["id"]]
+            if isinstance(fresh, ServiceError):
+                raise
             return self._download(fresh or {})
 
     def _download(self, record: Record) -> _Pixels | None:

@@ -65,6 +65,8 @@ class Sync:
         for uid, record in self._client.images(list(awaited), sorted({"id"}.union(*awaited.values()))).items():
             if record is None:
                 states.append((uid, "gone"))
+            elif isinstance(record, ServiceError):
+                self._run.report.problems.append(f"the check of image {uid}: {record}")
             else:
                 record["detections.value"] = (record.get("detections") or {}).get("data")
                 states.append((uid, "outdated" if any(map(record.get, awaited[uid])) else "unchanged"))
@@ -104,7 +106,7 @@ class Sync:
         report.counts.update(counts)
         report.problems += delivery.report.problems[: max(0, MAX_MESSAGES - len(report.problems))]
         self._gone += delivery.gone
-        self._answered += len(order.uids) - len(delivery.gone)
+        self._answered += len(order.uids) - len(delivery.gone) - counts["skipped"]
         self._failures = self._failures + 1 if counts["skipped"] == len(order.uids) else 0
 
     def forget_gone(self) -> None:

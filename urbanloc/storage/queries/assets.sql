@@ -3,10 +3,11 @@ create temporary table incoming_asset on commit drop as
 select uid, ref, class, label, x, y, geom, within_m, displaced_m, attributes from asset with no data;
 
 -- replace --
-with removed as (
-    delete from asset
-    where source_id = %(source)s and %(is_whole)s and not exists (select from incoming_asset new where new.uid = asset.uid)
-    returning 1
+with absent as (
+    select id from asset
+    where source_id = %(source)s and not exists (select from incoming_asset new where new.uid = asset.uid)
+), removed as (
+    delete from asset using absent where asset.id = absent.id and %(is_whole)s returning 1
 ), written as (
     insert into asset (
         region_id, source_id, register, uid, ref, class, label, x, y, geom, within_m, displaced_m, attributes
@@ -25,6 +26,7 @@ select
     count(*) filter (where is_new) as added,
     count(*) filter (where not is_new) as updated,
     (select count(*) from removed) as removed,
+    (select count(*) from absent where not %(is_whole)s) as kept,
     (select count(*) from incoming_asset) - count(*) as unchanged
 from written;
 
