@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.harness import data, measured, print_table, scratch_workspace, step
 
-SIZES = (12_000, 120_000) if "--full" in sys.argv else (900, 9000)
+SIZES = (20_000, 200_000) if "--full" in sys.argv else (3000, 30_000)
 
 
 def repeated_citygml(path, count):
@@ -89,7 +89,7 @@ if __name__ == "__main__":
             for name, how in FORMATS.items()
             for count in SIZES
         ]
-        print_table("Real LoD2 buildings, repeated: the whole command, with PostgreSQL and any workers", rows)
+        print_table("Real LoD2 buildings, repeated: the whole command, with PostgreSQL", rows)
         print_table(
             "Delft: footprints and LiDAR against the published LoD1", step("buildings-delft", partial(delft, workspace))
         )

@@ -60,7 +60,7 @@ def seconds(work):
 
 
 def embree_rate(embree, turns, centers):
-    """Views a second. embreex holds the GIL, so each core gets a process that casts all the views."""
+    """Views a second. Each core gets a process that casts all the views."""
     rays = [world_rays(CAMERA, turn).reshape(-1, 3).astype(np.float32) for turn in turns]
     origins = [np.tile(np.float32(center - embree.origin), (len(rays[0]), 1)) for center in centers]
     context = multiprocessing.get_context("fork")

@@ -207,16 +207,15 @@ def test_only_what_touches_the_regions_area_is_kept(new_region, save):
     assert report.counts == {"added": 1, "outside": 1}
 
 
-def test_workers_make_the_same_rows(new_region, save, monkeypatch):
-    path, here, there = (
+def test_batches_make_the_same_rows(new_region, save, monkeypatch):
+    path, whole, split = (
         save(citygml({f"b{i}": solid_gml(beside(20 * i)) for i in range(9)})),
         new_region(),
         new_region(),
     )
-    here.ingest_buildings(path)
+    whole.ingest_buildings(path)
     monkeypatch.setattr(source, "BATCH", 2)
-    monkeypatch.setattr(source, "IN_PROCESS_BUILDINGS", 2)
-    there.ingest_buildings(path)
-    first, second = (region.layer("buildings").drop(columns=["id", "region", "source_id"]) for region in (here, there))
+    split.ingest_buildings(path)
+    first, second = (region.layer("buildings").drop(columns=["id", "region", "source_id"]) for region in (whole, split))
     assert len(first) == 9
     assert first.equals(second)

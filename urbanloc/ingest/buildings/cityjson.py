@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import marshal
+import mmap
 import sqlite3
 import tempfile
 from collections import defaultdict
@@ -37,8 +38,10 @@ def read_cityjson(open_file: Opener) -> Iterator[Building | Other]:
         corners = _stream(open_file, ijson.items, "vertices.item")
         while some := list(islice(corners, 50_000)):
             spill.write(header.vertices(some).tobytes())
+        spill.write(b"\0")  # An empty file cannot be mapped.
         spill.flush()
-        vertices = np.memmap(spill, float, "r").view(np.ndarray).reshape(-1, 3) if spill.tell() else np.zeros((0, 3))
+        mapped = mmap.mmap(spill.fileno(), 0, access=mmap.ACCESS_READ)
+        vertices = np.frombuffer(mapped, count=spill.tell() // 8).reshape(-1, 3)
         objects.execute("create table object (uid text, is_root integer, body blob)")
         objects.execute("create index by_uid on object (uid)")
         listed = _stream(open_file, ijson.kvitems, "CityObjects")
@@ -49,7 +52,9 @@ def read_cityjson(open_file: Opener) -> Iterator[Building | Other]:
             row = objects.execute("select body from object where uid = ?", [str(uid)]).fetchone()
             return row and marshal.loads(row[0])
 
-        for uid, body in objects.execute("select uid, body from object where is_root"):
+        for number, (uid, body) in enumerate(objects.execute("select uid, body from object where is_root")):
+            if number % 1000 == 0:
+                mapped.madvise(mmap.MADV_DONTNEED)
             yield header.read(uid, marshal.loads(body), find, vertices)
 
 

@@ -1,4 +1,4 @@
-"""Turns buildings as read into rows of the table. A worker can do this: it needs no file."""
+"""Turns buildings as read into rows of the table."""
 
 import hashlib
 import json

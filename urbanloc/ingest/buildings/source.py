@@ -1,10 +1,9 @@
 """Streams the changed files of a source into the table. Each file's buildings replace its old ones in one step."""
 
 import hashlib
-import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 
 import shapely
 
@@ -17,13 +16,8 @@ from urbanloc.ingest.buildings.rows import Batch, Made, make_rows
 from urbanloc.ingest.georeference import warn_once
 from urbanloc.ingest.rasters.files import SourceFile
 from urbanloc.ingest.run import Ingestion
-from urbanloc.storage.stores import Stores
 
 BATCH = 500
-IN_PROCESS_BUILDINGS = 10_000
-"""Fewer than this are done sooner than Ray starts."""
-WORKERS = 4
-"""As many as one process that parses can keep busy."""
 
 
 def ingest(run: Ingestion, options: Options) -> None:
@@ -64,7 +58,8 @@ class _Reader:
     def read(self, file: SourceFile, stamp: str, reading: Reading) -> None:
         run, db, whole, stored = self._run, self._run.stores.db, Made(), 0
         db.execute("buildings.prepare")
-        for made in self._make(self._batches(reading, whole)):
+        for batch in self._batches(reading, whole):
+            made = make_rows(run.stores, batch)
             db.copy("incoming_building", made.rows)
             whole.add(made)
             stored += len(made.rows)
@@ -99,22 +94,6 @@ class _Reader:
                 if srs not in sitings:
                     sitings[srs] = site(self._run, [building for _, building in some], self._options, reading.is_model)
                 yield Batch(self._run.region, sitings[srs], self._options, some)
-
-    def _make(self, batches: Iterator[Batch]) -> Iterator[Made]:
-        run = self._run
-        for batch in batches:
-            if self.done < IN_PROCESS_BUILDINGS:
-                yield make_rows(run.stores, batch)
-                continue
-            for _, made in run.workers.map(_make_pickled, map(pickle.dumps, chain([batch], batches)), WORKERS):
-                if isinstance(made, Exception):
-                    raise made
-                yield made
-
-
-def _make_pickled(stores: Stores, batch: bytes) -> Made:
-    """Ray would send each of the many small rings as a buffer of its own, and read-only."""
-    return make_rows(stores, pickle.loads(batch))
 
 
 def _usable(items: Iterable[Building | Other], whole: Made) -> Iterator[tuple[int, Building]]:
