@@ -57,7 +57,8 @@ def read_vectors(path: str, suffix: str, options: Options) -> Iterator[Building 
                     columns = [i for i, name in enumerate(batch.schema.names) if name != wkb][is_row_number:]
                     yield from _buildings(shapes, batch.select(columns), meta["crs"], options)
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ValueError, OSError) as error:
-        raise InputError(f"it cannot be read as a city model or as footprints: {error}") from None
+        cause = str(error).partition("; It might help")[0]  # GDAL's advice is for its own programs.
+        raise InputError(f"it cannot be read as a city model or as footprints: {cause}") from None
 
 
 def read_geoparquet(open_file: Opener, options: Options) -> Iterator[Building | Other]:

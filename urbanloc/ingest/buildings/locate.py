@@ -53,7 +53,7 @@ def site(run: Ingestion, sample: Sequence[Building], options: Options, is_model:
         if not options.crs:
             raise InputError(f"its CRS {srs!r} is not known. Name it with --crs, such as --crs EPSG:25832.") from None
         stated = None
-    x, y = np.nanmedian([building.corner[:2] for building in sample], axis=0)
+    x, y = np.median([building.corner[:2] for building in sample], axis=0)
     stated = stated and _with_zone_prefix(stated, max(x, y))
     crs = parse_crs(options.crs) if options.crs else stated
     is_swapped = options.axes == "yx"

@@ -126,7 +126,9 @@ class _Maker:
         base = ground or 0.0
         if height := building.height_m or (building.height and building.height * siting.unit):
             source = "attribute"
-        elif (roof := self._levels.roof(footprint, options.roof_percentile)) and roof - base >= MIN_HEIGHT_M:
+        elif (
+            roof := self._levels.roof(footprint, options.roof_percentile)
+        ) is not None and roof - base >= MIN_HEIGHT_M:
             height, source = roof - base, "dsm"
         elif building.storeys:
             height, source = building.storeys * STOREY_M, "storeys"

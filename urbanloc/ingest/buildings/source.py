@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 
+import numpy as np
 import shapely
 
 from urbanloc.errors import InputError
@@ -100,7 +101,7 @@ def _usable(items: Iterable[Building | Other], whole: Made) -> Iterator[tuple[in
     for number, item in enumerate(items, 1):
         if isinstance(item, Other):
             whole.counts["not buildings"] += 1
-        elif item.fault:
-            whole.faults.append((item.uid or f"number {number}", item.fault))
+        elif item.fault or not np.isfinite(item.corner).all():
+            whole.faults.append((item.uid or f"number {number}", item.fault or "its coordinates are not all numbers"))
         else:
             yield number, item
