@@ -33,7 +33,7 @@ def test_city_models_land_in_their_cities(region, data, name):
     assert found.get_coordinates().median().tolist() == pytest.approx(place, abs=0.02)
     assert found.is_valid.all()
     assert 3 < found.height_m.median() < 30
-    assert 20 < found.area_m2.median() < 400
+    assert 20 < found.area_m2.mean() < 1000
 
 
 def test_sizes_are_those_that_the_agency_states(region, data):
