@@ -91,6 +91,7 @@ def build(
             check_lease(db, region.id, build_id)
             if "objects" in names:
                 publish_objects(db, region, build_id)
+            pruned += db.execute("build.drop_unneeded", region=region.id, stages=names).rowcount
             db.execute("build.flip", region=region.id, stages=names)
             db.execute("build.finish", build=build_id)
         if pruned:

@@ -86,12 +86,14 @@ class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, L
 
     def remove_source(self, source_id: int) -> None:
         """Delete a source's data. The next build takes what came of it off the map."""
+        from urbanloc.ingest.pairing import pair_assets
         from urbanloc.platform.build import exclusively
 
         stores, record = self._session.stores, self._record
-        with exclusively(stores.db, record):
+        with exclusively(stores.db, record), stores.db.transaction():
             if not stores.db.row("regions.remove_source", region=record.id, source=source_id):
                 raise NotFoundError(f"The region {self.name} has no source {source_id}. See `urbanloc source list`.")
+            pair_assets(stores.db, record.id)
         stores.collect(record)
 
     def remove(self) -> None:

@@ -118,13 +118,12 @@ using unit
 where unit.id = result.unit_id and unit.region_id = %(region)s
   and result.id is distinct from unit.result_id and result.id is distinct from unit.published_id;
 
+-- drop_unneeded --
+delete from unit where region_id = %(region)s and stage = any(%(stages)s) and wanted is null;
+
 -- flip --
-with dropped as (
-    delete from unit where region_id = %(region)s and stage = any(%(stages)s) and wanted is null
-)
 update unit set published_id = result_id
-where region_id = %(region)s and stage = any(%(stages)s) and wanted is not null
-  and published_id is distinct from result_id;
+where region_id = %(region)s and stage = any(%(stages)s) and published_id is distinct from result_id;
 
 -- finish --
 update build set finished_at = now() where id = %(build)s;

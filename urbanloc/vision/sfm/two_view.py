@@ -50,7 +50,10 @@ def verify(
         return None
     pose = found["cam2_from_cam1"]
     rotation, direction = pose.rotation.matrix(), -pose.translation / (np.linalg.norm(pose.translation) or 1)
-    error = epipolar_error(first.rays[matches[:, 0]] @ rotation.T, second.rays[matches[:, 1]], direction)
+    first_rays, second_rays = (
+        end.camera.rays(end.pixels[own]) for end, own in zip((first, second), matches.T, strict=True)
+    )
+    error = epipolar_error(first_rays @ rotation.T, second_rays, direction)
     inliers = matches[error < tolerance_px * max(first.noise_rad, second.noise_rad)]
     if len(inliers) < max(MIN_INLIERS, 0.25 * len(matches)):
         return None
