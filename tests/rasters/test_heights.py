@@ -73,7 +73,9 @@ def test_a_users_geoid_converts_both_ways(ellipsoidal, new_region, read, tmp_pat
 
 def test_the_command_finds_a_grid_in_projs_folder(ellipsoidal, cli, tmp_path):
     write_geoid(tmp_path / "proj" / "us_nga_egm96_15.tif")
-    path, folder = write_raster(tmp_path / "a.tif", level(500), crs=EGM96), str(tmp_path / "proj")
+    # On Bessel's ellipsoid, which is not the one that is meant.
+    path = write_raster(tmp_path / "a.tif", level(500), 3_690_100, 5_801_900, crs="EPSG:31467+5773")
+    folder = str(tmp_path / "proj")
     done = cli("ingest", "dsm", ellipsoidal.name, path, "--json", PROJ_USER_WRITABLE_DIRECTORY=folder)
     assert json.loads(done.stdout)["counts"] == {"added": 1}
     cli("export", ellipsoidal.name, "dsm", tmp_path / "out.tif")

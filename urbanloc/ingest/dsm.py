@@ -46,14 +46,15 @@ class Heights:
 
     def read(self, dataset: DatasetReader, window: Window) -> tuple[Array, Array]:
         stored = dataset.read(1, window=window)
-        valid = np.ones(stored.shape, bool)
-        if MaskFlags.all_valid not in dataset.mask_flag_enums[0]:
-            valid = dataset.read_masks(1, window=window) > 0
         with np.errstate(over="ignore", invalid="ignore"):
-            for value in (*_UNDECLARED_NODATA, self.nodata):
+            metres = np.multiply(stored, dataset.scales[0] * self.unit, dtype=np.float32)
+            metres += dataset.offsets[0] * self.unit
+            valid = (metres > LOWEST_M) & (metres < HIGHEST_M)
+            for value in {*_UNDECLARED_NODATA, dataset.nodata, self.nodata} - {None}:
                 valid &= stored != value
-            metres = (stored.astype(np.float32) * dataset.scales[0] + dataset.offsets[0]) * self.unit
-        return metres, valid & (metres > LOWEST_M) & (metres < HIGHEST_M)
+        if MaskFlags.per_dataset in dataset.mask_flag_enums[0]:
+            valid &= dataset.read_masks(1, window=window) > 0
+        return metres, valid
 
 
 def ingest(run: Ingestion, options: Options) -> None:

@@ -147,7 +147,8 @@ def _with_heights(
             _adopt(run, source)
         if target in (None, source):
             return replace(placement, note=f"{heights.describe(source)}; unchanged")
-    geographic = horizontal.geodetic_crs or WGS84
+    # An old datum's own ellipsoid lies close to the geoid, and is not the one that receivers measure from.
+    geographic = (_is_modern(horizontal) and horizontal.geodetic_crs) or WGS84
     to_degrees = operation_at(horizontal, geographic, *spot)
     if options.geoid:
         step, note = heights.geoid_conversion(source, target, options.geoid), f"converted with {options.geoid}"

@@ -138,9 +138,9 @@ class Gridding:
         return rows
 
     def _metres(self, binned: Array) -> Array:
-        metres = binned * np.float32(self.placement.unit)
-        metres[(binned == -9999) | (metres < LOWEST_M) | (metres > HIGHEST_M)] = np.nan
-        return np.asarray(metres)
+        binned *= self.placement.unit
+        binned[(binned < LOWEST_M) | (binned > HIGHEST_M)] = np.nan
+        return binned
 
     def _inside(self, grid: Grid, own: Bounds) -> Array:
         """The cells that lie in these bounds of the file, with a cell to spare so that neighbours meet."""

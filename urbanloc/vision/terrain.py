@@ -24,7 +24,8 @@ _FAR = np.float32(1e6)
 def surface_and_ground(lowest: Array, highest: Array, on_ground: Array, cell_m: float) -> tuple[Array, Array]:
     """From each cell's lowest and highest point, and the mean of those classed as ground, if any are."""
     spike = max(SPIKE_M, 2 * cell_m)
-    surface = np.where(_stands_out(highest, spike) | _stands_out(-highest, spike), np.nan, highest)
+    surface = highest.copy()
+    surface[_stands_out(highest, spike) | _stands_out(-highest, spike)] = np.nan
     measured = ~np.isnan(surface)
     if not measured.any():
         return surface, surface.copy()
@@ -32,7 +33,8 @@ def surface_and_ground(lowest: Array, highest: Array, on_ground: Array, cell_m: 
         on_ground = find_ground(np.where(measured, lowest, np.nan), cell_m)
     ground = np.fmin(filled(on_ground), surface)
     ground[~_closed(measured, max(round(WATER_RADIUS_M / cell_m), GAP_CELLS))] = np.nan
-    return np.where(_closed(measured, GAP_CELLS), _grown(surface, GAP_CELLS), np.nan), ground
+    _fill_small_gaps(surface, _closed(measured, GAP_CELLS) & ~measured)
+    return surface, ground
 
 
 def find_ground(lowest: Array, cell_m: float) -> Array:
@@ -72,14 +74,21 @@ def filled(heights: Array) -> Array:
 
 def _weighted(heights: Array) -> tuple[Array, Array]:
     known = ~np.isnan(heights)
-    return np.where(known, heights, np.float32(0)), known.astype(np.float32)
+    return cv2.patchNaNs(heights.copy(), 0), known.astype(np.float32)
 
 
-def _grown(heights: Array, cells: int) -> Array:
-    for _ in range(cells):
-        total, count = (cv2.boxFilter(part, -1, (3, 3), normalize=False) for part in _weighted(heights))
-        heights = np.divide(total, count, out=heights.copy(), where=np.isnan(heights) & (count > 0.5))
-    return heights
+def _fill_small_gaps(heights: Array, gaps: Array) -> None:
+    """Each takes the height of a neighbour. Their mean would put ramps at the foot of walls."""
+    width, cells, empty = heights.shape[1], heights.reshape(-1), np.flatnonzero(gaps)
+    for _ in range(2 * GAP_CELLS):
+        found = np.full(len(empty), np.nan, np.float32)
+        for step in (1, -1, width, -width):
+            missing = np.flatnonzero(np.isnan(found))
+            beside = empty[missing] + step
+            is_inside = (beside >= 0) & (beside < len(cells)) & (abs(beside % width - empty[missing] % width) <= 1)
+            found[missing[is_inside]] = cells[beside[is_inside]]
+        cells[empty] = found
+        empty = empty[np.isnan(found)]
 
 
 def _stands_out(heights: Array, margin: float) -> Array:

@@ -63,7 +63,7 @@ def binning(
     is_ground = " || ".join(f"Classification == {number}" for number in GROUND_CLASSES)
     cells = {"origin_x": grid.west, "origin_y": grid.bounds.south, "width": grid.width, "height": grid.height}
     writer = {"type": "writers.gdal", "resolution": grid.resolution, "binmode": True, "data_type": "float32", **cells}
-    writer |= {"allow_empty": True, "nodata": -9999}
+    writer |= {"allow_empty": True}
     reprojection = {"type": "filters.projpipeline", "coord_op": placement.horizontal}
     return [
         {"type": "readers.las", "filename": str(cloud), "nosrs": True, "threads": threads.count()},
@@ -77,7 +77,7 @@ def binning(
 def bin_points(
     cloud: Path, placement: Placement, grid: Grid, dropped: Collection[int], folder: Path
 ) -> tuple[Array, Array, Array]:
-    """For each cell, its lowest point, its highest, and the mean of those on the ground; or -9999."""
+    """For each cell, its lowest point, its highest, and the mean of those on the ground; or NaN."""
     run(cloud, "pipeline", "--stdin", "--stream", pipeline=binning(cloud, placement, grid, dropped, folder))
     with rasterio.open(folder / "all.tif") as everything, rasterio.open(folder / "ground.tif") as ground:
         return everything.read(1), everything.read(2), ground.read(1)
