@@ -27,7 +27,7 @@ from urbanloc.vision import threads
 SIDES = {"ortho": 12_000, "dsm": 10_000}
 PIXELS = {"ortho": 0.2, "dsm": 0.5}
 TARGETS = {"same CRS": generated.CRS, "reprojected": "EPSG:25833"}
-CLOUDS, CLOUD_SIDE_M = 4, 1000
+CLOUDS, CLOUD_SIDE_M = 8, 1000
 
 
 def urbanloc(*arguments: object) -> None:
@@ -35,7 +35,7 @@ def urbanloc(*arguments: object) -> None:
 
 
 def raster_speed(layer: str, crs: str) -> dict[str, float]:
-    """Both warp bilinearly on all cores, to COGs with the same compression and with overviews."""
+    """Both warp bilinearly on all cores, to COGs with overviews and the same settings of compression."""
     with scratch_workspace() as (workspace, folder):
         source = generated.raster(folder / "source.tif", layer, SIDES[layer], SIDES[layer], PIXELS[layer])
         region = workspace.add_region("city", crs=crs)
@@ -46,7 +46,9 @@ def raster_speed(layer: str, crs: str) -> dict[str, float]:
         command = (
             f"-q -t_srs {crs} -tr {PIXELS[layer]} {PIXELS[layer]} -tap -r bilinear -multi -wo NUM_THREADS=ALL_CPUS"
         )
-        command += " -of COG " + " ".join(f"-co {option}" for option in options.split())
+        command += " --config COG_TMP_COMPRESSION NONE -of COG " + " ".join(
+            f"-co {option}" for option in options.split()
+        )
         with measured() as theirs:
             subprocess.run([program, *command.split(), source, folder / "cog.tif"], env=environment, check=True)
         with rasterio.open(folder / "cog.tif") as cog:

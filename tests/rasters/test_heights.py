@@ -78,6 +78,6 @@ def test_the_command_finds_a_grid_in_projs_folder(ellipsoidal, cli, tmp_path):
     folder = str(tmp_path / "proj")
     done = cli("ingest", "dsm", ellipsoidal.name, path, "--json", PROJ_USER_WRITABLE_DIRECTORY=folder)
     assert json.loads(done.stdout)["counts"] == {"added": 1}
-    cli("export", ellipsoidal.name, "dsm", tmp_path / "out.tif")
+    cli("export", ellipsoidal.name, "dsm", tmp_path / "out.tif", "--resolution", 2)
     with rasterio.open(tmp_path / "out.tif") as file:
-        assert np.nanmax(file.read()) == pytest.approx(545)
+        assert file.res == (2, 2) and np.nanmax(file.read()) == pytest.approx(545)

@@ -1,7 +1,7 @@
 """A raster as the bytes of a cloud-optimised GeoTIFF, and back."""
 
 import numpy as np
-from rasterio import Affine, MemoryFile
+from rasterio import Affine, Env, MemoryFile
 from rasterio.enums import ColorInterp
 from rasterio.windows import Window
 
@@ -26,7 +26,8 @@ def encode(raster: Raster, crs: str) -> bytes:
     else:
         bands = np.full((1, *padded.shape), np.nan, np.float32)
         bands[0, *window] = raster.values
-    with MemoryFile() as file:
+    # Left alone, GDAL spends more time on compressing its scratch copy of the overviews than on the COG.
+    with Env(COG_TMP_COMPRESSION="NONE"), MemoryFile() as file:
         with file.open(
             driver="COG",
             width=padded.width,

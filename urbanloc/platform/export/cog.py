@@ -35,7 +35,8 @@ def export_cog(session: Session, mosaic: Mosaic, path: Path) -> None:
     storage = {"tiled": True, "compress": "zstd", "zstd_level": 1, "sparse_ok": True, "bigtiff": "yes"}
     blocks = [block for block in mosaic.blocks() if mosaic.has_data(block)]
     try:
-        with rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_NUM_THREADS=session.settings.cpus or threads.count()):
+        cores = session.settings.cpus or threads.count()
+        with rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_NUM_THREADS=cores, ZSTD_LEVEL_OVERVIEW=1):
             with rasterio.open(draft, "w", "GTiff", **profile, **storage) as tiff:
                 if layer != "ortho":
                     tiff.units = ["metre"]
