@@ -1,0 +1,90 @@
+"""The two outlines that are compared: the mask's, as a distance field, and the model's, as points in space."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import Camera
+from urbanloc.vision.render import Renderer
+
+MAX_POINTS = 1200
+
+
+class Field:
+    """Pixels from the edge of a mask: negative inside a building."""
+
+    def __init__(self, mask: Array) -> None:
+        self.mask = mask
+        inward, outward = (cv2.distanceTransform(side.view(np.uint8), cv2.DIST_L2, 5) for side in (mask, ~mask))
+        signed = np.where(mask, 0.5 - inward, outward - 0.5).clip(-1e3, 1e3)
+        smooth = cv2.GaussianBlur(signed, (5, 5), 1.0)
+        self._values = cv2.merge([smooth, *_gradient(smooth)])
+
+    def at(self, pixels: Array) -> tuple[Array, Array]:
+        """The distances, and the unit normals that point out of the buildings."""
+        spots = (pixels[None] - 0.5).astype(np.float32)
+        values = cv2.remap(self._values, spots[..., 0], spots[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)[0]
+        return values[:, 0].astype(float), _unit(values[:, 1:])
+
+
+class Edge(NamedTuple):
+    """Points along an outline."""
+
+    pixels: Array
+    normals: Array
+    inner: tuple[Array, Array]
+    """The row and column of the building's pixel beside each."""
+    lengths: Array
+    """Of the outline that each stands for."""
+
+
+class Outline(NamedTuple):
+    """The model's, in order of building."""
+
+    pixels: Array
+    normals: Array
+    points: Array
+    """In the camera's frame."""
+    ids: Array
+    lengths: Array
+    silhouette: Array
+
+
+def edge_of(inside: Array) -> Edge:
+    beside, below = (
+        np.column_stack(np.divmod(np.flatnonzero(changes), changes.shape[1]))
+        for changes in (inside[:, 1:] != inside[:, :-1], inside[1:] != inside[:-1])
+    )
+    first, second = (
+        np.concatenate([beside, below]),
+        np.concatenate([beside + np.array([0, 1]), below + np.array([1, 0])]),
+    )
+    stride = len(first) // MAX_POINTS + 1
+    first, second = first[::stride], second[::stride]
+    rows, columns = np.where(inside[first[:, 0], first[:, 1]][:, None], first, second).T
+    soft = cv2.GaussianBlur(inside.astype(np.float32), (5, 5), 1.2)
+    normals = -_unit(np.column_stack([slope[rows, columns] for slope in _gradient(soft)]))
+    lengths = stride / np.maximum(abs(normals).sum(axis=1), 1)
+    return Edge((first + second + 1)[:, ::-1] / 2, normals, (rows, columns), lengths)
+
+
+def outline_of(renderer: Renderer, camera: Camera, rotation: Array, center: Array, shrink: int) -> Outline:
+    """Rendered `shrink` times smaller than the camera, and given in the camera's own pixels."""
+    small = camera.resized(camera.width // shrink, camera.height // shrink)
+    view = renderer.render(small, rotation, center, ("depth", "ids")).to_host()
+    edge = edge_of(silhouette := view.ids[0] > 0)
+    ids = view.ids[0][edge.inner]
+    order = np.argsort(ids, kind="stable")
+    points = small.rays(edge.pixels) * view.depth[0][edge.inner][:, None]
+    pixels = edge.pixels * (camera.width / small.width, camera.height / small.height)
+    return Outline(*(part[order] for part in (pixels, edge.normals, points, ids, edge.lengths * shrink)), silhouette)
+
+
+def _gradient(image: Array) -> list[Array]:
+    return [cv2.Sobel(image, cv2.CV_32F, *axis, borderType=cv2.BORDER_REPLICATE) for axis in ((1, 0), (0, 1))]
+
+
+def _unit(vectors: Array) -> Array:
+    return np.asarray(vectors / (np.hypot(vectors[:, :1], vectors[:, 1:]).astype(float) + 1e-9))
