@@ -20,9 +20,10 @@ STAGES = (
     Stage("detect", "image", 1, settings=("detector", "detect_classes", "min_score"), batch=32, gpu=True),
     Stage("coverage", "tile", 1, after=("align", "detect"), batch=8),
     Stage("objects", "tile", 1, after=("align", "detect", "coverage")),
+    Stage("references", "tile", 1, batch=8, gpu=True),
 )
 
-PRODUCTS = {"poses": "align", "objects": "objects"}
+PRODUCTS = {"poses": "align", "objects": "objects", "ortho": "references"}
 """Each product's last stage."""
 
 

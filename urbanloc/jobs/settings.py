@@ -29,6 +29,8 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     """What the detector looks for, separated by commas."""
     min_score: float | None = pydantic.Field(None, ge=0, le=1)
     """The least score at which a model's detection is kept. By default, what suits its kind."""
+    reference_pixel_m: float = pydantic.Field(0.3, ge=0.02, le=100)
+    """The finest pixel of the references that aerial photos are sought among. Half of it is four times the work."""
 
     @pydantic.field_validator("tile_m")
     @classmethod

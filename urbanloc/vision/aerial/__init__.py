@@ -1,0 +1,1 @@
+"""Localizing aerial photos on an orthophoto and a surface model."""

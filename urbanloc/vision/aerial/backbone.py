@@ -1,0 +1,69 @@
+"""DINOv2's patch features.
+
+The forward pass is spelled out so that it can skip the patches that show nothing, and stop at a middle layer.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch.nn import functional
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.device import best_device
+
+PATCH = 14
+LAYER = 7
+"""From 0. Later layers say what a patch is, and this one still says which."""
+_HEAD = 64
+
+
+class Backbone:
+    def __init__(self, weights: Path) -> None:
+        self._device = best_device()
+        is_fast = self._device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+        self._dtype = torch.bfloat16 if is_fast else torch.float32
+        self._weights = {name: value.to(self._device, self._dtype) for name, value in load_file(weights).items()}
+
+    @torch.inference_mode()
+    def features(self, image: Array, shown: Array, layer: int = LAYER) -> Array:
+        """The attention values of a layer, for each patch of the RGB image that is true in `shown`."""
+        tokens = self._embed(image, shown)
+        for index in range(layer):
+            tokens = self._block(tokens, f"encoder.layer.{index}")
+        normed = self._norm(tokens[1:], f"encoder.layer.{layer}.norm1")
+        return self._linear(normed, f"encoder.layer.{layer}.attention.attention.value").float().cpu().numpy()
+
+    def _block(self, tokens: torch.Tensor, name: str) -> torch.Tensor:
+        normed = self._norm(tokens, f"{name}.norm1")
+        query, key, value = (
+            self._linear(normed, f"{name}.attention.attention.{part}").view(1, len(tokens), -1, _HEAD).transpose(1, 2)
+            for part in ("query", "key", "value")
+        )
+        mixed = functional.scaled_dot_product_attention(query, key, value)[0].transpose(0, 1).flatten(1)
+        mixed = self._linear(mixed, f"{name}.attention.output.dense")
+        tokens = tokens.addcmul(mixed, self._weights[f"{name}.layer_scale1.lambda1"])
+        hidden = functional.gelu(self._linear(self._norm(tokens, f"{name}.norm2"), f"{name}.mlp.fc1"))
+        return tokens.addcmul(self._linear(hidden, f"{name}.mlp.fc2"), self._weights[f"{name}.layer_scale2.lambda1"])
+
+    def _embed(self, image: Array, shown: Array) -> torch.Tensor:
+        rows, columns = shown.shape
+        patches = image.reshape(rows, PATCH, columns, PATCH, 3).transpose(0, 2, 4, 1, 3)[shown].astype(np.float32)
+        # Exposure and haze differ between sensors, so each image is given the same mean and contrast.
+        patches -= patches.mean(axis=(0, 2, 3), keepdims=True)
+        patches /= patches.std() + 2
+        pixels = torch.from_numpy(patches).to(self._device, self._dtype).flatten(1)
+        table = self._weights["embeddings.position_embeddings"][0]
+        side = round((len(table) - 1) ** 0.5)
+        grid = table[1:].T.reshape(1, -1, side, side).float()
+        places = functional.interpolate(grid, (rows, columns), mode="bicubic")[0].permute(1, 2, 0)
+        tokens = self._linear(pixels, "embeddings.patch_embeddings.projection") + places[shown].to(self._dtype)
+        return torch.cat([self._weights["embeddings.cls_token"][0] + table[:1], tokens])
+
+    def _linear(self, tokens: torch.Tensor, name: str) -> torch.Tensor:
+        return functional.linear(tokens, self._weights[f"{name}.weight"].flatten(1), self._weights[f"{name}.bias"])
+
+    def _norm(self, tokens: torch.Tensor, name: str) -> torch.Tensor:
+        weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        return functional.layer_norm(tokens, weight.shape, weight, bias, 1e-6)

@@ -1,0 +1,45 @@
+"""A rough pose, from the patches of a look that match those of one place."""
+
+from typing import NamedTuple
+
+import numpy as np
+import poselib
+
+from urbanloc.vision.aerial.looks import NADIR, Look
+from urbanloc.vision.arrays import Array
+
+MIN_INLIERS = 12
+_UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 2, "height": 2, "params": [1.0, 0.0, 0.0]}
+
+
+class Guess(NamedTuple):
+    rotation: Array
+    center: Array
+    points: Array
+    """Those of the map that support it."""
+
+    def directions(self, points: Array) -> Array:
+        offsets = (points - self.center) @ self.rotation.T
+        return np.asarray(offsets / np.linalg.norm(offsets, axis=1, keepdims=True))
+
+    def agrees_with(self, other: "Guess") -> bool:
+        """Whether both see this one's points in about the same part of the photo."""
+        own = self.directions(self.points)
+        apart = np.linalg.norm(own - other.directions(self.points), axis=1)
+        return bool(np.median(apart) < 0.25 * np.linalg.norm(own.std(axis=0)))
+
+
+def guess_pose(look: Look, features: Array, map_features: Array, points: Array) -> Guess | None:
+    if len(points) < MIN_INLIERS:
+        return None
+    similarity = features @ map_features.T
+    nearest = similarity.argmax(axis=1)
+    mutual = similarity.max(axis=0)[nearest] <= similarity.max(axis=1)
+    matched, origin = points[nearest[mutual]], points.mean(axis=0)
+    # A look is the picture of a pinhole camera that faces straight down.
+    options = {"max_reproj_error": look.cell, "min_iterations": 200, "max_iterations": 1000}
+    pose, found = poselib.estimate_absolute_pose(look.ground[mutual] * (1, -1), matched - origin, _UNIT_CAMERA, options)
+    center, inliers = pose.center() + origin, matched[np.array(found["inliers"], bool)]
+    if len(inliers) < MIN_INLIERS or not center[2] > np.median(inliers[:, 2]):
+        return None
+    return Guess(look.rotation @ NADIR @ pose.R, center, inliers)

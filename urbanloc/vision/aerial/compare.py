@@ -1,0 +1,107 @@
+"""Matches patches of a render in a photo by the directions of their edges, which outlast seasons and sensors."""
+
+from dataclasses import dataclass
+
+import cv2
+import numba
+import numpy as np
+
+from urbanloc.vision.arrays import Array
+
+BLOCK = 16
+"""A patch is two blocks wide, so it overlaps its neighbours."""
+MIN_COVERED = 0.6
+_ANGLES = np.radians([0, 45, 90, 135])
+_DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
+_CHANNELS = len(_ANGLES)
+
+
+@dataclass(frozen=True)
+class Matches:
+    rendered: Array
+    """The pixel at each patch's middle."""
+    seen: Array
+    """Where that is in the photo."""
+    whiteners: Array
+    """2 x 2 matrices that weigh an error by how sharp the match is in its direction."""
+    tried: int
+    """How many patches the map covers, matched or not."""
+
+
+def edges(rgb: Array, covered: Array | None = None) -> Array:
+    """How much each of four directions stands out, among them and from its surroundings."""
+    gray = cv2.GaussianBlur(np.sqrt(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), dtype=np.float32), (0, 0), 0.7)
+    slopes = cv2.merge([cv2.Sobel(gray, -1, 1, 0), cv2.Sobel(gray, -1, 0, 1)])
+    channels = np.abs(cv2.transform(slopes, _DIRECTIONS))
+    inner = None if covered is None else cv2.erode(covered.astype(np.uint8), np.ones((5, 5))) == 0
+    if inner is not None:
+        channels[inner] = 0
+    channels = cv2.GaussianBlur(channels, (5, 5), 0.9)
+    strength = cv2.transform(channels, np.ones((1, _CHANNELS)))
+    channels = cv2.transform(channels, np.eye(_CHANNELS) - 1 / _CHANNELS)
+    channels /= (strength + 0.3 * strength.mean() + 1e-3)[..., None]
+    channels -= cv2.blur(channels, (2 * BLOCK + 1, 2 * BLOCK + 1))
+    if inner is not None:
+        channels[inner] = 0
+    return np.asarray(channels)
+
+
+def match(photo_edges: Array, rgba: Array, radius: int) -> Matches:
+    """Each patch is sought within `radius` pixels, and left out if it fits best at that limit."""
+    covered = rgba[..., 3] == 255
+    rendered = edges(rgba, covered)
+    rows, columns = (side // BLOCK for side in covered.shape)
+    cover = covered[: rows * BLOCK, : columns * BLOCK].reshape(rows, BLOCK, columns, BLOCK).mean(axis=(1, 3))
+    padded = np.pad(photo_edges, ((radius, radius), (radius, radius), (0, 0)))
+    products = _block_products(rendered.reshape(len(rendered), -1), padded.reshape(len(padded), -1), cover > 0, radius)
+    tried = _patches(cover) >= 4 * MIN_COVERED
+    middles, shifts = (np.argwhere(tried) + 1) * BLOCK, np.arange(2 * radius + 1)
+    y, x = middles[:, 0, None, None], middles[:, 1, None, None]
+    norms = _norms(rendered)[y, x] * _norms(padded)[y + shifts[:, None], x + shifts]
+    found, offsets, whiteners = _peaks(_patches(products)[tried] / norms)
+    pixels = middles[found, ::-1].astype(float)
+    return Matches(pixels, pixels + offsets - radius, whiteners, len(middles))
+
+
+def _patches(blocks: Array) -> Array:
+    return np.asarray(blocks[:-1, :-1] + blocks[:-1, 1:] + blocks[1:, :-1] + blocks[1:, 1:])
+
+
+def _norms(channels: Array) -> Array:
+    energy = cv2.transform(channels * channels, np.ones((1, _CHANNELS)))
+    return np.asarray(np.sqrt(cv2.boxFilter(energy, -1, (2 * BLOCK, 2 * BLOCK), normalize=False).clip(1e-6)))
+
+
+def _peaks(scores: Array) -> tuple[Array, Array, Array]:
+    """Which surfaces have a peak, its x and y between pixels, and its whitener."""
+    side = scores.shape[1]
+    rows, columns = np.divmod(scores.reshape(len(scores), side * side).argmax(axis=1), side)
+    found = np.flatnonzero((np.minimum(rows, columns) > 0) & (np.maximum(rows, columns) < side - 1))
+    rows, columns, steps = rows[found], columns[found], np.arange(-1, 2)
+    near = scores[found[:, None, None], rows[:, None, None] + steps[:, None], columns[:, None, None] + steps]
+    peak = near[:, 1, 1].clip(0.01, 0.9)
+    slope = np.column_stack([near[:, 1, 2] - near[:, 1, 0], near[:, 2, 1] - near[:, 0, 1]]) / 2
+    xx, yy = 2 * near[:, 1, 1] - near[:, 1, 0] - near[:, 1, 2], 2 * near[:, 1, 1] - near[:, 0, 1] - near[:, 2, 1]
+    xy = (near[:, 0, 2] + near[:, 2, 0] - near[:, 0, 0] - near[:, 2, 2]) / 4
+    bends, axes = np.linalg.eigh(np.stack([xx, xy, xy, yy], axis=1).reshape(-1, 2, 2).astype(float))
+    bends = bends.clip(1e-4)
+    offsets = np.einsum("nij,nj,nkj,nk->ni", axes, 1 / bends, axes, slope).clip(-1, 1)
+    sharpness = np.sqrt(bends * (peak / (1 - peak**2))[:, None])
+    return found, np.column_stack([columns, rows]) + offsets, sharpness[..., None] * axes.transpose(0, 2, 1)
+
+
+@numba.njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
+def _block_products(rendered: Array, photo: Array, wanted: Array, radius: int) -> Array:
+    """Of each block with the photo at each shift. A row holds its pixels' channels side by side."""
+    side, width = 2 * radius + 1, BLOCK * _CHANNELS
+    products = np.zeros((*wanted.shape, side, side), np.float32)
+    for row, column in np.argwhere(wanted):
+        for down in range(side):
+            for across in range(side):
+                total = np.float32(0)
+                left, shifted = np.uint64(column * width), np.uint64(column * width + across * _CHANNELS)
+                for y in range(row * BLOCK, (row + 1) * BLOCK):
+                    for x in range(np.uint64(width)):
+                        total += rendered[y, left + x] * photo[y + down, shifted + x]
+                products[row, column, down, across] = total
+    return products

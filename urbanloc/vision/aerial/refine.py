@@ -1,0 +1,109 @@
+"""Render and compare: from a rough pose to a precise one, or to the finding that it was false."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from urbanloc.vision.aerial import compare
+from urbanloc.vision.aerial.adjust import LENS_SIGMAS, Estimate, Fit, adjust
+from urbanloc.vision.aerial.coarse import Guess
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import Camera
+
+Render = Callable[[Camera, Array, Array], tuple[Array, Array]]
+"""Colour with alpha, and depth, at a rotation and a centre."""
+
+LONGEST_SIDE = 1024
+AGREE_PX = 1.5
+MIN_AGREEING = 40
+MIN_SHARE = 0.2
+
+
+class Round(NamedTuple):
+    side: int
+    radius: int
+
+
+APPROACH = Round(288, 10), Round(384, 8)
+TRIAL = Round(512, 10)
+"""Wide enough that a patch seldom agrees by chance: 2 in 100 would, if no edges were straight."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    fit: Fit
+    points: Array
+    """Those of the patches that agree with the pose."""
+    tried: int
+
+    @property
+    def share(self) -> float:
+        return len(self.points) / self.tried
+
+    @property
+    def is_convincing(self) -> bool:
+        return len(self.points) >= MIN_AGREEING and self.share >= MIN_SHARE
+
+    @property
+    def guess(self) -> Guess:
+        return Guess(self.fit.estimate.rotation, self.fit.estimate.center, self.points)
+
+
+class Refiner:
+    """For one photo."""
+
+    def __init__(self, image: Array, camera: Camera, camera_source: str, render: Render, map_pixel_m: float) -> None:
+        self._image, self._camera, self._render, self._map_pixel_m = image, camera, render, map_pixel_m
+        self._sigmas = np.array(LENS_SIGMAS[camera_source])
+        self._edges: dict[tuple[int, int], Array] = {}
+
+    def examine(self, guess: Guess) -> Comparison | None:
+        """None if there is next to nothing to compare."""
+        estimate, finest = Estimate(guess.rotation, guess.center, np.zeros(len(self._sigmas))), self._finest(guess)
+        rounds = APPROACH * (2 if len(self._sigmas) else 1)
+        for side, radius in (*sorted(rounds), TRIAL):
+            found = self._compare(estimate, Round(min(side, finest), radius), radius / 2)
+            if found is None or found.share < MIN_SHARE / 4:
+                return None
+            estimate = found.fit.estimate
+        return found
+
+    def polish(self, found: Comparison) -> Comparison:
+        finest = self._finest(found.guess)
+        for _ in range(2):
+            found = self._compare(found.fit.estimate, Round(finest, 4), 1.5) or found
+        return found
+
+    def _finest(self, guess: Guess) -> int:
+        """Detail that the map lacks would only be noise."""
+        photo_pixel_m = np.median(np.linalg.norm(guess.points - guess.center, axis=1)) / self._camera.focal
+        side = 1.5 * max(self._image.shape) * photo_pixel_m / self._map_pixel_m
+        return int(np.clip(128 * round(side / 128), APPROACH[-1].side, LONGEST_SIDE))
+
+    def _compare(self, estimate: Estimate, at: Round, first_scale: float) -> Comparison | None:
+        zoom = min(1.0, at.side / max(self._image.shape))
+        size = round(self._camera.width * zoom), round(self._camera.height * zoom)
+        if size not in self._edges:
+            self._edges[size] = compare.edges(cv2.resize(self._image, size, interpolation=cv2.INTER_AREA))
+        stated = self._camera.resized(*size)
+        camera = estimate.camera(stated)
+        rgba, depth = self._render(camera, estimate.rotation, estimate.center)
+        rgba[np.isnan(depth), 3] = 0
+        matches = compare.match(self._edges[size], rgba, at.radius)
+        if len(matches.seen) < MIN_AGREEING / 4:
+            return None
+        ranges = _middle_depths(depth, matches.rendered)
+        points = estimate.center + ranges[:, None] * camera.rays(matches.rendered) @ estimate.rotation
+        fit = adjust(estimate, stated, self._sigmas, points, matches, np.geomspace(first_scale, 1.0, 6))
+        return Comparison(fit, points[fit.errors < AGREE_PX], matches.tried)
+
+
+def _middle_depths(depth: Array, pixels: Array) -> Array:
+    """The median over each patch, since its very middle may be a hole or a tree."""
+    steps = np.arange(-14, 15, 4)
+    columns, rows = pixels.astype(int).T[..., None, None]
+    samples = np.sort(depth[rows + steps[:, None], columns + steps].reshape(len(pixels), -1), axis=1)
+    return np.asarray(samples[np.arange(len(pixels)), np.isfinite(samples).sum(axis=1) // 2])
