@@ -10,7 +10,6 @@ import pandas as pd
 import rasterio
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Rectangle
 
 from urbanloc.demo.files import TownFiles
@@ -30,13 +29,16 @@ _STYLES = {
     "catch_basin": ("#5c9dff", "v"),
     "advertisement": ("#f78fd0", "P"),
 }
-_MAP_SHAPE = 1.55
+_SIZE_PX = np.array([1600, 835])
+_PANELS_PX = {"map": (20, 90, 1060, 700), "photo": (1100, 430, 480, 360), "render": (1100, 25, 480, 360)}
+"""Left, bottom, width and height."""
+_MAP_SHAPE = _PANELS_PX["map"][2] / _PANELS_PX["map"][3]
 _FAULTS = ("displaced", "other_class", "unregistered", "missing")
 
 
 def draw(region: Region, files: TownFiles, path: Path) -> None:
-    figure = Figure((16, 8.2), dpi=100, facecolor=_PAPER, layout=ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.1))
-    panels = figure.subplot_mosaic([["map", "photo"], ["map", "render"]], width_ratios=(2.2, 1))
+    figure = Figure(_SIZE_PX / 100, dpi=100, facecolor=_PAPER)
+    panels = {name: figure.add_axes(tuple(box / np.tile(_SIZE_PX, 2))) for name, box in _PANELS_PX.items()}
     for axes in panels.values():
         axes.set_axis_off()
     cameras, objects = region.layer("cameras"), region.layer("objects")
@@ -93,7 +95,7 @@ def _draw_map(axes: Axes, region: Region, files: TownFiles, posed: gpd.GeoDataFr
 
 def _tag(axes: Axes, text: str, place: Array, cameras: Array) -> None:
     """On the side away from the street."""
-    away = min(place - cameras, key=np.linalg.norm)
+    away = np.mean(sorted(place - cameras, key=np.linalg.norm)[:15], axis=0)
     offset = away / np.linalg.norm(away) * (62, 36)
     frame = {"boxstyle": "round,pad=0.3", "facecolor": _PAPER, "edgecolor": "none"}
     style = {"color": _FAULT, "ha": "center", "va": "center", "bbox": frame, "textcoords": "offset points"}
