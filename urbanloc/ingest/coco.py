@@ -1,6 +1,5 @@
 """Reads detections from COCO JSON: boxes, polygons or run-length masks."""
 
-import json
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ import pydantic
 from urbanloc.errors import InputError
 from urbanloc.ingest import images, pixels
 from urbanloc.ingest.classes import TRANSIENT, class_of
+from urbanloc.ingest.json_file import read_json
 from urbanloc.ingest.photo_names import find_photos
 from urbanloc.ingest.run import Ingestion, ReaderOptions
 from urbanloc.storage.database import Row
@@ -86,14 +86,7 @@ def ingest(run: Ingestion, options: Options) -> None:
 
 
 def _load(path: Path) -> _Document:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MB. Split it.")
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON in UTF-8: {error}.") from None
+    content = read_json(path, MAX_BYTES)
     if not isinstance(content, dict):
         raise InputError(f"{path} is not a COCO data set, which has images, categories and annotations.")
     try:
