@@ -105,7 +105,7 @@ def test_a_copy_of_a_workspace_in_use_has_a_server_of_its_own(home, tmp_path):
             copy.add_region("new")
             assert (names(original), names(copy)) == (["kept"], ["kept", "new"])
             server = server_of(tmp_path / "copy")
-            shutil.rmtree(tmp_path / "copy")
+            shutil.rmtree(tmp_path / "copy", ignore_errors=True)  # The server notices, and tidies up too.
     server.wait(60)
 
 
