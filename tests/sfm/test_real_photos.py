@@ -25,3 +25,12 @@ def test_a_drive_is_posed_upright_and_true(region, data, name, count, tile_m):
     assert score.fitted_rmse_m < 0.2
     assert score.median_m < 2.5
     assert score.tilt_deg < 3
+
+
+def test_photos_twelve_metres_apart_keep_their_scale_round_a_sharp_turn(region, data):
+    folder = data / "street/kitti-00"
+    region.ingest_photos(*sorted((folder / "photos").glob("*.jpg"))[::6])
+    region.build(only="poses")
+    score = score_cameras(region.layer("cameras"), folder / "truth_cameras.csv")
+    assert score.posed == 16
+    assert score.fitted_rmse_m < 0.8

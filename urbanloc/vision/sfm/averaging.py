@@ -15,10 +15,13 @@ from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.sfm.two_view import Pair
-from urbanloc.vision.sfm.view import Keypoints
+from urbanloc.vision.sfm.view import Keypoints, View
 
 MIN_PARALLAX_NOISES = 4.0
 MIN_DEPTHS = 8
+MIN_SHARED = 4
+RATIO_SIGMA = 0.1
+"""Of the logarithm of two baselines' ratio, from one keypoint. A ratio's weight counts such keypoints."""
 MAX_BASELINES_COMPARED = 12
 
 
@@ -61,8 +64,10 @@ def average_rotations(count: int, pairs: Sequence[Pair]) -> Array:
     return rotations
 
 
-def baselines(rotations: Array, pairs: Sequence[Pair], keypoints: Sequence[Keypoints]) -> tuple[list[Pair], Array]:
-    """The pairs that have parallax, and the vector from the first camera of each to its second."""
+def average_centers(
+    rotations: Array, pairs: Sequence[Pair], views: Sequence[View], keypoints: Sequence[Keypoints]
+) -> tuple[list[Pair], Array]:
+    """The pairs that have parallax, and the centres of the cameras that those join."""
     kept: list[Pair] = []
     depths = defaultdict(list)
     for pair in pairs:
@@ -72,16 +77,40 @@ def baselines(rotations: Array, pairs: Sequence[Pair], keypoints: Sequence[Keypo
                 depths[end].append((len(kept), *seen))
             kept.append(pair)
     if not kept:
-        return [], np.zeros((0, 3))
-    first, second, ratios, weights = np.hstack([_baseline_ratios(seen) for seen in depths.values()])
-    lengths = _from_differences(len(kept), first.astype(int), second.astype(int), ratios[:, None], weights, 0.05)
-    return kept, np.exp(lengths) * [pair.direction @ rotations[pair.second] for pair in kept]
+        return [], np.zeros((len(views), 3))
+    directions = np.array([pair.direction @ rotations[pair.second] for pair in kept])
+    strength = np.array([len(pair.matches) for pair in kept])
+
+    def solve(ratios: Array) -> tuple[Array, Array]:
+        (first, second), (logs, weights) = ratios[:2].astype(int), ratios[2:]
+        tolerances = RATIO_SIGMA / np.sqrt(weights.clip(max=4))
+        lengths = np.exp(_from_differences(len(kept) + 1, first, second, logs[:, None], weights, tolerances)[:-1, 0])
+        weights = strength * (np.median(lengths) / lengths).clip(max=3) ** 2
+        vectors = lengths[:, None] * directions
+        return lengths, _from_differences(len(views), *ends_of(kept), vectors, weights, 0.1 * lengths)
+
+    ratios = np.hstack([_baseline_ratios(seen) for seen in depths.values()])
+    lengths, centers = solve(ratios)
+    # At a sharp turn, no keypoint may be seen both before and after. Each side then takes its scale from GPS.
+    rigid = components(len(kept), *ratios[:2, ratios[3] >= MIN_SHARED].astype(int))
+    if rigid.max() > 0:
+        _, centers = solve(np.hstack([ratios, _lengths_by_gps(rigid, kept, lengths, centers, views)]))
+    return kept, centers
 
 
-def average_centers(count: int, pairs: Sequence[Pair], vectors: Array) -> Array:
-    lengths = np.linalg.norm(vectors, axis=1)
-    weights = np.array([len(pair.matches) for pair in pairs]) * (np.median(lengths) / lengths).clip(max=3) ** 2
-    return _from_differences(count, *ends_of(pairs), vectors, weights, 0.1 * lengths)
+def _lengths_by_gps(
+    rigid: Array, pairs: Sequence[Pair], lengths: Array, centers: Array, views: Sequence[View]
+) -> Array:
+    """Rows like those of `_baseline_ratios`, between an imaginary pair of one metre and a pair of each rigid set."""
+    ends, rows = np.column_stack(ends_of(pairs)), []
+    fixes = np.array([(*view.position[:2], 0) for view in views])
+    for label, pair in enumerate(np.unique(rigid, return_index=True)[1]):
+        images = np.unique(ends[rigid == label])
+        mine, theirs = (points[images] - points[images].mean(axis=0) for points in (centers, fixes))
+        scale = np.linalg.svd(mine.T @ theirs, compute_uv=False).sum() / max((mine**2).sum(), 1e-12) + 1e-9
+        sigma = np.mean([views[image].accuracy_m for image in images]) / (scale * np.linalg.norm(mine) + 1e-9)
+        rows.append((len(pairs), pair, np.log(scale * lengths[pair]), (RATIO_SIGMA / np.clip(sigma, 0.05, 10)) ** 2))
+    return np.transpose(rows)
 
 
 def _log_depths(pair: Pair, first: Keypoints, second: Keypoints) -> list[tuple[Array, Array]] | None:
@@ -111,11 +140,11 @@ def _baseline_ratios(seen: list[tuple[int, Array, Array]]) -> Array:
     a, b = a[a < MAX_BASELINES_COMPARED], b[a < MAX_BASELINES_COMPARED]
     differences = np.sort(table[a] - table[b], axis=1)
     shared = np.isfinite(differences).sum(axis=1)
-    # Pairs that share no keypoints are held loosely to the same typical depth, until GPS says better.
+    # Pairs that share no keypoints are held loosely to the same typical depth.
     typical = np.array([np.median(depths) for _, _, depths in seen])
-    ratios = np.where(shared >= 3, differences[np.arange(len(a)), shared // 2], typical[a] - typical[b])
+    ratios = np.where(shared >= MIN_SHARED, differences[np.arange(len(a)), shared // 2], typical[a] - typical[b])
     numbers = np.array([number for number, _, _ in seen])
-    return np.array([numbers[a], numbers[b], ratios, np.where(shared >= 3, shared, 1e-3)])
+    return np.array([numbers[a], numbers[b], ratios, np.where(shared >= MIN_SHARED, shared, 1e-3)])
 
 
 def _from_differences(

@@ -79,7 +79,7 @@ def adjust(
         lens_cost = float((lenses.corrections(candidate.lenses) ** 2 * lenses.weights).sum() / 2)
         return seen + lens_cost + priors.linearize(candidate.rotations, candidate.centers)[0]
 
-    cost, damping = cost_of(scene), 1e-6
+    cost, damping = cost_of(scene), 1e-7
     for _ in range(iterations):
         candidate = _step(scene, priors, lenses, noise_px, loss_px, layout, damping)
         new_cost = cost_of(candidate)

@@ -121,7 +121,8 @@ def _piece(group: Group, ground: Ground | None, leave_out: LeaveOut) -> Piece | 
         if (placed := put_on_map(own, up, priors)) is None:
             leave_out(part.views, NO_SCALE)
             return None
-        priors = discount_fixes(placed, priors)
+        if number:
+            priors = discount_fixes(placed, priors)
         if ground and number:
             placed, priors = tie_to_ground(placed, priors, ground)
         own_lenses = replace(lenses, group=lenses.group[posed], stated=lenses.stated[posed])
@@ -163,10 +164,11 @@ def _from_given_poses(group: Group) -> tuple[Scene, Array, list[Pair]] | None:
 def _from_pairs(group: Group) -> tuple[Scene, Array, list[Pair]] | None:
     count = len(group.views)
     rotations = averaging.average_rotations(count, group.pairs)
-    pairs, vectors = averaging.baselines(rotations, _agreeing(rotations, group.pairs), group.keypoints)
+    pairs, centers = averaging.average_centers(
+        rotations, _agreeing(rotations, group.pairs), group.views, group.keypoints
+    )
     if not pairs:
         return None
-    centers = averaging.average_centers(count, pairs, vectors)
     pairs = _along(rotations, centers, pairs, np.radians(20))
     labels = averaging.components(count, *averaging.ends_of(pairs))
     return _blank(group, rotations, centers), labels == np.bincount(labels).argmax(), pairs

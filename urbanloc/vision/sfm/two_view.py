@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pycolmap
+from scipy.spatial import KDTree
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.colmap import as_colmap, ransac_options
@@ -11,7 +12,11 @@ from urbanloc.vision.sfm.view import Keypoints
 
 MIN_INLIERS = 15
 STILL_PX = 1.5
-SAMPLED_MATCHES = 200
+MIN_COHERENT = 10
+NEIGHBOURS = 6
+SAMPLED_MATCHES = 150
+MAX_PARALLAX = np.radians(45)
+"""Features do not match across wider angles, so a pose that needs them is a false one."""
 
 
 @dataclass
@@ -38,9 +43,10 @@ def verify(
     if is_still(shifts):
         return np.eye(3), np.zeros(3), matches[is_fixed]
     matches = matches[~is_fixed]  # A bonnet, a mount or a time stamp travels with the camera.
-    if len(matches) < MIN_INLIERS:
+    likely = matches[_coherent(first.pixels[matches[:, 0]], second.pixels[matches[:, 1]])]
+    if len(likely) < MIN_COHERENT:
         return None
-    sample = matches[:: -(-len(matches) // SAMPLED_MATCHES)]
+    sample = likely[:: -(-len(likely) // SAMPLED_MATCHES)]
     found = pycolmap.estimate_relative_pose(
         *as_colmap(first.camera, first.pixels[sample[:, 0]], first.noise_px),
         *as_colmap(second.camera, second.pixels[sample[:, 1]], second.noise_px),
@@ -53,11 +59,27 @@ def verify(
     first_rays, second_rays = (
         end.camera.rays(end.pixels[own]) for end, own in zip((first, second), matches.T, strict=True)
     )
-    error = epipolar_error(first_rays @ rotation.T, second_rays, direction)
-    inliers = matches[error < tolerance_px * max(first.noise_rad, second.noise_rad)]
-    if len(inliers) < max(MIN_INLIERS, 0.25 * len(matches)):
+    first_rays = first_rays @ rotation.T
+    fits = epipolar_error(first_rays, second_rays, direction) < tolerance_px * max(first.noise_rad, second.noise_rad)
+    if fits.sum() < MIN_INLIERS or found["num_inliers"] < max(MIN_COHERENT, 0.4 * len(sample)):
         return None
-    return rotation, direction, inliers
+    if np.median((first_rays * second_rays).sum(axis=1)[fits]) < np.cos(MAX_PARALLAX):
+        return None
+    return rotation, direction, matches[fits]
+
+
+def _coherent(first: Array, second: Array) -> Array:
+    """Indices of the matches whose neighbours in one photo are neighbours in the other too, each place once.
+
+    Few false matches pass, so RANSAC ends sooner, and finds fewer poses by chance.
+    """
+    distinct = np.sort(np.unique(first[:, 0] + 1j * first[:, 1], return_index=True)[1])
+    if len(distinct) < MIN_COHERENT:
+        return distinct
+    near, also_near = (
+        KDTree(ends[distinct]).query(ends[distinct], NEIGHBOURS + 1)[1][:, 1:] for ends in (first, second)
+    )
+    return np.asarray(distinct[(near[:, :, None] == also_near[:, None, :]).sum(axis=(1, 2)) >= 2])
 
 
 def epipolar_error(first: Array, second: Array, direction: Array) -> Array:
