@@ -44,7 +44,7 @@ def compute(task: Task) -> Output:
             led[first].append(key)
     rows = [
         {"image_id": views[i].image_id, "digest": digest(recipe, int(photos.feature_digests[i]), led[i])}
-        for i in np.flatnonzero(leads)
+        for i in np.flatnonzero(leads).tolist()
     ]
     summary = {"images": len(rows), "pairs": len(keys), "verified": sum(map(len, led.values()))}
     return Output(pack_pairs({key: known[key] for key in keys.values()}, recipe), {"matched_image": rows}, summary)

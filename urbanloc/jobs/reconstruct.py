@@ -28,7 +28,8 @@ def compute(task: Task) -> Output:
     ids = np.array([view.image_id for view in photos.views])
     places = np.array([view.position[:2] for view in photos.views])
     trust = halo_trust(places, task.tile.bounds(), halos.RECONSTRUCT_M)
-    ground, pieces, reasons = _ground(task), [], {}
+    ground, pieces = _ground(task), []
+    reasons: dict[int, str] = {}
     for part, part_trust in crowds.parts(places):
         group = Group.among(part, [photos.views[i] for i in part], list(map(photos.keypoints, part)), pairs)
         found, left_out = reconstruct(group, ground)
@@ -40,7 +41,7 @@ def compute(task: Task) -> Output:
                 Reconstruction(piece.scene, piece.priors, numbers, (trust[part] * part_trust)[held], piece.errors_px)
             )
     arrays = Reconstruction.joined(pieces).to_arrays() if pieces else {}
-    arrays |= {"left_out": np.array(list(reasons), np.int64), "reasons": np.array(list(reasons.values()), str)}
+    arrays |= {"left_out": np.array(list(reasons), np.int64), "reasons": np.array(list(reasons.values()), np.str_)}
     posed = len(np.unique(arrays.get("image_ids", [])))
     return Output(pack(arrays), summary={"images": len(ids), "posed": posed, "pieces": len(pieces)})
 

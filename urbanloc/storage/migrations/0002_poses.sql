@@ -104,5 +104,5 @@ comment on view public.tiles is 'Each stage''s work on each tile. The stage alig
 comment on column public.tiles.level is 'A tile is 2^level metres wide, and x and y count tiles from the CRS''s origin.';
 comment on column public.tiles.reprojection_px is 'Mean reprojection error.';
 comment on column public.tiles.gps_residual_m is 'Median horizontal distance between a pose and its GPS fix.';
-comment on column public.tiles.seam_m is 'Largest step in the trajectory between this tile and a neighbour.';
+comment on column public.tiles.seam_m is 'How far apart this tile and its neighbours put shared cameras, before blending.';
 comment on column public.tiles.left_out is 'How many images were not posed, by reason.';

@@ -208,7 +208,7 @@ def _resect(scene: Scene, posed: Array, tracks: Tracks, points: Array, noise_px:
     """Pose, in place, the images that are not yet posed and that see enough points. Returns whether there were any."""
     usable = ~posed[tracks.image] & np.isfinite(points[tracks.track, 0])
     before = posed.sum()
-    for image in np.flatnonzero(np.bincount(tracks.image[usable]) >= MIN_POINTS):
+    for image in np.flatnonzero(np.bincount(tracks.image[usable]) >= MIN_POINTS).tolist():
         seen = usable & (tracks.image == image)
         camera, pixels = as_colmap(scene.camera(image), tracks.pixels[seen], noise_px[image])
         options = pycolmap.AbsolutePoseEstimationOptions(ransac=ransac_options(6.0, max_trials=1000))
