@@ -44,11 +44,11 @@ def load_sights(task: Task) -> Sights | None:
         view, np.array(classes), np.array(labels), np.array(scores, float), np.array(boxes), outlines
     )
     searched = dict(task.within("objects.inspections", OBJECTS_M))
-    views = _views(task.region.frame, images, poses, searched)
+    views = views_of(task.region.frame, images, poses, searched)
     return Sights(views, detections, _points(task, {image: view_of[image] for image in poses}), np.array(ids))
 
 
-def _views(frame: Frame, images: list[Row], poses: dict[int, Row], searched: dict[int, list[str]]) -> Views:
+def views_of(frame: Frame, images: list[Row], poses: dict[int, Row], searched: dict[int, list[str]]) -> Views:
     lon, lat, *attitude = np.array([(i.lon, i.lat, i.heading, i.pitch, i.roll) for i in images], float).T
     rotations = frame.rotations(lon, lat, np.nan_to_num(attitude).T)
     centers = np.array([(image.x, image.y, image.alt) for image in images], float)

@@ -161,9 +161,8 @@ def anchor(positions: Array, shifts: Array, views: Views, drives: Drives) -> tup
     Drives only tell how they differ. Averaging nearby, and not over all that was loaded, makes tiles agree.
     """
     count, drive_count = len(positions), drives.drive[-1] + 1
-    sampled = np.flatnonzero(drives.key & (np.diff(np.floor(drives.along / 4), prepend=-1) != 0))
-    sampled = np.union1d(sampled, np.flatnonzero(drives.key & (np.diff(drives.along, prepend=0) > 4)))
-    thing, view = groups.near(positions[:, :2], drives.centers[sampled, :2], MAX_RANGE_M + 20, 256)
+    sampled = np.flatnonzero(drives.sampled)
+    thing, view = groups.within(positions[:, :2], drives.centers[sampled, :2], MAX_RANGE_M + 10)
     view = sampled[view]
     closeness = np.exp(-2 * ((positions[thing, :2] - drives.centers[view, :2]) ** 2).sum(axis=1) / _ANCHOR_M**2)
     keys, passing = np.unique(thing * drive_count + drives.drive[view], return_inverse=True)

@@ -10,7 +10,7 @@ from urbanloc.vision.fusion.inputs import Views
 
 _GAP_M, _GAP_SECONDS = 40.0, 120.0
 _WILD_M = 4.0
-_CELL_M = 1.0
+_CELL_M, _SAMPLE_M = 1.0, 3.0
 APART_M = 1e4
 """A distance that keeps things out of each other's searches."""
 
@@ -28,6 +28,8 @@ class Drives:
     """NaN where unknown."""
     key: Array
     """Whether it counts as evidence: its pose is not wild, and it does not repeat the view before, as at a red light."""
+    sampled: Array
+    """Key views a few metres apart, so that a video weighs no more than a run of photos."""
 
 
 def drives_of(views: Views) -> Drives:
@@ -48,7 +50,10 @@ def drives_of(views: Views) -> Drives:
     speed = groups.quantiles(drive[timed], steps[timed] / pauses[timed], 0.75, drive[-1] + 1)[drive]
     cells = np.floor(centers / _CELL_M)[:, :2]
     moved = starts | (cells != np.roll(cells, 1, axis=0)).any(axis=1)
-    return Drives(drive, centers, np.cumsum(np.where(starts, APART_M, steps)), speed, moved & ~wild)
+    along, key = np.cumsum(np.where(starts, APART_M, steps)), moved & ~wild
+    sampled = key.copy()
+    sampled[key] = np.diff(np.floor(along[key] / _SAMPLE_M), prepend=-1) != 0
+    return Drives(drive, centers, along, speed, key, sampled)
 
 
 def _filled(heights: Array, run: Array) -> Array:

@@ -12,8 +12,10 @@ from urbanloc.vision.fusion.things import Things
 _PRIOR = -1.0
 _MOST_FROM_A_DRIVE = 5.0  # A sign on a lorry at a steady speed fits one drive perfectly.
 _HIDDEN = 0.07  # The chance that something hides an object from a whole drive.
+_TEMPER, _MOST_FOR_MISSES = 0.8, -10.0  # Neighbouring views miss for the same reasons.
 _PUT_UP_SINCE = -6.0  # The most that all the drives before the first sighting count against it.
-_IN_THE_LANE = -2.5
+_IN_THE_LANE, _HALF_LANE_M, _VEHICLE_M_PER_S = -3.5, 1.3, 5.0
+_SECTORS = 24
 _DAY = 86400.0
 
 
@@ -31,8 +33,10 @@ def confidence(
     keys = np.concatenate([thing * drive_count + drives.drive[view], missed * drive_count + drives.drive[missed_in]])
     keys, passing = np.unique(keys, return_inverse=True)
     support = groups.sums(passing[: len(thing)], gains, len(keys))
-    silence = np.exp(groups.sums(passing[len(thing) :], np.log1p(-chance), len(keys)))
-    odds = np.minimum(support + np.log(_HIDDEN + (1 - _HIDDEN) * silence), _MOST_FROM_A_DRIVE)
+    silence = groups.sums(passing[len(thing) :], np.log1p(-chance), len(keys))
+    # A drive that saw it once or twice had a line of sight, and so must answer for its other views.
+    answered = support + np.maximum(_TEMPER * silence, _MOST_FOR_MISSES)
+    odds = np.clip(np.logaddexp(answered, np.log(_HIDDEN)), None, _MOST_FROM_A_DRIVE)
 
     thing_of, drive = np.divmod(keys, drive_count)
     first_seen = groups.quantiles(thing, views.seconds[view], 0, count)
@@ -41,7 +45,7 @@ def confidence(
         _PUT_UP_SINCE
     )
     odds += _PRIOR + _plausibility(things, rays, shapes, above_ground)
-    odds += _IN_THE_LANE * (~shapes["flat"] & (above_ground < 4) & _is_in_a_lane(things, drives))
+    odds += _IN_THE_LANE * (~shapes["flat"] & (above_ground < 4)) * _drives_through(things, rays, drives)
     return np.asarray(expit(odds))
 
 
@@ -54,16 +58,24 @@ def _misses(
     ranges = np.linalg.norm(sights, axis=1)
     kinds = rays["kind"].max() + 1
     reach = groups.quantiles(things.kind[things.thing], ranges, 0.8, kinds)[things.kind]
+    reach = np.maximum(reach, groups.quantiles(things.thing, ranges, 0.5, count))
 
-    watching = np.flatnonzero(drives.key & (views.heading_rad < 0.05))
-    thing, view = groups.near(things.positions[:, :2], drives.centers[watching, :2], reach.max(), 128)
+    watching = np.flatnonzero(drives.sampled & (views.heading_rad < 0.05))
+    thing, view = groups.within(things.positions[:, :2], drives.centers[watching, :2], reach.max())
     view = watching[view]
     toward = things.positions[thing] - drives.centers[view]
     distance = np.linalg.norm(toward, axis=1)
+    # Another drive's view is known to have had a clear line of sight only where some sighting had one.
+    clear = np.zeros((count, _SECTORS))
+    for beside in (-1, 0, 1):
+        np.maximum.at(clear, (things.thing, (_sector(sights) + beside) % _SECTORS), ranges + 2)
+    keep = distance < clear[thing, _sector(-toward)]
     front = groups.sums(things.thing, sights / ranges[:, None], count)
-    front /= np.linalg.norm(front, axis=1, keepdims=True)
-    from_the_front = (front[thing] * toward).sum(axis=1) < -0.7 * distance
-    keep = (distance < reach[thing]) & (distance > 3) & (from_the_front | ~shapes["faced"][thing])
+    from_the_front = (front[thing] * toward).sum(axis=1) < -0.7 * distance * np.linalg.norm(front, axis=1)[thing]
+    drive_count = drives.drive[-1] + 1
+    saw_it = np.isin(thing * drive_count + drives.drive[view], things.thing * drive_count + drives.drive[rays["view"][members]])
+    keep |= saw_it & (from_the_front | ~shapes["faced"][thing])
+    keep &= (distance < reach[thing]) & (distance > 3)
     keep &= searched[view, things.kind[thing]]
     thing, view, toward = thing[keep], view[keep], toward[keep]
     in_frame = np.zeros(len(thing), bool)
@@ -83,6 +95,10 @@ def _misses(
     return thing[~hit], view[~hit], chance[~hit]
 
 
+def _sector(offsets: Array) -> Array:
+    return np.asarray(np.floor(np.arctan2(offsets[:, 0], offsets[:, 1]) / (2 * np.pi) * _SECTORS).astype(int) % _SECTORS)
+
+
 def _plausibility(things: Things, rays: Array, shapes: Array, above_ground: Array) -> Array:
     """Zero within the class's ranges of size and height, and falling outside them."""
     measured = groups.sums(things.thing, rays["size_error"][things.members] < 1, len(things)) > 0
@@ -95,13 +111,17 @@ def _beyond(values: Array, limits: Array) -> Array:
     return np.asarray(np.abs(values - values.clip(limits[:, 0], limits[:, 1])))
 
 
-def _is_in_a_lane(things: Things, drives: Drives) -> Array:
-    """Whether a vehicle drove through the place."""
-    fast = np.flatnonzero(drives.key & (drives.speed > 4))
-    steps = np.flatnonzero(np.diff(drives.drive[fast]) == 0)
-    start, end = drives.centers[fast[steps], :2], drives.centers[fast[steps + 1], :2]
-    thing, step = groups.near(things.positions[:, :2], (start + end) / 2, 10, 8)
+def _drives_through(things: Things, rays: Array, drives: Drives) -> Array:
+    """How many vehicles drove through each place, of those that saw something there and so are in its frame."""
+    fast = np.flatnonzero(drives.sampled & (drives.speed > _VEHICLE_M_PER_S))
+    steps = np.flatnonzero((np.diff(drives.drive[fast]) == 0) & (np.diff(drives.along[fast]) < 20))
+    first, last = fast[steps], fast[steps + 1]
+    sighted = np.sort(drives.along[rays["view"][things.members]])
+    keep = np.searchsorted(sighted, drives.along[first] - 20) < np.searchsorted(sighted, drives.along[first] + 20)
+    first, start, end = first[keep], drives.centers[first[keep], :2], drives.centers[last[keep], :2]
+    thing, step = groups.within(things.positions[:, :2], (start + end) / 2, 10)
     offset, course = things.positions[thing, :2] - start[step], (end - start)[step]
     share = ((offset * course).sum(axis=1) / (course**2).sum(axis=1).clip(1e-9)).clip(0, 1)
-    crossed = np.linalg.norm(offset - share[:, None] * course, axis=1) < 1.2
-    return np.bincount(thing[crossed], minlength=len(things)) > 0
+    crossed = np.linalg.norm(offset - share[:, None] * course, axis=1) < _HALF_LANE_M
+    crossings = np.unique(np.column_stack([thing, drives.drive[first[step]]])[crossed], axis=0)
+    return np.bincount(crossings[:, 0], minlength=len(things))

@@ -67,3 +67,9 @@ def near(points: Array, among: Array, radius: float, most: int) -> tuple[Array, 
     found = KDTree(among).query(points, range(1, most + 1), distance_upper_bound=radius)[1]
     rows, ranks = np.nonzero(found < len(among))
     return rows, found[rows, ranks]
+
+
+def within(points: Array, among: Array, radius: float) -> tuple[Array, Array]:
+    """Every pair of a point and another within `radius`."""
+    pairs = KDTree(points).sparse_distance_matrix(KDTree(among), radius, output_type="ndarray")
+    return pairs["i"], pairs["j"]

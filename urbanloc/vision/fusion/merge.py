@@ -7,15 +7,15 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import groups
 from urbanloc.vision.fusion.drift import TRACK_ERROR_M, misfits
 from urbanloc.vision.fusion.drives import APART_M
-from urbanloc.vision.fusion.model import MAX_RANGE_M
 from urbanloc.vision.fusion.things import Things, gains_of
 
 _GATE = 16.0
+_OTHER_CLASS = 2.0
 _RESOLUTION_M = np.array([0.3, 0.3, 0.2])
 """Two things this near, and never detected in one image, are one."""
 
 
-def merge(things: Things, states: Array, slack: Array, rays: Array, faced: Array) -> tuple[Array, Array]:
+def merge(things: Things, states: Array, slack: Array, rays: Array, faced: Array, across_classes: bool = False) -> tuple[Array, Array]:
     """Each thing's group, and each group's state. `slack` is each thing's drift, in plan and in height.
 
     Mutually nearest groups join, round after round. Two detections in one image are two objects.
@@ -32,7 +32,7 @@ def merge(things: Things, states: Array, slack: Array, rays: Array, faced: Array
         position = np.einsum("nij,nj->ni", covariance, groups.sums(group, pulls, count))
         log_size = groups.means(group, states[:, 3], sizes, count)
         kind = groups.modes(group, things.kind, count)
-        places = np.column_stack([position[:, :2], kind * APART_M])
+        places = np.column_stack([position, kind * (0 if across_classes else APART_M)])
         a, b = groups.near(places, places, 8.0, 12)
         a, b = a[a != b], b[a != b]
         spread = covariance[a] + covariance[b] + np.diag(_RESOLUTION_M**2)
@@ -44,6 +44,7 @@ def merge(things: Things, states: Array, slack: Array, rays: Array, faced: Array
         fewer = np.minimum(size[a], size[b])
         alike = named[a].multiply(named[b]).sum(axis=1) / (size[a] * size[b])
         cost += np.where(faced[kind[a]], 4.0, 1.0) * np.minimum(fewer, 4) * (1 - 2 * alike).clip(0)
+        cost[kind[a] != kind[b]] += 2 * _OTHER_CLASS
         allowed = (cost < _GATE) & (seen[a].multiply(seen[b]).sum(axis=1) <= 0.15 * fewer)
         a, b, cost = a[allowed], b[allowed], (cost + np.log(np.linalg.det(spread)))[allowed]
         if not len(a):
@@ -63,15 +64,11 @@ def _incidence(rows: Array, columns: Array, count: int) -> sparse.csr_array:
 def adopt(things: Things, takers: Array, rays: Array, free: Array) -> Array:
     """New owners: each free ray goes to the taker that it fits best, of those with no ray in its view yet."""
     takers, candidates = np.flatnonzero(takers), np.flatnonzero(free)
-    ahead = rays["origin"][candidates, :2] + 15 * rays["ahead"][candidates, :2]
-    ray, thing = groups.near(
-        np.column_stack([ahead, rays["kind"][candidates] * APART_M]),
-        np.column_stack([things.positions[takers, :2], things.kind[takers] * APART_M]),
-        MAX_RANGE_M - 15,
-        48,
-    )
+    ahead = rays["origin"][candidates, :2] + 25 * rays["ahead"][candidates, :2]
+    ray, thing = groups.within(ahead, things.positions[takers, :2], 25)
     ray, thing = candidates[ray], takers[thing]
     gains = gains_of(rays, ray, things.states, things.label, thing)
+    gains[rays["kind"][ray] != things.kind[thing]] -= _OTHER_CLASS
     ray, thing, gains = ray[gains > 0], thing[gains > 0], gains[gains > 0]
     owner, span = things.owner.copy(), rays["view"].max() + 1
     slot = thing * span + rays["view"][ray]

@@ -116,7 +116,7 @@ def _correct_drift(
 def _complete(things: Things, rays: Array, key: Array, drives: Drives, slack: Array, shapes: Array) -> Things:
     """With the drives corrected: sure things take the rays that fit them, and what is left is tracked across drives."""
     things = Things.fitted(rays, without_misfits(things, rays), things.states)
-    sure = (things.sizes >= 4) & (things.evidence > 10)
+    sure = (things.sizes >= 4) & (things.evidence > 10) & (things.spread_m < 0.5)
     owner = adopt(things, sure, rays, key & ~np.append(sure, False)[things.owner])
     things = Things.fitted(rays, owner, things.states)
     things = things.only((things.evidence > MIN_EVIDENCE) & (things.sizes > 2), rays)
@@ -124,7 +124,7 @@ def _complete(things: Things, rays: Array, key: Array, drives: Drives, slack: Ar
     owner, states = find_tracks(rays, key & (things.owner < 0), drives.centers[:, :2])
     owner = np.where(owner >= 0, owner + len(things), things.owner)
     things = Things.fitted(rays, owner, np.concatenate([things.states, states]))
-    group, states = merge(things, things.states, np.zeros((len(things), 2)), rays, shapes["faced"])
+    group, states = merge(things, things.states, np.zeros((len(things), 2)), rays, shapes["faced"], across_classes=True)
     things = Things.fitted(rays, np.append(group, -1)[things.owner], states)
     things = Things.fitted(rays, without_misfits(things, rays), things.states)
     return Things.fitted(rays, adopt(things, things.sizes > 1, rays, key & (things.owner < 0)), things.states)
@@ -136,6 +136,7 @@ def _described(things: Things, rays: Array, shapes: Array, above_ground: Array) 
     objects["facing"] = np.degrees(facing)
     objects["above_ground_m"] = np.where(shapes["flat"], 0, np.fmax(above_ground, objects["height_m"] / 2))
     members, thing = things.members, things.thing
-    typical = members[groups.best(thing, 1.0 * (rays["label"][members] == things.label[thing]))]
+    is_typical = 2.0 * (rays["kind"][members] == things.kind[thing]) + (rays["label"][members] == things.label[thing])
+    typical = members[groups.best(thing, is_typical)]
     objects["example"][things.owner[typical]] = typical
     return objects

@@ -57,10 +57,13 @@ def rays_of(views: Views, detections: Detections, shapes: Array) -> Array:
     for field, extent, is_cut in (("right_rad", width, cut[:, 0]), ("up_rad", height, cut[:, 1])):
         fraction = np.where(is_cut, 0.5, _EDGE_FRACTION)
         rays[field] = np.sqrt(rays[field] ** 2 + (fraction * extent) ** 2 + (_EDGE_PX * pixel) ** 2)
-    rays["width"], rays["height"] = np.where(cut[:, 0], np.nan, width), np.where(cut[:, 1], np.nan, height)
-    size, is_cut = np.where(shapes["flat"], width, height), np.where(shapes["flat"], cut[:, 0], cut[:, 1])
+    # From above or below, a solid's depth adds to its height in the image. Its width is a guess at that depth.
+    bulk = np.where(upright & ~shapes["faced"], width * np.abs(top[:, 2] + bottom[:, 2]) / 4, 0).clip(0, height / 2)
+    size, is_cut = np.where(shapes["flat"], width, height - bulk), np.where(shapes["flat"], cut[:, 0], cut[:, 1])
+    rays["width"], rays["height"] = np.where(cut[:, 0], np.nan, width), np.where(cut[:, 1], np.nan, height - bulk)
     rays["log_size"] = np.log(size)
-    rays["size_error"] = np.where(is_cut, 0.8, np.hypot(shapes["size_error"], _EDGE_PX * pixel / size))
+    error = np.sqrt(shapes["size_error"] ** 2 + ((_EDGE_PX * pixel) ** 2 + (0.6 * bulk) ** 2) / size**2)
+    rays["size_error"] = np.where(is_cut, 0.8, error)
     return rays
 
 
