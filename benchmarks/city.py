@@ -1,6 +1,6 @@
 """A simulated city without pixels: drives whose poses drift, and a detector with the faults of a real one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -8,13 +8,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+from psycopg import sql
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial import KDTree
 
+from urbanloc import Region
 from urbanloc.geo.frame import frame_of
 from urbanloc.ingest.classes import CLASSES
 from urbanloc.ingest.images import detection_uid
-from urbanloc.jobs.sights import views_of
+from urbanloc.jobs.sights import detections_of, views_of
 from urbanloc.vision.camera import PANORAMA, Camera
 from urbanloc.vision.fusion import Detections, Views
 
@@ -22,9 +24,9 @@ CRS = "EPSG:32632"
 ORIGIN = 500_100 + 5_400_100j
 BLOCK_M = 110.0
 RIGS = [
-    ("RADIAL", [1500.0, 1000, 750, -0.05, 0.01], 2000, 1500, 1.4),
-    ("RADIAL_FISHEYE", [900.0, 960, 540, -0.03, 0.002], 1920, 1080, 1.7),
-    (PANORAMA, [4096.0, 2048], 4096, 2048, 2.4),
+    ("RADIAL", [1500.0, 1000.0, 750.0, -0.05, 0.01], 2000, 1500, 1.4),
+    ("RADIAL_FISHEYE", [900.0, 960.0, 540.0, -0.03, 0.002], 1920, 1080, 1.7),
+    (PANORAMA, [4096.0, 2048.0], 4096, 2048, 2.4),
 ]
 # Metres between two, from the centre line, and above the ground; then width, depth and height.
 FURNITURE = {
@@ -111,13 +113,39 @@ class City:
         views = views_of(frame_of(CRS), images, {}, dict.fromkeys(view_of, CLASSES))
         names = (table[column].to_numpy(str) for column in ("class", "label"))
         view, boxes = table["image"].map(view_of).to_numpy(), np.array(table["box"].tolist())
-        detections = Detections(view, *names, np.full(len(view), np.nan), boxes, [None] * len(view))
+        detections = detections_of(view, *names, np.full(len(view), np.nan), boxes, [None] * len(view))
         return views, detections, table["shows"].to_numpy()
 
     def truth(self, shows: np.ndarray) -> pd.DataFrame:
         """An object detected fewer than three times is optional."""
         sightings = np.bincount(shows[shows >= 0], minlength=len(self.objects))
         return self.objects.assign(optional=(sightings < 3).astype(int))
+
+
+def store(region: Region, drives: Iterable[tuple[list[dict], list[dict]]], location: str = "simulated") -> int:
+    """Write drives straight into the tables, as an ingest would have. Returns their source's id."""
+    db, record = region._session.stores.db, region._record
+    source = db.value("regions.remember_source", region=record.id, kind="mapillary", location=location, options={})
+    find = sql.SQL("select uid, id from image where region_id = %(region)s and uid = any(%(uids)s)").format()
+    for images, found in drives:
+        places = zip(*record.frame.from_lonlat(*np.array([(row["lon"], row["lat"]) for row in images]).T), strict=True)
+        owner = {"region_id": record.id, "source_id": source}
+        db.copy("image", (row | owner | {"x": x, "y": y} for row, (x, y) in zip(images, places, strict=True)))
+        ids = dict(db.rows(find, region=record.id, uids=[row["uid"] for row in images]))
+        db.copy(
+            "inspection", ({"image_id": id_, "source_id": source, "classes": list(CLASSES)} for id_ in ids.values())
+        )
+        columns = ("uid", "class", "label", "box")
+        rows = (
+            {"image_id": ids[row["image"]], "source_id": source} | {key: row[key] for key in columns} for row in found
+        )
+        db.copy("detection", rows)
+    return source
+
+
+def shifted_crs(metres: float) -> str:
+    """The same projection, with its grid of tiles moved along both axes."""
+    return f"+proj=tmerc +lon_0=9 +k=0.9996 +x_0={500_000 + metres} +y_0={metres} +datum=WGS84 +units=m"
 
 
 class _Drive:
@@ -181,7 +209,9 @@ class _Drive:
         seen = pd.concat([seen, *(self.lorry() for _ in range(city.lorries))])
         view, at, front = (seen[column].to_numpy() for column in ("view", "at", "front"))
         sight = at - self.at[view]
-        across = (front[:, None] * (CORNERS[:, 0] * 1j * seen[["width"]].to_numpy() + CORNERS[:, 1] * seen[["depth"]].to_numpy()))
+        across = front[:, None] * (
+            CORNERS[:, 0] * 1j * seen[["width"]].to_numpy() + CORNERS[:, 1] * seen[["depth"]].to_numpy()
+        )
         up = seen[["z"]].to_numpy() + CORNERS[:, 2] * seen[["height"]].to_numpy() - self.z[view, None]
         parked = (seen["class"] == "pole").to_numpy() & (random.random(len(seen)) < 0.2)
         up[parked] += 1.2 * (CORNERS[:, 2] < 0)
@@ -213,11 +243,15 @@ class _Drive:
         view = np.arange(len(self.at))[random.integers(len(self.at)) :][: int(100 / self.city.step_m)]
         oncoming = random.random() < 0.4
         speed = -random.uniform(0.5, 1.2) if oncoming else random.uniform(0.4, 1.1)
-        along = self.along[view[0]] + self.way * random.uniform(20, 35) + speed * (self.along[view] - self.along[view[0]])
+        along = (
+            self.along[view[0]] + self.way * random.uniform(20, 35) + speed * (self.along[view] - self.along[view[0]])
+        )
         at = self.city.place(self.street, along, self.way * ((1.8 if oncoming else -1.8) + random.uniform(-0.9, 0.9)))
         sign = {"class": "traffic_sign", "label": "speed-30", "width": 0.5, "depth": 0.04, "height": 0.5, "shows": -2}
         z = self.city.ground(at) + random.uniform(1, 3.5)
-        return pd.DataFrame(sign | {"view": view, "at": at, "front": -self.ahead[view], "z": z})[abs(at - self.at[view]) < 35]
+        return pd.DataFrame(sign | {"view": view, "at": at, "front": -self.ahead[view], "z": z})[
+            abs(at - self.at[view]) < 35
+        ]
 
     def imagined(self) -> Iterator[tuple[int, str, str, np.ndarray, int]]:
         for view in np.repeat(np.arange(len(self.at)), self.random.poisson(self.city.false, len(self.at))):

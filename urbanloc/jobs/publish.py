@@ -1,9 +1,11 @@
 """Turns the tiles' candidates into objects with stable ids, inside the transaction that publishes a build."""
 
+from urbanloc.ingest.pairing import pair_assets
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 
-SAME_PLACE_M = 2.0
+SAME_PLACE_M, FARTHEST_M = 2.0, 4.0
+"""An id is handed on over the first distance, or as far as the second if the sigmas allow."""
 
 
 def publish_objects(db: Database, region: RegionRecord, build_id: int) -> None:
@@ -11,10 +13,14 @@ def publish_objects(db: Database, region: RegionRecord, build_id: int) -> None:
     db.execute("publish.prepare")
     if not db.execute("publish.find_affected_tiles", region=region.id).rowcount:
         return
-    db.execute("publish.find_claims", region=region.id)
+    db.execute("publish.find_rivals", region=region.id)
     db.execute("publish.choose_candidates")
+    db.execute("publish.share_out_detections")
     db.execute("publish.inherit_by_detections")
-    db.execute("publish.inherit_by_place", region=region.id, radius=SAME_PLACE_M)
+    while db.execute("publish.inherit_by_place", region=region.id, near=SAME_PLACE_M, farthest=FARTHEST_M).rowcount:
+        pass
+    db.execute("publish.number_new_objects")
     db.execute("publish.write_objects", region=region.id)
-    db.execute("publish.retire_objects")
     db.execute("publish.write_sightings")
+    db.execute("publish.retire_objects")
+    pair_assets(db, region.id)

@@ -1,9 +1,12 @@
 """What fusion needs of a tile and its halo: the best pose of each image, the detections, and the SfM points."""
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from urbanloc.geo.frame import Frame
 from urbanloc.jobs.halos import OBJECTS_M
@@ -14,6 +17,9 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.fusion import Detections, Points, Views
 
+# Labels such as Mapillary's `object--traffic-sign--back`, `general--traffic-sign--g1` and `...-upright-side`.
+_VAGUE = re.compile(r"traffic.sign|[\W_](back|side)\W*$", re.IGNORECASE)
+_BACK = re.compile(r"[\W_]back\W*$", re.IGNORECASE)
 _COMPASS_DEG = 15.0
 _UNMEASURED_TILT_DEG = 8.0
 
@@ -40,12 +46,25 @@ def load_sights(task: Task) -> Sights | None:
     found.sort(key=lambda row: view_of[row.image_id])
     ids, image_ids, classes, labels, scores, boxes, outlines = zip(*found, strict=True)
     view = np.array([view_of[image] for image in image_ids])
-    detections = Detections(
-        view, np.array(classes), np.array(labels), np.array(scores, float), np.array(boxes), outlines
-    )
+    detections = detections_of(view, np.array(classes), np.array(labels), np.array(scores, float), boxes, outlines)
     searched = dict(task.within("objects.inspections", OBJECTS_M))
     views = views_of(task.region.frame, images, poses, searched)
     return Sights(views, detections, _points(task, {image: view_of[image] for image in poses}), np.array(ids))
+
+
+def detections_of(
+    view: Array,
+    classes: Array,
+    labels: Array,
+    scores: Array,
+    boxes: ArrayLike,
+    outlines: Sequence[Sequence[float] | None],
+) -> Detections:
+    names, name = np.unique(labels, return_inverse=True)
+    vague, from_behind = (np.array([bool(rule.search(each)) for each in names])[name] for rule in (_VAGUE, _BACK))
+    return Detections(
+        view, classes, labels, vague | (labels == classes), from_behind, scores, np.array(boxes), outlines
+    )
 
 
 def views_of(frame: Frame, images: list[Row], poses: dict[int, Row], searched: dict[int, list[str]]) -> Views:

@@ -43,6 +43,7 @@ create table object (
     last_seen timestamptz
 );
 create index on object (unit_id);
+create index on object (merged_into) where merged_into is not null;
 create index on object (region_id, class);
 create index on object using gist (point(x, y));
 create index on object using gist (geom);

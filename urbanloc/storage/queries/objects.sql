@@ -6,6 +6,12 @@ with seen as (
     join image on image.id = image_id
     where region_id = %(region)s
     group by image_id
+), searched as (
+    select image_id, sum(hashtextextended(classes::text, image_id)) as digest
+    from current_inspection
+    join image on image.id = image_id
+    where region_id = %(region)s
+    group by image_id
 ), points as (
     select unit.x + dx as x, unit.y + dy as y, sum(result.digest) as digest
     from unit
@@ -15,17 +21,29 @@ with seen as (
     where region_id = %(region)s and stage = 'align'
     group by 1, 2
 ), tile as (
-    select tile.x, tile.y, sum(image.digest) as images, sum(pose.digest) as poses, sum(seen.digest) as detections
+    select
+        tile.x, tile.y, sum(image.digest) as images, sum(hashfloat8extended(pose.sigma_m, pose.digest)) as poses,
+        sum(seen.digest) + coalesce(sum(searched.digest), 0) as detections
     from image
     cross join tiles_near(image.x, image.y, %(level)s, %(objects_halo)s) tile
     left join seen on seen.image_id = image.id
+    left join searched on searched.image_id = image.id
     left join owned_pose pose on pose.image_id = image.id and pose.is_current
     where image.region_id = %(region)s and image.x is not null
     group by tile.x, tile.y
     having sum(seen.detections) > 0
 )
-select %(level)s::int as level, x, y,
-    jsonb_build_object('images', images, 'poses', poses, 'detections', detections, 'points', points.digest) as inputs
+select %(level)s::int as level, x, y, jsonb_build_object(
+    'images', images, 'poses', poses, 'detections', detections, 'points', points.digest,
+    'ground', (
+        select sum(digest)
+        from raster_tile
+        where region_id = %(region)s and layer = 'ground' and bounds && box(
+            point(tile.x * 2 ^ %(level)s - %(objects_halo)s, tile.y * 2 ^ %(level)s - %(objects_halo)s),
+            point((tile.x + 1) * 2 ^ %(level)s + %(objects_halo)s, (tile.y + 1) * 2 ^ %(level)s + %(objects_halo)s)
+        )
+    )
+) as inputs
 from tile
 left join points using (x, y);
 
@@ -49,3 +67,9 @@ select image.id, (
 from image
 where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s)
   and exists (select from current_inspection where image_id = image.id);
+
+-- candidates_of --
+select class as name, label, x, y, st_z(geom) as z, sigma_m, confidence, width_m, depth_m, height_m, above_ground_m,
+    facing, detections
+from candidate
+where result_id = %(result)s;

@@ -1,61 +1,90 @@
 -- prepare --
 create temporary table affected (unit_id bigint primary key, result_id bigint, level int, x int, y int) on commit drop;
-create temporary table claim (candidate_id bigint, detection_id bigint, unit_id bigint, rank bigint, size int) on commit drop;
-create temporary table chosen (candidate_id bigint primary key, unit_id bigint, object_id bigint) on commit drop;
+create temporary table rival (candidate_id bigint, unit_id bigint, x int, y int, rank bigint, size int) on commit drop;
+create temporary table claim (candidate_id bigint, detection_id bigint) on commit drop;
+create temporary table chosen (candidate_id bigint primary key, unit_id bigint, object_id bigint unique) on commit drop;
+create temporary table shown (detection_id bigint, candidate_id bigint, captured_at timestamptz) on commit drop;
 create temporary table absorbed (object_id bigint primary key, candidate_id bigint) on commit drop;
 
 -- find_affected_tiles --
 insert into affected
 select distinct unit.id, unit.result_id, unit.level, unit.x, unit.y
 from unit changed
-join unit on unit.region_id = changed.region_id and unit.stage = 'objects'
+join unit on unit.region_id = changed.region_id and unit.stage = 'objects' and unit.level = changed.level
     and unit.x between changed.x - 1 and changed.x + 1 and unit.y between changed.y - 1 and changed.y + 1
 where changed.region_id = %(region)s and changed.stage = 'objects'
   and changed.published_id is distinct from changed.result_id;
 
--- find_claims --
--- Every detection that a candidate in or beside those tiles claims. Deeper inside its own tile ranks first.
+-- find_rivals --
+-- The candidates in or beside those tiles. The deeper inside its own tile, the better a candidate ranks.
 with nearby as (
-    select distinct unit.id, unit.result_id
+    select distinct unit.id, unit.result_id, unit.x, unit.y
     from affected
-    join unit on unit.region_id = %(region)s and unit.stage = 'objects'
+    join unit on unit.region_id = %(region)s and unit.stage = 'objects' and unit.level = affected.level
         and unit.x between affected.x - 1 and affected.x + 1 and unit.y between affected.y - 1 and affected.y + 1
-), ranked as (
-    select candidate.id, nearby.id as unit_id, detections,
-        row_number() over (order by inset_m desc, x, y, class) as rank
-    from nearby
-    join candidate using (result_id)
 )
-insert into claim select id, unnest(detections), unit_id, rank, cardinality(detections) from ranked;
+insert into rival
+select
+    candidate.id, nearby.id, nearby.x, nearby.y,
+    row_number() over (order by inset_m desc, candidate.x, candidate.y, st_z(geom), class), cardinality(detections)
+from nearby
+join candidate using (result_id);
 
 -- choose_candidates --
 -- Two tiles' candidates are one object when they share half of the smaller one's detections.
+analyze affected, rival;
+insert into claim select candidate_id, unnest(detections) from rival join candidate on candidate.id = candidate_id;
 analyze claim;
-with outranked as (
+with overlap as (
+    select a.candidate_id as mine, b.candidate_id as other, count(*) as shared
+    from claim a
+    join claim b on b.detection_id = a.detection_id and b.candidate_id <> a.candidate_id
+    group by 1, 2
+), outranked as (
     select mine.candidate_id
-    from claim mine
-    join claim other on other.detection_id = mine.detection_id and other.rank < mine.rank
-    group by mine.candidate_id, other.candidate_id
-    having 2 * count(*) >= min(least(mine.size, other.size))
+    from overlap
+    join rival mine on mine.candidate_id = overlap.mine
+    join rival other on other.candidate_id = overlap.other
+    where other.rank < mine.rank and 2 * shared >= least(mine.size, other.size)
+      and abs(other.x - mine.x) <= 1 and abs(other.y - mine.y) <= 1
 )
 insert into chosen (candidate_id, unit_id)
-select distinct candidate_id, unit_id
-from claim
+select candidate_id, unit_id
+from rival
 join affected using (unit_id)
-where not exists (select from outranked where outranked.candidate_id = claim.candidate_id);
+where not exists (select from outranked where outranked.candidate_id = rival.candidate_id);
 analyze chosen;
 
+-- share_out_detections --
+-- A detection shows one object: the best ranked that claims it, unless a tile that is left alone already has it.
+insert into shown
+select distinct on (detection_id) detection_id, candidate_id, captured_at
+from claim
+join chosen using (candidate_id)
+join rival using (candidate_id)
+join detection on detection.id = detection_id
+join image on image.id = detection.image_id
+where not exists (
+    select from sighting
+    join object on object.id = sighting.object_id
+    where sighting.detection_id = claim.detection_id and object.unit_id not in (select unit_id from affected)
+)
+order by detection_id, rank;
+delete from chosen where not exists (select from shown where shown.candidate_id = chosen.candidate_id);
+analyze shown;
+
 -- inherit_by_detections --
--- Each object goes to the candidate that has most of its sightings. Where several go to one, the oldest id survives.
+-- Each object goes to the candidate that has most of its sightings, if those are half of either's.
+-- Where several go to one, the oldest id survives.
 with heir as (
-    select distinct on (sighting.object_id) sighting.object_id, candidate_id
-    from claim
-    join chosen using (candidate_id)
+    select distinct on (object.id) object.id as object_id, candidate_id
+    from shown
+    join rival using (candidate_id)
     join sighting using (detection_id)
     join object on object.id = sighting.object_id
-    join affected on affected.unit_id = object.unit_id
-    group by sighting.object_id, candidate_id, rank
-    order by sighting.object_id, count(*) desc, rank
+    group by object.id, candidate_id, rank, size
+    having 2 * count(*) >= least(size, object.sightings)
+    order by object.id, count(*) desc, rank
 ), oldest as (
     select candidate_id, min(object_id) as object_id from heir group by candidate_id
 ), inherited as (
@@ -65,23 +94,28 @@ insert into absorbed select object_id, candidate_id from heir except select obje
 
 -- inherit_by_place --
 -- The rest pair with an unclaimed object of their class, withdrawn ones included, when each is the other's nearest.
+-- Heights are compared above the ground, since altitudes change with the drives that there are.
 with pair as (
     select
         chosen.candidate_id, near.id as object_id,
-        row_number() over (partition by chosen.candidate_id order by distance, near.id) as for_candidate,
-        row_number() over (partition by near.id order by distance, candidate.x, candidate.y) as for_object
+        row_number() over (partition by chosen.candidate_id order by cost, near.id) as for_candidate,
+        row_number() over (partition by near.id order by cost, rank) as for_object
     from chosen
+    join rival using (candidate_id)
     join candidate on candidate.id = chosen.candidate_id
     cross join lateral (
-        select object.id, object.status, object.unit_id,
-            (object.x - candidate.x) ^ 2 + (object.y - candidate.y) ^ 2 + (st_z(object.geom) - st_z(candidate.geom)) ^ 2
-                as distance
+        select object.id, object.status, object.unit_id, object.sigma_m,
+            point(object.x, object.y) <-> point(candidate.x, candidate.y) as distance,
+            (object.x - candidate.x) ^ 2 + (object.y - candidate.y) ^ 2
+                + coalesce(object.above_ground_m - candidate.above_ground_m, 0) ^ 2
+                + (object.label <> candidate.label)::int as cost
         from object
-        where point(object.x, object.y) <@ circle(point(candidate.x, candidate.y), %(radius)s)
+        where point(object.x, object.y) <@ circle(point(candidate.x, candidate.y), %(farthest)s)
           and object.region_id = %(region)s and object.class = candidate.class
         offset 0
     ) near
     where chosen.object_id is null
+      and distance ^ 2 <= greatest(%(near)s ^ 2, near.sigma_m ^ 2 + candidate.sigma_m ^ 2)
       and (near.status = 'withdrawn' or near.status = 'present' and near.unit_id in (select unit_id from affected))
       and not exists (select from chosen taken where taken.object_id = near.id)
       and not exists (select from absorbed where absorbed.object_id = near.id)
@@ -90,56 +124,64 @@ update chosen set object_id = pair.object_id
 from pair
 where pair.candidate_id = chosen.candidate_id and for_candidate = 1 and for_object = 1;
 
--- write_objects --
+-- number_new_objects --
 with fresh as (
     select candidate_id, nextval(pg_get_serial_sequence('object', 'id')) as object_id
     from (
         select candidate_id from chosen join candidate on candidate.id = candidate_id
         where object_id is null
-        order by x, y, class
+        order by x, y, st_z(geom), class
     ) ordered
-), numbered as (
-    update chosen set object_id = fresh.object_id from fresh where fresh.candidate_id = chosen.candidate_id
 )
+update chosen set object_id = fresh.object_id from fresh where fresh.candidate_id = chosen.candidate_id;
+analyze chosen;
+
+-- write_objects --
 insert into object (
-    id, region_id, status, unit_id, class, label, x, y, geom, sigma_m, confidence, width_m, depth_m, height_m, above_ground_m,
-    facing, sightings, first_seen, last_seen
+    id, region_id, status, unit_id, class, label, x, y, geom, sigma_m, confidence, width_m, depth_m, height_m,
+    above_ground_m, facing, sightings, first_seen, last_seen
 ) overriding system value
 select
-    coalesce(chosen.object_id, fresh.object_id), %(region)s, 'present', unit_id, class, label, x, y, geom, sigma_m,
-    confidence, width_m, depth_m, height_m, above_ground_m, facing, seen.*
+    object_id, %(region)s, 'present', unit_id, class, label, x, y, geom, sigma_m, confidence, width_m, depth_m,
+    height_m, above_ground_m, facing, sightings, first_seen, last_seen
 from chosen
-left join fresh using (candidate_id)
 join candidate on candidate.id = chosen.candidate_id
-cross join lateral (
-    select count(*), min(captured_at), max(captured_at)
-    from detection join image on image.id = detection.image_id
-    where detection.id = any(candidate.detections)
-) seen
+join (
+    select candidate_id, count(*) as sightings, min(captured_at) as first_seen, max(captured_at) as last_seen
+    from shown
+    group by candidate_id
+) seen using (candidate_id)
 on conflict (id) do update set (
     status, unit_id, class, label, x, y, geom, sigma_m, confidence, width_m, depth_m, height_m, above_ground_m, facing,
     sightings, first_seen, last_seen
 ) = (
     excluded.status, excluded.unit_id, excluded.class, excluded.label, excluded.x, excluded.y, excluded.geom,
-    excluded.sigma_m, excluded.confidence, excluded.width_m, excluded.depth_m, excluded.height_m, excluded.above_ground_m,
-    excluded.facing, excluded.sightings, excluded.first_seen, excluded.last_seen
-);
+    excluded.sigma_m, excluded.confidence, excluded.width_m, excluded.depth_m, excluded.height_m,
+    excluded.above_ground_m, excluded.facing, excluded.sightings, excluded.first_seen, excluded.last_seen
+)
+where object is distinct from excluded;
+
+-- write_sightings --
+delete from sighting
+using object, affected
+where object.id = sighting.object_id and affected.unit_id = object.unit_id
+  and not exists (
+      select from shown join chosen using (candidate_id)
+      where (shown.detection_id, chosen.object_id) = (sighting.detection_id, sighting.object_id)
+  );
+insert into sighting (detection_id, object_id)
+select detection_id, object_id from shown join chosen using (candidate_id)
+on conflict (detection_id) do nothing;
 
 -- retire_objects --
-delete from sighting using object, affected where object.id = sighting.object_id and affected.unit_id = object.unit_id;
 update object set status = 'merged', merged_into = chosen.object_id, unit_id = null
 from absorbed
 join chosen using (candidate_id)
 where object.id = absorbed.object_id;
+update object set merged_into = chosen.object_id
+from absorbed
+join chosen using (candidate_id)
+where object.merged_into = absorbed.object_id;
 update object set status = 'withdrawn', unit_id = null
 from affected
 where affected.unit_id = object.unit_id and not exists (select from chosen where chosen.object_id = object.id);
-
--- write_sightings --
-insert into sighting (detection_id, object_id)
-select distinct on (detection_id) detection_id, object_id
-from claim
-join chosen using (candidate_id)
-join detection on detection.id = claim.detection_id
-order by detection_id, rank
-on conflict (detection_id) do nothing;

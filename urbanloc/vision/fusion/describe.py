@@ -8,6 +8,8 @@ from urbanloc.vision.fusion.drives import Drives
 from urbanloc.vision.fusion.things import Things
 
 _MOUNT_M = 2.0
+_THINNESS = (0.1, 0.4, 1.0)
+"""The ratios of depth to width that are tried."""
 _FACINGS = np.radians(np.arange(0, 360, 5.0))
 
 
@@ -26,7 +28,7 @@ def extents(things: Things, rays: Array, shapes: Array) -> tuple[Array, Array, A
 
     cosines = np.cos(azimuths[:, None] - _FACINGS)
     # Seen only from one side, a front most likely looks at its viewers.
-    behind = groups.means(thing, 1 - cosines, np.ones(len(thing)), count)
+    behind = groups.means(thing, 1 - own["side"][:, None] * cosines, np.ones(len(thing)), count)
     fits = []
     for thinness in _THINNESS:
         scaled = logs[:, None] - np.log(cosines**2 + thinness**2 * (1 - cosines**2)) / 2
@@ -41,16 +43,13 @@ def extents(things: Things, rays: Array, shapes: Array) -> tuple[Array, Array, A
     return width, width * np.array(_THINNESS)[choice // len(_FACINGS)], height, facing
 
 
-_THINNESS = (0.1, 0.4, 1.0)
-
-
 def above_ground(things: Things, rays: Array, drives: Drives, shapes: Array, road: Array) -> Array:
     """The height of each centre. The ground is under the cameras, by as much as feet, drains and `road` points show."""
     half_height = np.where(shapes["flat"], 0, np.exp(things.states[:, 3]) / 2)
     grounded = (shapes["flat"] | shapes["standing"]) & (things.sizes >= 3) & (things.covariances[:, 2, 2] < 0.1)
     feet = things.positions[grounded] - half_height[grounded, None] * (0, 0, 1)
     key = np.flatnonzero(drives.key)
-    centers, drive_count = drives.centers[key], drives.drive[-1] + 1
+    centers, drive_count = drives.centers[key], drives.count
 
     mounts = np.full(drive_count, _MOUNT_M)
     for marks, radius, least in ((feet, 10.0, 1), (road, 3.0, 30)):

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import splu
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import groups
-from urbanloc.vision.fusion.drives import Drives
+from urbanloc.vision.fusion.drives import APART_M, Drives
 from urbanloc.vision.fusion.inputs import Views
 from urbanloc.vision.fusion.model import MAX_RANGE_M
 from urbanloc.vision.fusion.things import Things
@@ -20,8 +20,7 @@ _KNOT_M = 20.0
 _WANDER, _RIGID_WANDER = 0.25, 0.05  # The change from one knot to the next, as a fraction of the drift.
 _WANDER_Z_M = 0.25
 _MOUNT_SPREAD_M = 0.8
-_STRETCH_M = 40.0
-_ANCHOR_M = 50.0
+_STRETCH_M = 56.0
 
 
 class Ties(NamedTuple):
@@ -93,7 +92,7 @@ class Drift:
         drift, rigid = self._views.drift_m[self._view].clip(0.02), self._views.rigid[self._view]
         wander = drift * np.where(rigid, _RIGID_WANDER, _WANDER)
         steps = np.column_stack([wander, wander, np.where(rigid, wander, _WANDER_Z_M)])[1:] ** -2
-        steps[np.diff(self._knots) > 1.5 * _MAX_SKIP_M] = 0
+        steps[np.diff(self._knots) > APART_M / 2] = 0
         holds = np.column_stack([3 * drift, 3 * drift, np.where(rigid, 3 * drift, 300)]) ** -2
         count = len(self._knots)
         change = sparse.kron(sparse.eye(count - 1, count, 1) - sparse.eye(count - 1, count), sparse.eye(3), "csr")
@@ -112,9 +111,6 @@ class Drift:
         return Ties(drives.along[a], drives.along[b], offsets, np.diag([0, 0, 1.0]) / variances[:, None, None])
 
 
-_MAX_SKIP_M = 40.0
-
-
 def misfits(offsets: Array, information: Array) -> Array:
     return np.asarray(np.einsum("ni,nij,nj->n", offsets, information, offsets))
 
@@ -124,7 +120,7 @@ def match_stretches(tracks: Tracks, drift: Drift, views: Views, drives: Drives) 
     things = tracks.things
     sharp = np.flatnonzero((things.spread_m < 1.5) & (things.evidence > 4))
     reach = min(15.0, 2 + 5 * float(views.drift_m[tracks.view].max(initial=0)))
-    places = np.column_stack([things.positions[sharp, :2], things.kind[sharp] * 1e4])
+    places = np.column_stack([things.positions[sharp, :2], things.kind[sharp] * APART_M])
     a, b = (sharp[side] for side in groups.near(places, places, reach, 24))
     keep = tracks.along[b] - tracks.along[a] > MAX_RANGE_M
     a, b = a[keep], b[keep]
@@ -136,53 +132,21 @@ def match_stretches(tracks: Tracks, drift: Drift, views: Views, drives: Drives) 
     plan = views.drift_m[tracks.view[a]] ** 2 + views.drift_m[tracks.view[b]] ** 2
     allowed = np.column_stack([plan, plan, np.where(both_rigid, 2 * plan, _MOUNT_SPREAD_M**2)])
     own = -misfits(offsets, np.linalg.inv(covariances + allowed[:, :, None] * np.eye(3))) / 2
-    own -= 2.0 * (things.label[a] != things.label[b]) + (things.states[a, 3] - things.states[b, 3]) ** 2 / 0.18
+    own -= 2.0 * ((things.label[a] != things.label[b]) & (things.label[a] * things.label[b] > 0))
+    own -= (things.states[a, 3] - things.states[b, 3]) ** 2 / 0.18
     keep = own > -10
     a, b, offsets, covariances, own, both_rigid = (x[keep] for x in (a, b, offsets, covariances, own, both_rigid))
 
     stretches = np.column_stack([tracks.along[a], tracks.along[b]])
-    pair, other = groups.near(stretches, stretches, 1.4 * _STRETCH_M, 24)
+    pair, other = groups.near(stretches, stretches, _STRETCH_M, 24)
     distinct = (a[pair] != a[other]) & (b[pair] != b[other])
     pair, other = pair[distinct], other[distinct]
     variances = np.diagonal(covariances, axis1=1, axis2=2) + 0.2**2
     disagreement = ((offsets[pair] - offsets[other]) ** 2 / (variances[pair] + variances[other])).sum(axis=1)
     score = own + 3 * groups.sums(pair, np.exp(-disagreement / 2), len(a))
 
-    count = drives.drive[-1] + 1
+    count = drives.count
     chosen = groups.best(a * count + drives.drive[tracks.view[b]], score)
     chosen &= groups.best(b * count + drives.drive[tracks.view[a]], score)
     chosen &= score > np.where(both_rigid, 2, -3)
     return a[chosen], b[chosen]
-
-
-def anchor(positions: Array, shifts: Array, views: Views, drives: Drives) -> tuple[Array, Array]:
-    """What to subtract from positions so that the drives around each are right on average, and the error left.
-
-    Drives only tell how they differ. Averaging nearby, and not over all that was loaded, makes tiles agree.
-    """
-    count, drive_count = len(positions), drives.drive[-1] + 1
-    sampled = np.flatnonzero(drives.sampled)
-    thing, view = groups.within(positions[:, :2], drives.centers[sampled, :2], MAX_RANGE_M + 10)
-    view = sampled[view]
-    closeness = np.exp(-2 * ((positions[thing, :2] - drives.centers[view, :2]) ** 2).sum(axis=1) / _ANCHOR_M**2)
-    keys, passing = np.unique(thing * drive_count + drives.drive[view], return_inverse=True)
-    thing, total = keys // drive_count, len(keys)
-    shift, drift = (groups.means(passing, values[view], closeness, total) for values in (shifts, views.drift_m))
-    rigid, has_height = (
-        groups.means(passing, flag[view], closeness, total) > 0.5
-        for flag in (views.rigid, ~np.isnan(views.centers[:, 2]))
-    )
-    presence = np.tanh(groups.sums(passing, closeness, total) / 8)
-    weights = presence / drift.clip(0.02) ** 2
-    weights /= groups.sums(thing, weights, count)[thing]
-    offset = groups.sums(thing, shift * weights[:, None], count)
-    height_weights = presence * np.where(rigid, 1e3, np.where(has_height, 1, 1e-9))
-    offset[:, 2] = groups.means(thing, shift[:, 2], height_weights, count)
-
-    # Where drives meet, their disagreement measures the drift better than the stated accuracy does.
-    loose = weights * ~rigid
-    scatter = (loose * ((shift - offset[thing])[:, :2] ** 2).sum(axis=1) / (2 * drift.clip(0.02) ** 2)).sum()
-    scale = max(0.15, (scatter + 10) / ((loose * (1 - weights)).sum() + 10))
-    variance = scale * groups.sums(thing, (loose * drift) ** 2, count)
-    variance += groups.sums(thing, weights * rigid * drift, count) ** 2
-    return offset, np.sqrt(2 * variance)

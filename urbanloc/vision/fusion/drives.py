@@ -27,9 +27,13 @@ class Drives:
     speed: Array
     """NaN where unknown."""
     key: Array
-    """Whether it counts as evidence: its pose is not wild, and it does not repeat the view before, as at a red light."""
+    """Whether it counts as evidence: its pose is not wild, nor a repeat of the last, as at a red light."""
     sampled: Array
     """Key views a few metres apart, so that a video weighs no more than a run of photos."""
+
+    @property
+    def count(self) -> int:
+        return int(self.drive[-1]) + 1
 
 
 def drives_of(views: Views) -> Drives:

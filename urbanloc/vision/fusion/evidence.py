@@ -23,7 +23,7 @@ def confidence(
     things: Things, rays: Array, views: Views, drives: Drives, shapes: Array, searched: Array, above_ground: Array
 ) -> Array:
     """`drives` has the corrected centres, and `shapes` a row for each thing."""
-    count, drive_count = len(things), drives.drive[-1] + 1
+    count, drive_count = len(things), drives.count
     thing, view = things.thing, rays["view"][things.members]
     gains = things.gains.clip(0) * drives.key[view]
     total = groups.sums(thing, gains, count)
@@ -72,8 +72,10 @@ def _misses(
     keep = distance < clear[thing, _sector(-toward)]
     front = groups.sums(things.thing, sights / ranges[:, None], count)
     from_the_front = (front[thing] * toward).sum(axis=1) < -0.7 * distance * np.linalg.norm(front, axis=1)[thing]
-    drive_count = drives.drive[-1] + 1
-    saw_it = np.isin(thing * drive_count + drives.drive[view], things.thing * drive_count + drives.drive[rays["view"][members]])
+    drive_count = drives.count
+    saw_it = np.isin(
+        thing * drive_count + drives.drive[view], things.thing * drive_count + drives.drive[rays["view"][members]]
+    )
     keep |= saw_it & (from_the_front | ~shapes["faced"][thing])
     keep &= (distance < reach[thing]) & (distance > 3)
     keep &= searched[view, things.kind[thing]]
@@ -96,7 +98,9 @@ def _misses(
 
 
 def _sector(offsets: Array) -> Array:
-    return np.asarray(np.floor(np.arctan2(offsets[:, 0], offsets[:, 1]) / (2 * np.pi) * _SECTORS).astype(int) % _SECTORS)
+    return np.asarray(
+        np.floor(np.arctan2(offsets[:, 0], offsets[:, 1]) / (2 * np.pi) * _SECTORS).astype(int) % _SECTORS
+    )
 
 
 def _plausibility(things: Things, rays: Array, shapes: Array, above_ground: Array) -> Array:

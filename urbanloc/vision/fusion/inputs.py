@@ -48,6 +48,10 @@ class Detections:
     view: Array
     classes: Array
     labels: Array
+    vague: Array
+    """Whether the label says no more than the class, and so contradicts no other."""
+    from_behind: Array
+    """Whether the label says that this is the object's back."""
     scores: Array
     """NaN where the source gives none."""
     boxes: Array

@@ -10,51 +10,57 @@ from urbanloc.vision.fusion.drives import APART_M
 from urbanloc.vision.fusion.things import Things, gains_of
 
 _GATE = 16.0
-_OTHER_CLASS = 2.0
+_OTHER_CLASS = 4.0
 _RESOLUTION_M = np.array([0.3, 0.3, 0.2])
 """Two things this near, and never detected in one image, are one."""
 
 
-def merge(things: Things, states: Array, slack: Array, rays: Array, faced: Array, across_classes: bool = False) -> tuple[Array, Array]:
+def merge(
+    things: Things, states: Array, slack: Array, rays: Array, faced: Array, across_classes: bool = False
+) -> tuple[Array, Array]:
     """Each thing's group, and each group's state. `slack` is each thing's drift, in plan and in height.
 
-    Mutually nearest groups join, round after round. Two detections in one image are two objects.
+    Mutually nearest groups join, round after round.
     """
     covariances = things.covariances + (TRACK_ERROR_M**2 + slack[:, [0, 0, 1], None] ** 2) * np.eye(3)
     information = np.linalg.inv(covariances)
     origin = states[:1, :3].sum(axis=0)
     pulls = np.einsum("nij,nj->ni", information, states[:, :3] - origin)
-    view, label, sizes = rays["view"][things.members], rays["label"][things.members], things.sizes
-    group = np.arange(len(things))
+    group, own = np.arange(len(things)), rays[things.members]
     while True:
-        count, of_ray = group.max(initial=-1) + 1, group[things.thing]
+        count = group.max(initial=-1) + 1
         covariance = np.linalg.inv(groups.sums(group, information, count))
         position = np.einsum("nij,nj->ni", covariance, groups.sums(group, pulls, count))
-        log_size = groups.means(group, states[:, 3], sizes, count)
-        kind = groups.modes(group, things.kind, count)
+        log_size = groups.means(group, states[:, 3], things.sizes, count)
+        kind = groups.modes(group[things.thing], own["kind"], count)
         places = np.column_stack([position, kind * (0 if across_classes else APART_M)])
         a, b = groups.near(places, places, 8.0, 12)
-        a, b = a[a != b], b[a != b]
+        a, b = np.divmod(np.unique((np.minimum(a, b) * count + np.maximum(a, b))[a != b]), count)
         spread = covariance[a] + covariance[b] + np.diag(_RESOLUTION_M**2)
         cost = misfits(position[a] - position[b], np.linalg.inv(spread)) + ((log_size[a] - log_size[b]) / 0.25) ** 2
         a, b, cost, spread = (column[cost < _GATE] for column in (a, b, cost, spread))
-
-        seen, named = (_incidence(of_ray, column, count) for column in (view, label))
-        size = np.bincount(of_ray, minlength=count)
-        fewer = np.minimum(size[a], size[b])
-        alike = named[a].multiply(named[b]).sum(axis=1) / (size[a] * size[b])
-        cost += np.where(faced[kind[a]], 4.0, 1.0) * np.minimum(fewer, 4) * (1 - 2 * alike).clip(0)
-        cost[kind[a] != kind[b]] += 2 * _OTHER_CLASS
-        allowed = (cost < _GATE) & (seen[a].multiply(seen[b]).sum(axis=1) <= 0.15 * fewer)
-        a, b, cost = a[allowed], b[allowed], (cost + np.log(np.linalg.det(spread)))[allowed]
+        cost += _objections(a, b, own, group[things.thing], kind, faced)
+        a, b, cost = (column[cost < _GATE] for column in (a, b, cost + np.log(np.linalg.det(spread))))
         if not len(a):
             return group, np.column_stack([position + origin, log_size])
-        pairs, first = np.unique(np.minimum(a, b) * count + np.maximum(a, b), return_index=True)
-        ends = np.column_stack(np.divmod(pairs, count))
-        mutual = groups.best(ends.ravel(), -np.repeat(cost[first], 2)).reshape(-1, 2).all(axis=1)
+        mutual = groups.best(np.column_stack([a, b]).ravel(), -np.repeat(cost, 2)).reshape(-1, 2).all(axis=1)
         target = np.arange(count)
-        target[ends[mutual, 1]] = ends[mutual, 0]
+        target[b[mutual]] = a[mutual]
         group = groups.renumbered(target)[group]
+
+
+def _objections(a: Array, b: Array, rays: Array, group: Array, kind: Array, faced: Array) -> Array:
+    """What speaks against joining groups, other than distance. Two detections in one image are two objects."""
+    count, named = len(kind), rays["label"] > 0
+    seen, labels = _incidence(group, rays["view"], count), _incidence(group[named], rays["label"][named], count)
+    sightings, votes = seen.sum(axis=1), labels.sum(axis=1)
+    together = seen[a].multiply(seen[b]).sum(axis=1) > 0.15 * np.minimum(sightings[a], sightings[b])
+    alike = labels[a].multiply(labels[b]).sum(axis=1) / (votes[a] * votes[b]).clip(1)
+    unlike = np.minimum(votes[a], votes[b]).clip(0, 4) * (1 - 2 * alike).clip(0)
+    backs = groups.sums(group, rays["ahead"] * rays["side"][:, None], count)
+    back_to_back = (backs[a] * backs[b]).sum(axis=1) < 0
+    cost = np.where(kind[a] == kind[b], unlike * (1 + faced[kind[a]] * (1 + 2 * back_to_back)), _OTHER_CLASS)
+    return np.where(together, np.inf, cost)
 
 
 def _incidence(rows: Array, columns: Array, count: int) -> sparse.csr_array:

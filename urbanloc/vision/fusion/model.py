@@ -29,7 +29,8 @@ RAY = np.dtype(
         ("height", "f8"),
         ("view", "i8"),
         ("kind", "i8"),
-        ("label", "i8"),
+        ("label", "i8"),  # 0 if it is vague.
+        ("side", "f8"),  # 1 if it shows a front, and -1 a back.
     ]
 )
 
@@ -97,7 +98,7 @@ def gain(ray: Array, state: Array, label: int) -> float:
     total = _peak(ray, variances) - (_TAIL + 3) / 2 * math.log1p(misfit / _TAIL)
     if ray["range_error"] < UNKNOWN:
         total += math.log((1 - _RANGE_IS_RIGHT) * (1 + _range_ratio(ray, distance)))
-    return total - _OTHER_LABEL if ray["label"] != label else total
+    return total - _OTHER_LABEL if ray["label"] != label and ray["label"] * label else total
 
 
 @compiled

@@ -6,7 +6,8 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import describe, groups
-from urbanloc.vision.fusion.drift import TRACK_ERROR_M, Drift, Tracks, anchor, match_stretches
+from urbanloc.vision.fusion.anchor import anchor
+from urbanloc.vision.fusion.drift import TRACK_ERROR_M, Drift, Tracks, match_stretches
 from urbanloc.vision.fusion.drives import Drives, drives_of
 from urbanloc.vision.fusion.evidence import confidence
 from urbanloc.vision.fusion.inputs import Detections, Points, Views
@@ -49,7 +50,7 @@ def fuse(views: Views, detections: Detections, points: Points | None = None) -> 
     shapes = shapes_of(classes)
     searched = _searched(views, classes)
     rays = rays_of(views, detections, shapes[kind])
-    rays["kind"], rays["label"] = kind, np.unique(detections.labels, return_inverse=True)[1]
+    rays["kind"] = kind
     if points:
         add_ranges(rays, views, detections, points)
     usable = ~repeats(detections, kind) & np.isfinite(rays["ahead"]).all(axis=1)
@@ -75,7 +76,7 @@ def fuse_rays(views: Views, rays: Array, shapes: Array, searched: Array, usable:
     rays["origin"] = drives.centers[view]
     loose = np.where(owner[:, None] >= 0, TRACK_ERROR_M * ~views.rigid[view, None], slack[view])
     rays["origin_m"], rays["origin_z_m"] = np.hypot([rays["origin_m"], rays["origin_z_m"]], loose.T)
-    things = _complete(Things.fitted(rays, owner, states), rays, key, drives, slack, shapes)
+    things = _complete(Things.fitted(rays, owner, states), rays, key, drives, shapes)
 
     things = things.only((things.spread_m < MAX_SPREAD_M) & (things.sizes > 1), rays)
     if len(things):
@@ -113,7 +114,7 @@ def _correct_drift(
     return np.append(group, -1)[things.owner], states, drift.at(drives.along), slack
 
 
-def _complete(things: Things, rays: Array, key: Array, drives: Drives, slack: Array, shapes: Array) -> Things:
+def _complete(things: Things, rays: Array, key: Array, drives: Drives, shapes: Array) -> Things:
     """With the drives corrected: sure things take the rays that fit them, and what is left is tracked across drives."""
     things = Things.fitted(rays, without_misfits(things, rays), things.states)
     sure = (things.sizes >= 4) & (things.evidence > 10) & (things.spread_m < 0.5)

@@ -54,6 +54,8 @@ def rays_of(views: Views, detections: Detections, shapes: Array) -> Array:
     height = np.maximum(span / np.linalg.norm(middle, axis=1), pixel)
 
     rays = rays_along(views, detections.view, middle)
+    rays["label"] = np.where(detections.vague, 0, 1 + np.unique(detections.labels, return_inverse=True)[1])
+    rays["side"] = np.where(detections.from_behind, -1, 1)
     for field, extent, is_cut in (("right_rad", width, cut[:, 0]), ("up_rad", height, cut[:, 1])):
         fraction = np.where(is_cut, 0.5, _EDGE_FRACTION)
         rays[field] = np.sqrt(rays[field] ** 2 + (fraction * extent) ** 2 + (_EDGE_PX * pixel) ** 2)
@@ -90,7 +92,7 @@ def points_inside(views: Views, detections: Detections, points: Points) -> tuple
         laps, found = np.divmod(order[starts[index] : stops[index]], len(places))
         x, y = places[found, 0] + laps, places[found, 1]
         inside = (y >= detections.boxes[index, 1]) & (y <= detections.boxes[index, 3])
-        if inside.any() and (outline := detections.outlines[index]) is not None and len(outline) >= 8:
+        if inside.any() and (outline := detections.outlines[index]) is not None and len(outline) >= 6:
             inside[inside] = shapely.contains_xy(shapely.polygons(np.reshape(outline, (-1, 2))), x[inside], y[inside])
         observation.append(found[inside])
         detection.append(np.full(inside.sum(), index))
@@ -104,9 +106,7 @@ def repeats(detections: Detections, kind: Array) -> Array:
     first, second = detections.boxes[a], detections.boxes[b]
     shared = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(axis=1)
     areas = (detections.boxes[:, 2:] - detections.boxes[:, :2]).prod(axis=1)
-    # Without scores the rarer label wins, since it says more.
-    _, label, uses = np.unique(detections.labels, return_inverse=True, return_counts=True)
-    rank = np.argsort(np.lexsort((uses[label], -np.nan_to_num(detections.scores))))
+    rank = np.argsort(np.lexsort((-np.nan_to_num(detections.scores), detections.vague)))
     twins = (shared > _TWIN_OVERLAP * (areas[a] + areas[b] - shared)) & (rank[a] > rank[b])
     return np.bincount(a[twins], minlength=len(kind)) > 0
 

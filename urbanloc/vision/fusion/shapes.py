@@ -1,4 +1,4 @@
-"""What is known of each class before any of it is seen. The ranges are wide: they only tell the absurd from the rest."""
+"""What is known of each class beforehand. The ranges are wide: they only tell the absurd from the rest."""
 
 import numpy as np
 

@@ -33,7 +33,9 @@ class Things:
         systems, freedom = np.empty((count, 4, 5)), np.empty(count)
         starts = np.searchsorted(thing[order], np.arange(count + 1))
         model.fit_each(rays, members[order], starts, states, systems, freedom)
-        kind, label = (groups.modes(thing, rays[field][members], count) for field in ("kind", "label"))
+        kind, labels = groups.modes(thing, rays["kind"][members], count), rays["label"][members]
+        named = (labels > 0) & (rays["kind"][members] == kind[thing])
+        label = groups.modes(thing[named], labels[named], count)
         gains = gains_of(rays, members, states, label, thing)
         return cls(owner, states, systems[:, :3, :3], kind, label, freedom, gains)
 
