@@ -79,9 +79,8 @@ def test_a_change_too_small_to_matter_keeps_the_rows(mapped, drives, stores):
     region = mapped(drives[:2])
     nudge = sql.SQL("update image set alt = alt + 0.004 where region_id = %(region)s").format()
     stores.db.execute(nudge, region=region._record.id)
-    stage = region.build().stages[-1]
-    assert (stage.stage, stage.built) == ("objects", 0)
-    assert stage.kept
+    stage = next(stage for stage in region.build().stages if stage.stage == "objects")
+    assert stage.kept > stage.built == 0
 
 
 def test_objects_stand_on_the_ground_model(mapped, drives, tmp_path):

@@ -61,7 +61,7 @@ def _altitudes(task: Task, sights: Sights, fused: Fused) -> Array:
         return np.asarray(z)
     by_sfm = np.isin(np.arange(len(z)), fused.owner[sights.views.rigid[sights.detections.view]])
     standing = ground.at(x, y) + fused.objects["above_ground_m"]
-    return np.where(by_sfm | np.isnan(standing), z, standing)
+    return np.asarray(np.where(by_sfm | np.isnan(standing), z, standing))
 
 
 def is_close(task: Task, output: Output) -> bool:

@@ -135,7 +135,8 @@ def match_stretches(tracks: Tracks, drift: Drift, views: Views, drives: Drives) 
     own -= 2.0 * ((things.label[a] != things.label[b]) & (things.label[a] * things.label[b] > 0))
     own -= (things.states[a, 3] - things.states[b, 3]) ** 2 / 0.18
     keep = own > -10
-    a, b, offsets, covariances, own, both_rigid = (x[keep] for x in (a, b, offsets, covariances, own, both_rigid))
+    a, b, own, both_rigid = a[keep], b[keep], own[keep], both_rigid[keep]
+    offsets, covariances = offsets[keep], covariances[keep]
 
     stretches = np.column_stack([tracks.along[a], tracks.along[b]])
     pair, other = groups.near(stretches, stretches, _STRETCH_M, 24)

@@ -71,7 +71,8 @@ def _filled(heights: Array, run: Array) -> Array:
 def _windows(run: Array, reach: int) -> Array:
     """For each view, the views around it in its run. The first and last stand in for those beyond them."""
     first, last = np.searchsorted(run, run), np.searchsorted(run, run, "right") - 1
-    return np.clip(np.arange(len(run))[:, None] + np.arange(-reach, reach + 1), first[:, None], last[:, None])
+    around = np.arange(len(run))[:, None] + np.arange(-reach, reach + 1)
+    return np.asarray(around.clip(first[:, None], last[:, None]))
 
 
 def _running_median(values: Array, run: Array) -> Array:

@@ -117,7 +117,7 @@ def _add_angle(system: Array, axis: Array, toward: Vector, distance: float, weig
 
 
 @compiled
-def fit(rays: Array, members: Array, state: Array, system: Array, steps: int) -> None:
+def fit(rays: Array, members: Array, state: Array, system: Array, steps: np.int64) -> None:
     """Robust Gauss-Newton steps on `state`. The first four columns of `system` are left holding its covariance."""
     for _ in range(steps):
         system[:] = 0.0

@@ -88,7 +88,7 @@ def points_inside(views: Views, detections: Detections, points: Points) -> tuple
     order = np.argsort(keys, kind="stable")
     starts, stops = np.searchsorted(keys[order], 4 * detections.view + detections.boxes[:, [0, 2]].T)
     detection, observation = [np.zeros(0, int)], [np.zeros(0, int)]
-    for index in np.flatnonzero(stops > starts):
+    for index in np.flatnonzero(stops > starts).tolist():
         laps, found = np.divmod(order[starts[index] : stops[index]], len(places))
         x, y = places[found, 0] + laps, places[found, 1]
         inside = (y >= detections.boxes[index, 1]) & (y <= detections.boxes[index, 3])

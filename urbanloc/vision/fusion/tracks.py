@@ -91,7 +91,7 @@ def _start(a: Array, b: Array, state: Array) -> bool:
     for i in range(3):
         state[i] = a["origin"][i] + distance * ahead[i]
     state[3] = a["log_size"] + math.log(distance)
-    return gain(b, state, b["label"]) > -UNKNOWN
+    return gain(b, state, int(b["label"])) > -UNKNOWN
 
 
 @compiled
