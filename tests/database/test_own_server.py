@@ -21,7 +21,7 @@ _numbers = itertools.count()
 def server(workspace, tmp_path_factory):
     started = EmbeddedServer(tmp_path_factory.mktemp("server"), idle_seconds=0.2)
     with psycopg.connect(started.url, autocommit=True) as admin:
-        admin.execute("create extension postgis")
+        admin.execute("create extension postgis; create extension vector")
     yield started
     started.close()
 

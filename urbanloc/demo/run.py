@@ -51,7 +51,7 @@ def run_demo(
     full: bool = False,
     progress: Progress | None = None,
 ) -> Demo:
-    """`full` is a larger town with every kind of camera. A second run finds its region built, and only scores it."""
+    """`full` is a larger town, with every kind of camera and every product. A second run finds its map up to date."""
     town = Town(seed, ((3, 2) if full else (2, 1)) if size is None else size)
     shots = survey(town, _ALL_RIGS if full else _RIGS)
     folder = workspace.home / "generated-towns" / f"seed{seed}-{town.size[0]}x{town.size[1]}{'-full' * full}"
@@ -70,7 +70,7 @@ def run_demo(
     ]
     for message in chain.from_iterable(report.problems + report.warnings for report in reports):
         log.warning("%s", message)
-    build = region.build()
+    build = region.build(() if full else ("poses", "objects"))  # The other products download or train a model.
 
     log.info("Scoring and drawing the map")
     cameras, objects = region.layer("cameras"), region.layer("objects")

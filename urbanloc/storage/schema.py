@@ -31,7 +31,7 @@ def migrate(db: Database) -> None:
     except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.errors.ReadOnlySqlTransaction) as error:
         raise SetupError(
             f"Cannot set up the database: {error.diag.message_primary}. urbanloc needs a database of its own, in "
-            "which an administrator has run CREATE EXTENSION postgis."
+            "which an administrator has run CREATE EXTENSION postgis and CREATE EXTENSION vector."
         ) from error
 
 

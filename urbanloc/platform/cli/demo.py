@@ -18,7 +18,7 @@ _QUERY = (
 
 @app.command()
 def demo(
-    full: Annotated[bool, typer.Option("--full", help="A larger town, with every kind of camera.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="A larger town, with every camera and product.")] = False,
     seed: Annotated[int, typer.Option(help="Another seed is another town.")] = 0,
     size: Annotated[int | None, typer.Option(help="Crossings each way; about 60 photos for each crossing.")] = None,
     as_json: AsJson = False,
