@@ -26,6 +26,7 @@ def remote_address() -> str | None:
 def start_ray(cpus: int | None = None) -> None:
     """Join the cluster at `RAY_ADDRESS`, or else start a local one. Does nothing if this process has a Ray."""
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")  # It answers SIGTERM with a stack dump.
     import ray
 
     if ray.is_initialized():
@@ -41,8 +42,11 @@ def start_ray(cpus: int | None = None) -> None:
             raise SetupError(f"Cannot join the Ray cluster at {address}: {error}") from error
         return
     from ray._private import ray_constants
+    from ray._private.node import Node
 
     ray_constants.ENABLE_RAY_CLUSTER = False
+    # One machine needs no autoscaler and no relay of logs, and each costs half a second to start.
+    Node.start_monitor = Node.start_log_monitor = lambda _: None
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token", RAY_task_oom_retries="2")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     # Private, and short enough for the sockets inside it.
