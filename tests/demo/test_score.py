@@ -4,7 +4,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from urbanloc.demo.drives import survey
-from urbanloc.demo.score import score_cameras, score_objects
+from urbanloc.demo.score import score_cameras, score_objects, score_poses
 from urbanloc.demo.town import Town
 
 TOWN = Town(slope=(0, 0))
@@ -39,6 +39,15 @@ def test_noise_stays_after_the_fit_and_gps_poses_do_not_count():
     score = score_cameras(found, cameras())
     assert (score.total, score.posed) == (len(SHOTS), len(SHOTS) - 4)
     assert score.fitted_rmse_m == pytest.approx(0.17, abs=0.02)
+
+
+def test_a_pose_is_right_only_within_both_limits_and_a_refusal_is_not_wrong():
+    found = cameras(shift=(1, 0, 0))[:5].assign(status=["localized"] * 4 + ["refused"])
+    found.loc[0, "alt"] += 3
+    found.loc[1, "heading"] += 3
+    score = score_poses(found, cameras()[:6])
+    assert (score.total, score.localized, score.right) == (6, 4, 2)
+    assert score.median_m == pytest.approx(1, abs=0.01)
 
 
 def test_objects_pair_one_to_one_within_their_class():

@@ -56,7 +56,7 @@ def draw(region: Region, files: TownFiles, path: Path) -> None:
 
 
 def _title(axes: Axes, text: str) -> None:
-    axes.set_title(text, color=_INK, loc="left", fontsize=13)
+    axes.set_title(text, color=_INK, loc="left", fontsize=13, y=1)
 
 
 def _draw_map(axes: Axes, region: Region, files: TownFiles, posed: gpd.GeoDataFrame, objects: gpd.GeoDataFrame) -> None:

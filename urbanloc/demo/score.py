@@ -71,6 +71,15 @@ class RegisterScore:
     """Disagreements with entries that were right."""
 
 
+@dataclass(frozen=True)
+class PoseScore:
+    total: int
+    localized: int
+    right: int
+    median_m: float = math.nan
+    median_deg: float = math.nan
+
+
 def score_cameras(found: Table, truth: Table) -> CameraScore:
     total = len(read_table(truth))
     ours, theirs = _same_photos(found, truth)
@@ -119,6 +128,17 @@ def score_objects(
     return ObjectScore(*counts, float(np.median(pairs["v"])), float(np.mean(ratios <= 2)), float(np.median(ratios)))
 
 
+def score_poses(found: Table, truth: Table, within_m: float = 2.0, within_deg: float = 2.0) -> PoseScore:
+    """Of what `Region.localize` returns. A pose is right if it is within both limits."""
+    ours, theirs = _same_photos(found, truth, "status", "localized")
+    if not len(ours):
+        return PoseScore(len(read_table(truth)), 0, 0)
+    metres = np.linalg.norm(_earth_centred(ours) - _earth_centred(theirs), axis=1)
+    degrees = np.degrees((_attitudes(ours).inv() * _attitudes(theirs)).magnitude())
+    right = int(((metres <= within_m) & (degrees <= within_deg)).sum())
+    return PoseScore(len(read_table(truth)), len(ours), right, float(np.median(metres)), float(np.median(degrees)))
+
+
 def score_register(matches: Table, faults: Table) -> RegisterScore:
     """Whether `asset_matches` reports each planted fault at its place, and as what it is."""
     ours, planted = (read_table(table).assign(**{"class": lambda rows: rows["status"]}) for table in (matches, faults))
@@ -136,11 +156,13 @@ def read_table(table: Table) -> pd.DataFrame:
     return pd.DataFrame(table).assign(lon=shapely.get_x(points), lat=shapely.get_y(points), alt=shapely.get_z(points))
 
 
-def _same_photos(found: Table, truth: Table) -> tuple[pd.DataFrame, pd.DataFrame]:
+def _same_photos(
+    found: Table, truth: Table, column: str = "pose_source", value: str = "sfm"
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     ours, theirs = (
         table.set_axis([PurePath(name).stem for name in table["name"]]) for table in map(read_table, (found, truth))
     )
-    both = ours.index[ours["pose_source"] == "sfm"].intersection(theirs.index)
+    both = ours.index[ours[column] == value].intersection(theirs.index)
     return ours.loc[both], theirs.loc[both]
 
 
