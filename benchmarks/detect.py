@@ -65,7 +65,7 @@ def agreeing(first: list[list[Found]], second: list[list[Found]]) -> str:
 
 def main() -> None:
     model = sys.argv[1] if len(sys.argv) > 1 else RegionSettings().detector
-    detector = load_detector(model, CLASSES)
+    detector = load_detector(model, (*CLASSES, "car"))  # Every model finds cars, which gives boxes to compare.
     files = [path.read_bytes() for path in sorted(data("street/mapillary-fisheye").glob("*.jpg"))]
     on_gpu = detector.device.type == "cuda"
     # The pipeline encodes the image once for each prompt, which on a CPU leaves time for few images.
