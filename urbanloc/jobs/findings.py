@@ -32,7 +32,7 @@ def _poses(db: Database, region: RegionRecord) -> Iterator[Finding]:
 
 
 def _detector(model: str, unseen: list[str], region: RegionRecord) -> Finding:
-    sight = f"It cannot see: {', '.join(unseen)}." if unseen else "There is no class that it cannot see."
+    sight = f"It cannot see: {', '.join(unseen)}." if unseen else "It looks for every class."
     return Finding(
         f"Photos without detections were searched by {model}. {sight} To switch to another Hugging Face model: "
         f"urbanloc region set {shlex.quote(region.name)} detector=NAME_OR_FOLDER"

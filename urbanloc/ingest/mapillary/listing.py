@@ -1,13 +1,13 @@
 """Finds out which images there are: from coverage tiles, or from a GeoJSON list."""
 
 import hashlib
-import json
 from collections.abc import Iterable
 from pathlib import Path
 
 import shapely
 
 from urbanloc.errors import InputError
+from urbanloc.ingest.json_file import read_json
 from urbanloc.ingest.mapillary import tiles
 from urbanloc.ingest.mapillary.client import BlockedError, Client, Record, ServiceError
 from urbanloc.ingest.mapillary.records import time_of
@@ -61,15 +61,7 @@ def _list_tile(run: Ingestion, client: Client, area: shapely.Geometry, tile: str
 
 def list_file(run: Ingestion, path: Path, area: shapely.Geometry | None) -> None:
     """The features of a GeoJSON file, such as the official SDK writes, whose property `id` names an image."""
-    try:
-        if path.stat().st_size > MAX_LIST_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_LIST_BYTES >> 20} MB. Split it.")
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON in UTF-8: {error}.") from None
-    match document:
+    match read_json(path, MAX_LIST_BYTES):
         case {"features": [_, *_] as features}:
             listed = (_listed(feature, f"{path}, feature {n}", area) for n, feature in enumerate(features, 1))
             _store(run, "", filter(None, listed))

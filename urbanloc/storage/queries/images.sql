@@ -1,18 +1,3 @@
--- named --
-select distinct on (name) id, name, uid, stamp, tags, blob
-from image
-where source_id = %(source)s and name = any(%(names)s)
-order by name, id desc;
-
--- with_uid --
-select source_id, name, location
-from image
-join source on source.id = image.source_id
-where image.region_id = %(region)s and uid = %(uid)s;
-
--- change_uid --
-update image set uid = %(uid)s where id = %(image)s;
-
 -- store --
 with old as (
     select digest, lon, lat from image where region_id = %(region_id)s and uid = %(uid)s
@@ -60,14 +45,6 @@ where image.id = placed.id
 
 -- disbelieved --
 select name, unlocated, lon, lat from image where source_id = %(source)s and lon is not null and x is null order by name;
-
--- ending_in --
--- The images whose file name, in lower case and without its extension, is one of `stems`.
-select image.id, location || '/' || name as path, location, width, height, orientation
-from image
-join source on source.id = image.source_id
-where image.region_id = %(region)s
-  and lower(regexp_replace(name, '^.*/|\.[^./]*$', '', 'g')) in (select lower(unnest(%(stems)s::text[])));
 
 -- prepare_detections --
 drop table if exists pg_temp.incoming_detection;
