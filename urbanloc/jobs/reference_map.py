@@ -35,7 +35,7 @@ class _Listed(NamedTuple):
 
 class ReferenceMap:
     def __init__(self, stores: Stores, region: RegionRecord, count: int, levels: tuple[int, ...]) -> None:
-        self._stores, self._region, self._levels = stores, region, list(levels)
+        self._stores, self._region, self.levels = stores, region, sorted(levels)
         self._renderer = RegionRenderer(stores, region, "dsm", "auto")
         self._all = _listed(stores.db.rows("references.all", region=region.id)) if count <= MAX_WITHOUT_INDEX else None
         self._tile = lru_cache(WARM_TILES)(lambda key: unpack(stores.blobs.get(key)))
@@ -70,7 +70,7 @@ class ReferenceMap:
         return views.color[0], views.depth[0]
 
     def _read_near(self, x: float, y: float, radius: float) -> _Listed:
-        where = {"region": self._region.id, "levels": self._levels, "x": x, "y": y, "radius": radius}
+        where = {"region": self._region.id, "levels": self.levels, "x": x, "y": y, "radius": radius}
         return _listed(self._stores.db.rows("references.near", count=NEAR_PRIOR_PER_LEVEL, **where))
 
 

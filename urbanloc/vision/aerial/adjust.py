@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from urbanloc.vision.aerial.compare import Matches
 from urbanloc.vision.arrays import Array
@@ -15,9 +16,13 @@ LENS_SIGMAS = {
     "guess": (0.3, 0.1, 0.05, 0.005, 0.005),
 }
 """Of the focal length's logarithm, k1, k2, and the principal point over the focal length."""
-INDEPENDENT_MATCHES = 30
-"""Neighbouring patches share the map's errors, so however many match, they count as no more than this."""
-MIN_ERROR_PX = 0.15
+OVERLAP = 4
+"""So many patches share each pixel, and so count as one."""
+KNOTS = 9
+"""Along the photo's longer side."""
+MIN_ERROR_PX = 0.1
+UNSEEN = 1.7
+"""Errors of the map that are as wide as the photo move the pose and leave no trace. Sigmas grow by this for them."""
 _STEP = 1e-5
 
 
@@ -51,22 +56,44 @@ class Fit:
     """Of each match, in pixels."""
 
 
-def adjust(start: Estimate, stated: Camera, sigmas: Array, points: Array, matches: Matches, scales: Array) -> Fit:
-    """A Gauss-Newton step for each of `scales`: the error in pixels beyond which a match soon counts for nothing."""
-    estimate, prior = start, np.concatenate([np.full(6, 1e-12), sigmas**-2.0])
+def adjust(
+    start: Estimate, stated: Camera, sigmas: Array, points: Array, matches: Matches, scales: Array, bent: bool
+) -> Fit:
+    """A Gauss-Newton step for each of `scales`: the error in pixels beyond which a match soon counts for nothing.
+
+    A map's errors in height and place are shared by neighbouring patches, so they do not average out. With `bent`,
+    they are fitted too, as a smooth field of shifts whose size is learned from the matches.
+    """
+    estimate, unknowns = start, 6 + len(sigmas)
+    field = _field(stated, matches.seen) if bent else np.zeros((len(points), 2, 0))
+    shifts, shift_variance = np.zeros(field.shape[2]), 1.0
     sharpest = np.linalg.norm(matches.whiteners, axis=2).max(axis=1)
     for scale in scales:
         pixels = estimate.project(stated, points)
-        nudged = [estimate.moved(step).project(stated, points) for step in _STEP * np.eye(len(prior))]
-        slopes = matches.whiteners @ np.nan_to_num(np.stack(nudged, axis=-1) - pixels[..., None]) / _STEP
-        residuals = np.einsum("nij,nj->ni", matches.whiteners, np.nan_to_num(matches.seen - pixels, nan=1e3))
+        nudged = np.stack([estimate.moved(step).project(stated, points) for step in _STEP * np.eye(unknowns)], axis=-1)
+        slopes = matches.whiteners @ np.dstack([np.nan_to_num(nudged - pixels[..., None]) / _STEP, field])
+        misses = np.nan_to_num(matches.seen - pixels, nan=1e3) - field @ shifts
+        residuals = np.einsum("nij,nj->ni", matches.whiteners, misses)
         squares = (residuals**2).sum(axis=1)
         weights = 1 / (1 + squares / (scale * sharpest) ** 2) ** 2
-        variance = weights @ (squares + (MIN_ERROR_PX * sharpest) ** 2) / weights.sum()
-        weights *= min(0.25, INDEPENDENT_MATCHES / weights.sum()) / variance
+        weights /= OVERLAP * np.average(squares + (MIN_ERROR_PX * sharpest) ** 2, weights=weights)
+        prior = np.concatenate([np.full(6, 1e-12), (sigmas / UNSEEN) ** -2.0, np.full(len(shifts), 1 / shift_variance)])
         weighted = (slopes * weights[:, None, None]).reshape(-1, len(prior)).T
         covariance = np.linalg.inv(weighted @ slopes.reshape(-1, len(prior)) + np.diag(prior))
-        pull = prior * np.concatenate([np.zeros(6), estimate.lens])
-        estimate = estimate.moved(covariance @ (weighted @ residuals.ravel() - pull))
+        pull = prior * np.concatenate([np.zeros(6), estimate.lens, shifts])
+        step = covariance @ (weighted @ residuals.ravel() - pull)
+        estimate, shifts = estimate.moved(step[:unknowns]), shifts + step[unknowns:]
+        measured = len(shifts) - np.trace(covariance[unknowns:, unknowns:]) / shift_variance
+        shift_variance = shifts @ shifts / max(measured, 1) + MIN_ERROR_PX**2
     errors = np.linalg.norm(matches.seen - estimate.project(stated, points), axis=1)
-    return Fit(estimate, covariance[:6, :6], np.nan_to_num(errors, nan=np.inf))
+    return Fit(estimate, UNSEEN**2 * covariance[:6, :6], np.nan_to_num(errors, nan=np.inf))
+
+
+def _field(camera: Camera, pixels: Array) -> Array:
+    """How far each pixel moves in x and y for a shift of each knot in x and y."""
+    size = np.array([camera.width, camera.height])
+    spacing = size.max() / (KNOTS - 1)
+    across, down = (np.linspace(0, side, round(side / spacing) + 1) for side in size)
+    knots = np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2)
+    bumps = np.exp(-cdist(pixels, knots, "sqeuclidean") / spacing**2)
+    return np.kron(bumps[:, None, :], np.eye(2)) / np.linalg.norm(bumps, axis=1)[:, None, None]

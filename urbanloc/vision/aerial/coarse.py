@@ -28,6 +28,15 @@ class Guess(NamedTuple):
         apart = np.linalg.norm(own - other.directions(self.points), axis=1)
         return bool(np.median(apart) < 0.25 * np.linalg.norm(own.std(axis=0)))
 
+    def mirrored(self) -> "Guess":
+        """Leaning the other way over the same ground, which looks much the same through a long lens."""
+        middle = self.points.mean(axis=0)
+        normal, ray = np.linalg.svd(self.points - middle, full_matrices=False)[2][-1], self.directions(middle[None])[0]
+        about_normal, about_ray = (2 * np.outer(axis, axis) - np.eye(3) for axis in (normal, ray))
+        return Guess(
+            about_ray @ self.rotation @ about_normal, middle + about_normal @ (self.center - middle), self.points
+        )
+
 
 def guess_pose(look: Look, features: Array, map_features: Array, points: Array) -> Guess | None:
     if len(points) < MIN_INLIERS:

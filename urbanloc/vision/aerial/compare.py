@@ -14,6 +14,8 @@ MIN_COVERED = 0.6
 _ANGLES = np.radians([0, 45, 90, 135])
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _CHANNELS = len(_ANGLES)
+_OPPONENTS = np.array([[0.3, 0.59, 0.11], [2, -2, 0], [1, 1, -2]])
+"""Brightness, red against green, and yellow against blue. Shadows, which move, are mostly in the first."""
 
 
 @dataclass(frozen=True)
@@ -30,16 +32,17 @@ class Matches:
 
 def edges(rgb: Array, covered: Array | None = None) -> Array:
     """How much each of four directions stands out, among them and from its surroundings."""
-    gray = cv2.GaussianBlur(np.sqrt(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), dtype=np.float32), (0, 0), 0.7)
-    slopes = cv2.merge([cv2.Sobel(gray, -1, 1, 0), cv2.Sobel(gray, -1, 0, 1)])
-    channels = np.abs(cv2.transform(slopes, _DIRECTIONS))
+    roots = cv2.GaussianBlur(np.sqrt(rgb[..., :3], dtype=np.float32), (5, 5), 0.7)
+    planes = cv2.split(cv2.transform(roots, _OPPONENTS))
+    slopes = (cv2.merge([cv2.Sobel(plane, -1, 1, 0), cv2.Sobel(plane, -1, 0, 1)]) for plane in planes)
+    channels = np.sqrt(sum(cv2.transform(slope, _DIRECTIONS) ** 2 for slope in slopes))
     inner = None if covered is None else cv2.erode(covered.astype(np.uint8), np.ones((5, 5))) == 0
     if inner is not None:
         channels[inner] = 0
     channels = cv2.GaussianBlur(channels, (5, 5), 0.9)
     strength = cv2.transform(channels, np.ones((1, _CHANNELS)))
     channels = cv2.transform(channels, np.eye(_CHANNELS) - 1 / _CHANNELS)
-    channels /= (strength + 0.3 * strength.mean() + 1e-3)[..., None]
+    channels /= (strength + 0.1 * strength.mean() + 1e-3)[..., None]
     channels -= cv2.blur(channels, (2 * BLOCK + 1, 2 * BLOCK + 1))
     if inner is not None:
         channels[inner] = 0

@@ -19,7 +19,7 @@ MAP_STRIDE, PHOTO_STRIDE = 4, 3
 NEIGHBOURS = 16
 VOTE_PATCHES = 3.0
 """How far a vote strays, from the gaps between the headings, scales and places that were tried."""
-PLACES_PER_LOOK = 4
+PLACES_PER_LOOK = 6
 
 
 class Hits(NamedTuple):

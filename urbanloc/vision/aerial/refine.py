@@ -17,9 +17,13 @@ Render = Callable[[Camera, Array, Array], tuple[Array, Array]]
 """Colour with alpha, and depth, at a rotation and a centre."""
 
 LONGEST_SIDE = 1024
+MAX_REPEATS = 4
 AGREE_PX = 1.5
 MIN_AGREEING = 40
-MIN_SHARE = 0.2
+MIN_SHARE = 0.18
+LONG_LENS = 1.3
+"""A focal length, over the photo's longer side."""
+ALIKE_SHARE = 0.75
 
 
 class Round(NamedTuple):
@@ -38,6 +42,8 @@ class Comparison:
     points: Array
     """Those of the patches that agree with the pose."""
     tried: int
+    moved_px: float
+    """How far the fit moved the render, in all but a tenth of it."""
 
     @property
     def share(self) -> float:
@@ -62,20 +68,28 @@ class Refiner:
 
     def examine(self, guess: Guess) -> Comparison | None:
         """None if there is next to nothing to compare."""
+        found = self._approach(guess)
+        if found and found.share < ALIKE_SHARE and self._camera.focal > LONG_LENS * max(self._image.shape):
+            other = self._approach(found.guess.mirrored())
+            return other if other and len(other.points) > len(found.points) else found
+        return found
+
+    def _approach(self, guess: Guess) -> Comparison | None:
         estimate, finest = Estimate(guess.rotation, guess.center, np.zeros(len(self._sigmas))), self._finest(guess)
-        rounds = APPROACH * (2 if len(self._sigmas) else 1)
-        for side, radius in (*sorted(rounds), TRIAL):
-            found = self._compare(estimate, Round(min(side, finest), radius), radius / 2)
-            if found is None or found.share < MIN_SHARE / 4:
-                return None
-            estimate = found.fit.estimate
+        for side, radius in (*APPROACH, TRIAL):
+            for _ in range(MAX_REPEATS):
+                found = self._compare(estimate, Round(min(side, finest), radius))
+                if found is None or found.share < MIN_SHARE / 3:
+                    return None
+                estimate = found.fit.estimate
+                if found.moved_px < radius / 4:
+                    break
         return found
 
     def polish(self, found: Comparison) -> Comparison:
-        finest = self._finest(found.guess)
-        for _ in range(2):
-            found = self._compare(found.fit.estimate, Round(finest, 4), 1.5) or found
-        return found
+        """Where the map differs much from the photo, its finer detail differs more, and is left alone."""
+        finest = min(self._finest(found.guess), LONGEST_SIDE if found.share > ALIKE_SHARE else TRIAL.side)
+        return self._compare(found.fit.estimate, Round(finest, 5), bent=True) or found
 
     def _finest(self, guess: Guess) -> int:
         """Detail that the map lacks would only be noise."""
@@ -83,7 +97,7 @@ class Refiner:
         side = 1.5 * max(self._image.shape) * photo_pixel_m / self._map_pixel_m
         return int(np.clip(128 * round(side / 128), APPROACH[-1].side, LONGEST_SIDE))
 
-    def _compare(self, estimate: Estimate, at: Round, first_scale: float) -> Comparison | None:
+    def _compare(self, estimate: Estimate, at: Round, bent: bool = False) -> Comparison | None:
         zoom = min(1.0, at.side / max(self._image.shape))
         size = round(self._camera.width * zoom), round(self._camera.height * zoom)
         if size not in self._edges:
@@ -97,8 +111,9 @@ class Refiner:
             return None
         ranges = _middle_depths(depth, matches.rendered)
         points = estimate.center + ranges[:, None] * camera.rays(matches.rendered) @ estimate.rotation
-        fit = adjust(estimate, stated, self._sigmas, points, matches, np.geomspace(first_scale, 1.0, 6))
-        return Comparison(fit, points[fit.errors < AGREE_PX], matches.tried)
+        fit = adjust(estimate, stated, self._sigmas, points, matches, np.geomspace(at.radius / 2, 1.0, 6), bent)
+        moves = np.linalg.norm(fit.estimate.project(stated, points) - matches.rendered, axis=1)
+        return Comparison(fit, points[fit.errors < AGREE_PX], matches.tried, float(np.quantile(moves, 0.9)))
 
 
 def _middle_depths(depth: Array, pixels: Array) -> Array:

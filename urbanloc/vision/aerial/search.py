@@ -14,23 +14,22 @@ from urbanloc.vision.aerial.coarse import Guess, guess_pose
 from urbanloc.vision.aerial.looks import NADIR, Look, attitude, look_down, turned
 from urbanloc.vision.aerial.places import Hits, Place
 from urbanloc.vision.aerial.refine import Comparison, Refiner
+from urbanloc.vision.aerial.verdict import Contest
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
 from urbanloc.vision.locating import Pose, Prior, Refusal
 
 HEADINGS = range(0, 360, 45)
-PATCHES, FEW_PATCHES = 320, 160
+PATCHES = 320
 OBLIQUE = attitude(0, -48)
-PLACES, PLACES_NEAR_PRIOR = 12, 3
-EXAMINED = 4
-RIVAL = 0.6
-"""A pose with this share of the best one's support is a rival."""
+PLACES, PLACES_NEAR_PRIOR = 20, 4
 MAX_SIGMA_OVER_RANGE = 0.05
 MIN_SIDE = 192
 
 
 class Map(Protocol):
     pixel_m: float
+    levels: list[int]
 
     def resembling(self, codes: Array, prior: Prior | None) -> Hits:
         """The `NEIGHBOURS` nearest references to each code: of all, or of those that a camera at the prior may see."""
@@ -55,63 +54,66 @@ def locate(backbone: Backbone, map: Map, image: Array, camera: Camera, camera_so
     if image.std(axis=(0, 1)).max() < 1:
         raise Refusal("it is blank")
     refiner = Refiner(image, camera, camera_source, map.render, map.pixel_m)
-    for rotation, patches in _attempts(prior):
-        guesses = rough_poses(map, recognize(backbone, map, image, camera, rotation, patches, prior))
-        if found := _only_answer(refiner, guesses):
-            return _pose(refiner.polish(found), camera)
-    raise Refusal("no place on the orthophoto matches it")
+    contest = Contest(refiner)
+
+    def search(rotation: Array, patches: int) -> None:
+        contest.enter(rough_poses(map, recognize(backbone, map, image, camera, rotation, patches, prior)))
+
+    for attempt in _attempts(prior):
+        search(*attempt)
+        if contest.best and not contest.is_clear and not contest.rival:
+            # Look-alikes, and the true place if this is one of them, show best at the attitude that was found.
+            search(contest.best.guess.rotation, PATCHES * 3 // 2)
+        if contest.is_clear or (contest.best and not contest.rival):
+            break
+    if (best := contest.best) is None:
+        raise Refusal("no place on the orthophoto matches it")
+    if rival := contest.rival:
+        apart = np.linalg.norm(rival.guess.center - best.guess.center)
+        raise Refusal(f"two poses, {apart:.0f} m apart, match it about equally well")
+    return _pose(refiner.polish(best), camera)
 
 
 def _attempts(prior: Prior) -> Iterator[tuple[Array, int]]:
-    """The tilt to assume, and the size of the looks. Few patches suit a photo from below the finest references."""
-    if prior.rotation is not None and prior.rotation[2, 2] > -0.97:
-        yield prior.rotation, PATCHES
-    yield NADIR, PATCHES
+    """The attitude to turn from, and how many patches a look has, which sets its scale."""
+    first = NADIR if prior.rotation is None else prior.rotation
+    yield first, PATCHES
+    if first[2, 2] > -0.95:
+        yield NADIR, PATCHES
+    yield first, 2 * PATCHES
     yield OBLIQUE, PATCHES
-    yield NADIR, FEW_PATCHES
+    yield first, PATCHES // 2
 
 
 def recognize(
     backbone: Backbone, map: Map, image: Array, camera: Camera, rotation: Array, patches: int, prior: Prior
 ) -> list[Candidate]:
-    """The places that the index suggests, the best first, and then those near the prior."""
-    anywhere, nearby = [], []
+    """The places that the index suggests, the best first, and then those that the prior does."""
+    anywhere, nearby, claimed = [], [], []
+    has_heading = rotation is prior.rotation and (prior.accuracy_deg or 0) < HEADINGS.step
     for heading in HEADINGS:
-        if look := look_down(image, camera, turned(rotation, heading), patches):
-            features = places.centred(backbone.features(look.image, look.shown))
-            codes, middles = places.view_codes(features, look.shown, places.PHOTO_STRIDE)
-            anywhere += [Candidate(at, look, features) for at in places.vote(map.resembling(codes, None), middles)]
-            if prior.xy:
-                nearby += [Candidate(at, look, features) for at in places.vote(map.resembling(codes, prior), middles)]
+        if not (look := look_down(image, camera, turned(rotation, heading), patches)):
+            continue
+        features = places.centred(backbone.features(look.image, look.shown))
+        codes, middles = places.view_codes(features, look.shown, places.PHOTO_STRIDE)
+        anywhere += [Candidate(at, look, features) for at in places.vote(map.resembling(codes, None), middles)]
+        if prior.xy and (heading == 0 or not has_heading):
+            nearby += [Candidate(at, look, features) for at in places.vote(map.resembling(codes, prior), middles)]
+            claimed += [Candidate(_seen_from(prior.xy, look, level), look, features) for level in map.levels[:3]]
     for candidates in (anywhere, nearby):
         candidates.sort(key=lambda candidate: -candidate.place.votes)
-    return anywhere[:PLACES] + nearby[:PLACES_NEAR_PRIOR]
+    return anywhere[:PLACES] + nearby[:PLACES_NEAR_PRIOR] + claimed
+
+
+def _seen_from(xy: tuple[float, float], look: Look, level: int) -> Place:
+    """By a camera at the height where the look has the level's scale."""
+    return Place(0, level, *(xy + places.patch_m(level) / look.cell * np.array(look.middle)).tolist())
 
 
 def rough_poses(map: Map, candidates: list[Candidate]) -> list[Guess]:
     """The best supported first."""
     guesses = (guess_pose(look, features, *map.around(place)) for place, look, features in candidates)
     return sorted(filter(None, guesses), key=lambda guess: -len(guess.points))
-
-
-def _only_answer(refiner: Refiner, guesses: list[Guess]) -> Comparison | None:
-    answers: list[Comparison] = []
-    enough, examined = 0.0, 0
-    for guess in guesses:
-        if examined == EXAMINED or len(guess.points) < enough:
-            break
-        if any(guess.agrees_with(answer.guess) for answer in answers):
-            continue
-        examined += 1
-        found = refiner.examine(guess)
-        if found and found.is_convincing and not any(found.guess.agrees_with(answer.guess) for answer in answers):
-            answers.append(found)
-            enough = max(enough, len(guess.points) / 2)
-    answers.sort(key=lambda answer: -len(answer.points))
-    if len(answers) > 1 and len(answers[1].points) > RIVAL * len(answers[0].points):
-        apart = np.linalg.norm(answers[0].guess.center - answers[1].guess.center)
-        raise Refusal(f"two poses, {apart:.0f} m apart, match it about equally well")
-    return answers[0] if answers else None
 
 
 def _pose(found: Comparison, stated: Camera) -> Pose:
