@@ -11,7 +11,7 @@ from rasterio.windows import Window
 from urbanloc.errors import InputError
 from urbanloc.geo.heights import HIGHEST_M, LOWEST_M
 from urbanloc.geo.raster import Layer
-from urbanloc.ingest.georeference import METRES_IN, HeightOptions, place
+from urbanloc.ingest.georeference import METRES_IN, HeightOptions, place, warn_once
 from urbanloc.ingest.rasters import xyz
 from urbanloc.ingest.rasters.datasets import Warp, opened, place_dataset
 from urbanloc.ingest.rasters.files import SourceFile, scratch_folder
@@ -79,7 +79,10 @@ def ingest(run: Ingestion, options: Options) -> None:
         return Plan(placement, [partial(_read_xyz, file, layout, warp)])
 
     files = find_files(run, SUFFIXES, "height models")
-    read_files(run, [file for file in files if not _is_notes(file)] or files, options, plan, f"{layer} tiles")
+    data = [file for file in files if not _is_notes(file)] or files
+    if notes := [file.name for file in {*files} - {*data}]:
+        warn_once(run, f"text without rows of x, y and z is left out: {len(notes)} in all, such as {min(notes)}")
+    read_files(run, data, options, plan, f"{layer} tiles")
 
 
 def _is_xyz(file: SourceFile) -> bool:

@@ -41,7 +41,7 @@ class Layout:
 
 
 def read_layout(file: SourceFile) -> Layout | None:
-    """None for text that has no rows of three numbers near its top."""
+    """None for text that has no row near its top that starts with two numbers and has a third cell."""
     with file.open() as stream:
         head = stream.read(_HEAD_BYTES)
     encoding = "utf-16" if head.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
@@ -50,7 +50,7 @@ def read_layout(file: SourceFile) -> Layout | None:
         for separator, decimal in _DIALECTS:
             cells = _cells(line, separator)
             other_mark = "," if decimal == "." else "."
-            if len(cells) >= 3 and all(re.fullmatch(_NUMBER, cell) and other_mark not in cell for cell in cells[:3]):
+            if len(cells) >= 3 and all(re.fullmatch(_NUMBER, cell) and other_mark not in cell for cell in cells[:2]):
                 above = [line for line in lines[:number] if line.strip()]
                 columns = _columns(_cells(above[-1].lstrip("#/ "), separator) if above else [], len(cells))
                 x, y = (float(cells[column].replace(",", ".")) for column in columns[:2])
