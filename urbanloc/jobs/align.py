@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from urbanloc.geo.frame import Frame
 from urbanloc.geo.tiles import Tile
+from urbanloc.jobs import halos
 from urbanloc.jobs.scenes import pack_scene
 from urbanloc.jobs.stage import Output, Task
 from urbanloc.storage.blobs import unpack
@@ -22,6 +23,7 @@ TOLERANCE_M = 0.02
 TOLERANCE_DEG = 0.02
 DRIFT_M = 0.1
 """What is left of a pose's error once its piece lies perfectly on the map."""
+BIAS_SHARE = 0.5
 SQUARED_NORMAL_MEDIAN = 0.455
 NOT_RECONSTRUCTED = "its features or its tile could not be computed"
 
@@ -80,7 +82,7 @@ def _blended(task: Task, reconstructions: dict[Tile, Reconstruction], own: list[
 
 
 def _sigmas(task: Task, variances: Array, from_fixes: Array, priors: Priors) -> Array:
-    """No fit sees the bias that a whole drive's fixes share. It is taken to be as large as their scatter.
+    """No fit sees the bias that a whole drive's fixes share. Its variance is taken as a share of their scatter's.
 
     Where nothing gives a height, heights are only relative, and sigma is horizontal.
     """
@@ -88,8 +90,10 @@ def _sigmas(task: Task, variances: Array, from_fixes: Array, priors: Priors) -> 
     scatter = np.array(
         [np.median(from_fixes[known[:, axis], axis] ** 2) if known[:, axis].any() else np.nan for axis in range(3)]
     )
-    drives = task.within("align.count_drives", 0)[0].drives
-    return np.asarray(np.sqrt(np.nansum(variances + scatter / SQUARED_NORMAL_MEDIAN / drives, axis=1) + DRIFT_M**2))
+    drives = task.within("align.count_drives", halos.RECONSTRUCT_M)[0].drives
+    return np.asarray(
+        np.sqrt(np.nansum(variances + BIAS_SHARE * scatter / SQUARED_NORMAL_MEDIAN / drives, axis=1) + DRIFT_M**2)
+    )
 
 
 def _pose_rows(frame: Frame, scene: Scene, sigmas: Array) -> list[dict[str, Any]]:
