@@ -17,6 +17,7 @@ from urbanloc.vision.features import DESCRIPTOR_LENGTH, extract, sift
 from urbanloc.vision.scene import Scene
 from urbanloc.vision.sfm import averaging, crowds, mapper
 from urbanloc.vision.sfm.blend import Reconstruction, blend
+from urbanloc.vision.sfm.group import Group
 from urbanloc.vision.sfm.pairs import choose_pairs, preview
 from urbanloc.vision.sfm.two_view import Pair, verify
 from urbanloc.vision.sfm.view import Keypoints, View
@@ -35,7 +36,7 @@ def street():
         (matches,) = matching.match(features[i].descriptors, [features[j].descriptors])
         if found := verify(keypoints[i], keypoints[j], matches, 2):
             pairs.append(Pair(i, j, *found))
-    return shots, mapper.Group(views, keypoints, pairs)
+    return shots, Group(views, keypoints, pairs)
 
 
 def step_errors(centers, shots):

@@ -14,7 +14,8 @@ from urbanloc.storage.blobs import pack
 from urbanloc.vision.sfm import crowds
 from urbanloc.vision.sfm.blend import Reconstruction, halo_trust
 from urbanloc.vision.sfm.ground import Ground
-from urbanloc.vision.sfm.mapper import Group, reconstruct
+from urbanloc.vision.sfm.group import Group
+from urbanloc.vision.sfm.mapper import reconstruct
 from urbanloc.vision.sfm.two_view import Pair
 
 GROUND_CELL_M = 1.0

@@ -16,6 +16,9 @@ from urbanloc.vision.sfm.averaging import turned
 from urbanloc.vision.sfm.priors import Priors, cauchy
 from urbanloc.vision.sfm.view import View
 
+MAX_ITERATIONS = 12
+MIN_GAIN = 1e-3
+FIXED_SIGMA = 1e-9
 LENS_SIGMAS = {"given": (0.003, 0.002, 0.002), "exif": (0.03, 0.05, 0.05), "guess": (0.3, 0.2, 0.1)}
 """Of the focal length's logarithm, and of k1 and k2."""
 
@@ -33,10 +36,13 @@ class Lenses:
         numbers: dict[tuple[object, ...], int] = {}
         weights = {}
         for view in views:
-            sigmas = (1e-9,) * 3 if view.camera.projection == SPHERICAL else LENS_SIGMAS[view.calibration]
+            sigmas = (FIXED_SIGMA,) * 3 if view.camera.projection == SPHERICAL else LENS_SIGMAS[view.calibration]
             weights[numbers.setdefault(_setting(view), len(numbers))] = np.array(sigmas) ** -2
         group = np.array([numbers[_setting(view)] for view in views])
         return cls(group, np.array([view.camera.lens for view in views]), np.array(list(weights.values())))
+
+    def __getitem__(self, images: Array) -> Self:
+        return replace(self, group=self.group[images], stated=self.stated[images])
 
     def corrections(self, lenses: Array) -> Array:
         corrections = np.zeros_like(self.weights)
@@ -45,7 +51,7 @@ class Lenses:
         return corrections
 
     def corrected(self, corrections: Array) -> Array:
-        lenses, each = self.stated.copy(), np.where(self.weights < 1e17, corrections, 0)[self.group]
+        lenses, each = self.stated.copy(), np.where(self.weights < FIXED_SIGMA**-2 / 2, corrections, 0)[self.group]
         lenses[:, :2] *= np.exp(each[:, :1])
         lenses[:, 4:6] += each[:, 1:]
         return lenses
@@ -62,15 +68,7 @@ def reprojection_errors(scene: Scene, noise_px: Array) -> Array:
     return np.asarray(np.hypot(*_residuals(scene, noise_px, with_jacobians=False)[0].T))
 
 
-def adjust(
-    scene: Scene,
-    priors: Priors,
-    lenses: Lenses,
-    noise_px: Array,
-    loss_px: float,
-    iterations: int,
-    tolerance: float = 1e-3,
-) -> Scene:
+def adjust(scene: Scene, priors: Priors, lenses: Lenses, noise_px: Array, loss_px: float) -> Scene:
     """Levenberg-Marquardt, with the points eliminated. Errors beyond `loss_px` count less and less."""
     layout = _Layout(scene, lenses)
 
@@ -80,14 +78,14 @@ def adjust(
         return seen + lens_cost + priors.linearize(candidate.rotations, candidate.centers)[0]
 
     cost, damping = cost_of(scene), 1e-7
-    for _ in range(iterations):
+    for _ in range(MAX_ITERATIONS):
         candidate = _step(scene, priors, lenses, noise_px, loss_px, layout, damping)
         new_cost = cost_of(candidate)
         if not new_cost < cost:
             damping = max(damping * 30, 1e-6)
             continue
         scene, gain, cost, damping = candidate, 1 - new_cost / cost, new_cost, max(damping / 30, 1e-10)
-        if gain < tolerance:
+        if gain < MIN_GAIN:
             break
     return scene
 

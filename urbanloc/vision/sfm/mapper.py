@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pycolmap
@@ -14,18 +15,27 @@ from urbanloc.vision.sfm.bundle import Lenses, adjust, reprojection_errors
 from urbanloc.vision.sfm.georeference import discount_fixes, put_on_map, settle
 from urbanloc.vision.sfm.gravity import find_up
 from urbanloc.vision.sfm.ground import Ground, tie_to_ground
+from urbanloc.vision.sfm.group import Group
 from urbanloc.vision.sfm.priors import Priors
+from urbanloc.vision.sfm.start import first_poses
 from urbanloc.vision.sfm.tracks import Tracks
 from urbanloc.vision.sfm.two_view import Pair, verify
-from urbanloc.vision.sfm.view import Keypoints, View
+from urbanloc.vision.sfm.view import View
 
 MIN_IMAGES = 3
 MIN_POINTS = 15
-MAX_ROTATION_ERROR = np.radians(5)
 MAX_ERROR_PX = 3.0
 FOCAL_SURPRISE = 0.08
-ROUNDS = ((30.0, 4.0, 80), (8.0, 1.5, 150), (4.0, 1.0, 400))
-"""For each round of adjustment: the triangulation's tolerance and the loss's scale in pixels, and points an image."""
+
+
+class Round(NamedTuple):
+    tolerance_px: float
+    loss_px: float
+    points_an_image: int
+
+
+ROUGH = Round(30.0, 4.0, 80)
+ROUNDS = (ROUGH, Round(8.0, 1.5, 150), Round(4.0, 1.0, 400))
 
 FEW_FEATURES = "it has too few features"
 NO_MATCHES = "it matches no photo nearby"
@@ -41,24 +51,6 @@ class Piece:
     priors: Priors
     errors_px: Array
     """Each image's mean reprojection error."""
-
-
-@dataclass
-class Group:
-    views: list[View]
-    keypoints: list[Keypoints]
-    pairs: list[Pair]
-
-    @classmethod
-    def among(cls, indices: Array, views: list[View], keypoints: list[Keypoints], pairs: list[Pair]) -> "Group":
-        """Some views of a larger set, whose `indices` in it are given, with those of its pairs that join two."""
-        number = {index: place for place, index in enumerate(indices.tolist())}
-        inside = (pair for pair in pairs if pair.first in number and pair.second in number)
-        return cls(views, keypoints, [replace(p, first=number[p.first], second=number[p.second]) for p in inside])
-
-    def only(self, keep: Array) -> "Group":
-        indices = np.flatnonzero(keep)
-        return Group.among(indices, [self.views[i] for i in indices], [self.keypoints[i] for i in indices], self.pairs)
 
 
 LeaveOut = Callable[[Sequence[View], str], None]
@@ -97,40 +89,35 @@ def _pieces(whole: Group, ground: Ground | None, leave_out: LeaveOut) -> Iterato
 
 def _piece(group: Group, ground: Ground | None, leave_out: LeaveOut) -> Piece | None:
     """The largest piece that a connected group yields."""
-    views, keypoints = group.views, group.keypoints
-    start = _from_given_poses(group) or _from_pairs(group)
-    if start is None or start[1].sum() < MIN_IMAGES:
-        leave_out(views, NO_MOTION if start is None else TOO_FEW)
+    start = first_poses(group)
+    if start is None or start.posed.sum() < MIN_IMAGES:
+        leave_out(group.views, NO_MOTION if start is None else TOO_FEW)
         return None
-    scene, posed, pairs = start
-    leave_out(views, NO_FIT)
-    tracks, lenses = Tracks.of(pairs, keypoints), Lenses.of(views)
-    noise_px = np.array([found.noise_px for found in keypoints])
-    for number, (tolerance_px, loss_px, quota) in enumerate(ROUNDS):
-        tolerances = tolerance_px * noise_px / scene.lenses[:, 0]
+    leave_out(group.views, NO_FIT)
+    scene, posed, lenses = start.scene, start.posed, Lenses.of(group.views)
+    noise_px = np.array([found.noise_px for found in group.keypoints])
+    # Rough poses cannot tell false matches from true, so the first round uses only the pairs that agree with them.
+    trusted, every = (Tracks.of(pairs, group.keypoints) for pairs in (start.pairs, group.pairs))
+    for this in ROUNDS:
+        tracks, tolerances = trusted if this is ROUGH else every, this.tolerance_px * noise_px / scene.lenses[:, 0]
         scene, points = tracks.triangulate(scene, posed, tolerances)
-        while number and _resect(scene, posed, tracks, points, noise_px):
+        while this is not ROUGH and _resect(scene, posed, tracks, points, noise_px):
             scene, points = tracks.triangulate(scene, posed, tolerances)
         scene, posed = _well_seen(scene)
         if posed.sum() < MIN_IMAGES:
             return None
         part = group.only(posed)
-        own = scene.with_images(posed)
-        up, tilt_forms = find_up(own, part.views, part.keypoints)
-        priors = Priors.of(part.views, tilt_forms)
-        if (placed := put_on_map(own, up, priors)) is None:
+        if (placed := _on_map(scene.with_images(posed), part, ground, is_rough=this is ROUGH)) is None:
             leave_out(part.views, NO_SCALE)
             return None
-        if number:
-            priors = discount_fixes(placed, priors)
-        if ground and number:
-            placed, priors = tie_to_ground(placed, priors, ground)
-        own_lenses = replace(lenses, group=lenses.group[posed], stated=lenses.stated[posed])
-        adjusted = settle(adjust(_thinned(placed, quota), priors, own_lenses, noise_px[posed], loss_px, 12), priors)
-        scene.rotations[posed], scene.centers[posed] = adjusted.rotations, adjusted.centers
-        scene.lenses = lenses.corrected(own_lenses.corrections(adjusted.lenses))
-        tracks = tracks if number else Tracks.of(group.pairs, keypoints)
-    scene = tracks.triangulate(scene, posed, MAX_ERROR_PX * noise_px / scene.lenses[:, 0])[0]
+        own, priors = placed
+        own = settle(
+            adjust(_thinned(own, this.points_an_image), priors, lenses[posed], noise_px[posed], this.loss_px), priors
+        )
+        scene.rotations[posed], scene.centers[posed] = own.rotations, own.centers
+        scene.lenses = lenses.corrected(lenses[posed].corrections(own.lenses))
+
+    scene = every.triangulate(scene, posed, MAX_ERROR_PX * noise_px / scene.lenses[:, 0])[0]
     scene, kept = _well_seen(scene.with_observations(reprojection_errors(scene, noise_px) < MAX_ERROR_PX))
     if kept.sum() < MIN_IMAGES:
         return None
@@ -139,49 +126,15 @@ def _piece(group: Group, ground: Ground | None, leave_out: LeaveOut) -> Piece | 
     return Piece(scene, priors[kept[posed]], errors)
 
 
-def _blank(group: Group, rotations: Array, centers: Array) -> Scene:
-    ids = np.array([view.image_id for view in group.views])
-    return Scene.without_points(ids, rotations, centers, [found.camera for found in group.keypoints])
-
-
-def _agreeing(rotations: Array, pairs: list[Pair]) -> list[Pair]:
-    errors = np.linalg.norm(averaging.rotation_errors(rotations, pairs), axis=1)
-    return [pair for pair, error in zip(pairs, errors, strict=True) if error < MAX_ROTATION_ERROR]
-
-
-def _from_given_poses(group: Group) -> tuple[Scene, Array, list[Pair]] | None:
-    """Start from someone else's poses, if most photos have one and the pairs bear them out."""
-    posed = np.array([view.is_posed for view in group.views])
-    if posed.mean() < 0.8:
+def _on_map(scene: Scene, group: Group, ground: Ground | None, is_rough: bool) -> tuple[Scene, Priors] | None:
+    up, tilt_forms = find_up(scene, group.views, group.keypoints)
+    priors = Priors.of(group.views, tilt_forms)
+    if (placed := put_on_map(scene, up, priors)) is None:
         return None
-    rotations = np.array([np.eye(3) if view.rotation is None else view.rotation for view in group.views])
-    centers = np.nan_to_num([view.position for view in group.views])
-    moved = [pair for pair in group.pairs if posed[pair.first] and posed[pair.second] and pair.direction.any()]
-    pairs = _along(rotations, centers, _agreeing(rotations, moved), np.radians(5)) if moved else []
-    return (_blank(group, rotations, centers), posed, pairs) if len(pairs) > 0.9 * len(moved) else None
-
-
-def _from_pairs(group: Group) -> tuple[Scene, Array, list[Pair]] | None:
-    count = len(group.views)
-    rotations = averaging.average_rotations(count, group.pairs)
-    pairs, centers = averaging.average_centers(
-        rotations, _agreeing(rotations, group.pairs), group.views, group.keypoints
-    )
-    if not pairs:
-        return None
-    pairs = _along(rotations, centers, pairs, np.radians(20))
-    labels = averaging.components(count, *averaging.ends_of(pairs))
-    return _blank(group, rotations, centers), labels == np.bincount(labels).argmax(), pairs
-
-
-def _along(rotations: Array, centers: Array, pairs: list[Pair], tolerance: float) -> list[Pair]:
-    """The pairs whose direction is that between their cameras."""
-
-    def agrees(pair: Pair) -> bool:
-        baseline = rotations[pair.second] @ (centers[pair.second] - centers[pair.first])
-        return bool(baseline @ pair.direction > np.cos(tolerance) * np.linalg.norm(baseline))
-
-    return list(filter(agrees, pairs))
+    if is_rough:  # Its misfit is still its own fault, not that of the fixes.
+        return placed, priors
+    priors = discount_fixes(placed, priors)
+    return tie_to_ground(placed, priors, ground) if ground else (placed, priors)
 
 
 def _well_seen(scene: Scene) -> tuple[Scene, Array]:
@@ -223,7 +176,7 @@ def _resect(scene: Scene, posed: Array, tracks: Tracks, points: Array, noise_px:
 def _recalibrated(group: Group, scene: Scene) -> Group | None:
     """The group with its pairs estimated again, if its lenses turned out far from what was assumed."""
     lenses, posed = Lenses.of(group.views), np.isin([view.image_id for view in group.views], scene.image_ids)
-    corrections = replace(lenses, group=lenses.group[posed], stated=lenses.stated[posed]).corrections(scene.lenses)
+    corrections = lenses[posed].corrections(scene.lenses)
     if np.abs(corrections[:, :2]).max() < FOCAL_SURPRISE:
         return None
     keypoints = [
@@ -234,4 +187,5 @@ def _recalibrated(group: Group, scene: Scene) -> Group | None:
         (pair, verify(keypoints[pair.first], keypoints[pair.second], pair.matches, MAX_ERROR_PX))
         for pair in group.pairs
     )
-    return Group(group.views, keypoints, [Pair(pair.first, pair.second, *found) for pair, found in again if found])
+    pairs = [Pair(pair.first, pair.second, *found) for pair, found in again if found]
+    return Group(group.views, keypoints, pairs) if pairs else None
