@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from urbanloc.jobs.references import BYTE_RANGE, as_text
-from urbanloc.jobs.region_renderer import MAX_DISTANCE_M, RegionRenderer
+from urbanloc.jobs.region_renderer import RegionRenderer
 from urbanloc.storage import rasters
 from urbanloc.storage.blobs import unpack
 from urbanloc.storage.database import Row
@@ -25,6 +25,7 @@ NEAR_PRIOR_PER_LEVEL = 1000
 DEFAULT_ACCURACY_M = 20.0
 REACH_PATCHES = 17
 WARM_TILES = 256
+MAX_DISTANCE_M = 65_536.0
 
 
 class _Listed(NamedTuple):

@@ -8,9 +8,12 @@ import numpy as np
 
 from urbanloc.errors import ModelError
 from urbanloc.geo.raster import Grid
+from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stage import Output, Task
 from urbanloc.storage import rasters
 from urbanloc.storage.blobs import pack
+from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
 from urbanloc.vision.aerial import places
 from urbanloc.vision.aerial.backbone import PATCH, Backbone
 from urbanloc.vision.aerial.places import TILE_PATCHES
@@ -34,7 +37,7 @@ def backbone() -> Backbone:
 
 
 def compute(task: Task) -> Output:
-    if (view := tile_view(task)) is None:
+    if (view := tile_view(task.stores, task.region, task.tile)) is None:
         return Output()
     image, shown, points = view
     features = places.centred(backbone().features(image, shown))
@@ -48,15 +51,15 @@ def compute(task: Task) -> Output:
     return Output(pack({"features": small, "points": points}), {"reference": rows}, {"references": len(rows)})
 
 
-def tile_view(task: Task) -> tuple[Array, Array, Array] | None:
+def tile_view(stores: Stores, region: RegionRecord, tile: Tile) -> tuple[Array, Array, Array] | None:
     """The tile's pixels, which of its patches have colour and height, and the point in the middle of each of those."""
-    cells = Grid.covering(task.tile.bounds(), task.tile.size / TILE_PATCHES)
+    cells = Grid.covering(tile.bounds(), tile.size / TILE_PATCHES)
     pixels = Grid(cells.resolution / PATCH, *(PATCH * number for number in cells[1:]))
-    if (ortho := rasters.read_grid(task.stores, task.region, "ortho", pixels)) is None:
+    if (ortho := rasters.read_grid(stores, region, "ortho", pixels)) is None:
         return None
     heights = np.full(cells.shape, np.nan)
     for layer in ("dsm", "ground"):
-        if surface := rasters.read_grid(task.stores, task.region, layer, cells):
+        if surface := rasters.read_grid(stores, region, layer, cells):
             np.copyto(heights, surface.values, where=np.isnan(heights))
     cover = ortho.valid.reshape(TILE_PATCHES, PATCH, TILE_PATCHES, PATCH).mean(axis=(1, 3))
     if (shown := (cover > 0.75) & ~np.isnan(heights)).sum() < MIN_PATCHES:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from urbanloc.vision.aerial import places
-from urbanloc.vision.aerial.backbone import Backbone
+from urbanloc.vision.aerial.backbone import PATCH, Backbone
 from urbanloc.vision.aerial.coarse import Guess, guess_pose
 from urbanloc.vision.aerial.looks import NADIR, Look, attitude, look_down, turned
 from urbanloc.vision.aerial.places import Hits, Place
@@ -55,15 +55,10 @@ def locate(backbone: Backbone, map: Map, image: Array, camera: Camera, camera_so
         raise Refusal("it is blank")
     refiner = Refiner(image, camera, camera_source, map.render, map.pixel_m)
     contest = Contest(refiner)
-
-    def search(rotation: Array, patches: int) -> None:
+    for rotation, patches in _attempts(prior):
         contest.enter(rough_poses(map, recognize(backbone, map, image, camera, rotation, patches, prior)))
-
-    for attempt in _attempts(prior):
-        search(*attempt)
         if contest.best and not contest.is_clear and not contest.rival:
-            # Look-alikes, and the true place if this is one of them, show best at the attitude that was found.
-            search(contest.best.guess.rotation, PATCHES * 3 // 2)
+            contest.enter(_look_alikes(backbone, map, contest.best.guess))
         if contest.is_clear or (contest.best and not contest.rival):
             break
     if (best := contest.best) is None:
@@ -114,6 +109,25 @@ def rough_poses(map: Map, candidates: list[Candidate]) -> list[Guess]:
     """The best supported first."""
     guesses = (guess_pose(look, features, *map.around(place)) for place, look, features in candidates)
     return sorted(filter(None, guesses), key=lambda guess: -len(guess.points))
+
+
+def _look_alikes(backbone: Backbone, map: Map, pose: Guess) -> list[Guess]:
+    """The same pose over each other place that resembles its own. The map finds them better than the photo does."""
+    middle, patches = pose.points.mean(axis=0), round(PATCHES**0.5)
+    extent = np.ptp(pose.points[:, :2], axis=0).mean()
+    side = min((patches * float(places.patch_m(level)) for level in map.levels), key=lambda m: abs(np.log(m / extent)))
+    pixels, height = patches * PATCH, 3 * side
+    camera = Camera.from_colmap("SIMPLE_PINHOLE", [3 * pixels, pixels / 2, pixels / 2], pixels, pixels)
+    view, _ = map.render(camera, NADIR, middle + np.array([0, 0, height]))
+    guesses = []
+    for twin in rough_poses(map, recognize(backbone, map, view[..., :3].copy(), camera, NADIR, patches**2, Prior())):
+        rays, twin_middle = twin.directions(twin.points), twin.points.mean(axis=0)
+        here, there = rays[:, :2] @ (1, -1j) / rays[:, 2] * height, (twin.points - twin_middle)[:, :2] @ (1, 1j)
+        turn = np.angle(np.vdot(here - here.mean(), there), deg=True)
+        spin, pivot = NADIR @ turned(NADIR, -turn), middle + np.array([here.mean().real, here.mean().imag, 0])
+        center, points = ((own - pivot) @ spin + twin_middle for own in (pose.center, pose.points))
+        guesses.append(Guess(pose.rotation @ spin, center, points))
+    return guesses
 
 
 def _pose(found: Comparison, stated: Camera) -> Pose:
