@@ -1,3 +1,4 @@
+import struct
 import zipfile
 
 import numpy as np
@@ -32,6 +33,15 @@ def test_survey_feet_and_noise(new_region, read, tmp_path, on_ray):
         assert raster.values[raster.valid] == pytest.approx(30.480, abs=0.001)
         assert raster.valid.sum() * raster.grid.resolution**2 == pytest.approx(30.48**2, rel=0.05)
     assert region.describe()["height_reference"] == "EPSG:5703"
+
+
+def test_points_beyond_the_bounds_of_a_stale_header_are_kept(region, read, tmp_path):
+    path = write_cloud(tmp_path / "a.las", *town())
+    with path.open("r+b") as file:
+        file.seek(179)  # The header's greatest x.
+        file.write(struct.pack("<d", WEST + 30))
+    region.ingest_lidar(path)
+    assert read(region, "dsm").at(np.array([WEST + 60]), np.array([NORTH + 60])) == pytest.approx([115])
 
 
 def test_ellipsoidal_heights_need_a_grid_or_an_offset(region, read, tmp_path):

@@ -89,10 +89,10 @@ class Gridding:
 
     def __call__(self, stores: Stores) -> list[tiling.TileRow]:
         with scratch_folder() as folder:
-            path, grid = self.file.unpacked(folder, "cloud.las"), self._grid(self.cloud.bounds)
-            if grid is None:
-                return []
+            path = self.file.unpacked(folder, "cloud.las")
             clouds.check_complete(path)
+            if (grid := self._grid(clouds.whole_bounds(self.file, self.cloud))) is None:
+                return []
             if grid.width * grid.height <= MAX_CELLS:
                 return self._store(stores, path, grid, None, folder)
             length, overlap = (cells * self._cell_in_file_units() for cells in (SQUARE_CELLS, OVERLAP_CELLS))

@@ -14,6 +14,7 @@ from urbanloc.errors import InputError
 from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest.rasters import pdal
 from urbanloc.ingest.rasters.files import SourceFile, scratch_folder
+from urbanloc.vision.arrays import Array
 
 _CRS_RECORDS = "LASF_Projection", "liblas"
 _VERTICAL_UNIT_KEY = 4099
@@ -71,6 +72,20 @@ def check_complete(path: Path) -> None:
 
 def core_bounds(file: SourceFile, cloud: Cloud) -> Bounds:
     """Where most of the points are. One stray point stretches the header's bounds, but not these."""
+    return Bounds(*np.percentile(_sample(file, cloud), [1, 99], axis=0, method="nearest").ravel().tolist())
+
+
+def whole_bounds(file: SourceFile, cloud: Cloud) -> Bounds:
+    """The header's bounds, unless a sample shows that the file was edited and they were not."""
+    sample, slack = _sample(file, cloud), np.array(cloud.scales[:2])
+    if ((sample >= cloud.bounds[:2] - slack) & (sample <= cloud.bounds[2:] + slack)).all():
+        return cloud.bounds
+    with file.open() as stream, laspy.open(stream, closefd=False) as reader:
+        boxes = np.array([(p.x.min(), p.y.min(), p.x.max(), p.y.max()) for p in reader.chunk_iterator(10**6)])
+    return Bounds(*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
+
+
+def _sample(file: SourceFile, cloud: Cloud) -> Array:
     try:
         with file.open() as stream, laspy.open(stream, closefd=False, laz_backend=laspy.LazBackend.Lazrs) as reader:
             if cloud.count <= _SAMPLES * _SAMPLE_POINTS:
@@ -83,7 +98,7 @@ def core_bounds(file: SourceFile, cloud: Cloud) -> Bounds:
     xy = np.concatenate([np.column_stack([sample.x, sample.y]) for sample in samples])
     if not len(xy):
         raise InputError("it is damaged: its header counts points that it does not hold.")
-    return Bounds(*np.percentile(xy, [1, 99], axis=0, method="nearest").ravel().tolist())
+    return xy
 
 
 def _points_at(reader: Any, start: int) -> Any:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from urbanloc.errors import InputError
 from urbanloc.platform.cli.output import progress_bars
 
 if TYPE_CHECKING:
@@ -25,6 +26,13 @@ app.add_typer(ingest, name="ingest")
 
 RegionName = Annotated[str, typer.Argument(metavar="REGION", help="The region's name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def parse_bbox(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"--bbox takes four numbers, such as 11.5,48.1,11.6,48.2, not {text!r}.") from None
 
 
 @contextmanager

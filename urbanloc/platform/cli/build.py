@@ -9,7 +9,9 @@ from urbanloc.platform.cli.reports import finish_build, print_plan
 @app.command()
 def build(
     region: RegionName,
-    only: Annotated[list[str] | None, typer.Option(metavar="PRODUCT", help="Make only this: poses, objects, ortho or lod.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="PRODUCT", help="Make only this: poses, objects, ortho or lod.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what is stale and why, and change nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from urbanloc.errors import InputError
-from urbanloc.platform.cli.app import RegionName, app, workspace
+from urbanloc.platform.cli.app import RegionName, app, parse_bbox, workspace
 from urbanloc.platform.cli.output import tell
 
 
@@ -22,10 +21,7 @@ def export(
     resolution: Annotated[float | None, typer.Option(help="The size of a raster's pixels, in metres.")] = None,
 ) -> None:
     """Write a layer to a file."""
-    try:
-        corners = None if bbox is None else [float(part) for part in bbox.split(",")]
-    except ValueError:
-        raise InputError(f"--bbox takes four numbers, such as 11.5,48.1,11.6,48.2, not {bbox!r}.") from None
+    corners = parse_bbox(bbox)
     with workspace() as opened:
         opened.region(region).export(layer, file, crs, bbox=corners, resolution=resolution)
     tell(f"Wrote {file}")

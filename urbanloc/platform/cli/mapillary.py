@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from urbanloc.errors import InputError
-from urbanloc.platform.cli.app import AsJson, RegionName, ingest, workspace
+from urbanloc.platform.cli.app import AsJson, RegionName, ingest, parse_bbox, workspace
 from urbanloc.platform.cli.reports import finish_ingest
 
 
@@ -23,10 +22,7 @@ def mapillary(
     as_json: AsJson = False,
 ) -> None:
     """Mapillary's images, poses and detections. Needs MAPILLARY_TOKEN. Run it again to resume, or for what is new."""
-    try:
-        corners = None if bbox is None else [float(part) for part in bbox.split(",")]
-    except ValueError:
-        raise InputError(f"--bbox takes four numbers, such as 11.5,48.1,11.6,48.2, not {bbox!r}.") from None
+    corners = parse_bbox(bbox)
     with workspace() as opened:
         report = opened.region(region).ingest_mapillary(
             *lists or (),

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from urbanloc.errors import InputError
-from urbanloc.platform.cli.app import AsJson, RegionName, app, workspace
+from urbanloc.platform.cli.app import AsJson, RegionName, app, parse_bbox, workspace
 from urbanloc.platform.cli.output import print_records, print_table, printable, tell, to_json
 from urbanloc.platform.cli.reports import finish_ingest
 
@@ -25,10 +25,7 @@ def add(
     heights: Annotated[str | None, typer.Option(help="Its height reference: ellipsoid, or a vertical CRS.")] = None,
 ) -> None:
     """Create a region. Without an area it grows with its data, as does one that `ingest` creates."""
-    try:
-        corners = None if bbox is None else [float(part) for part in bbox.split(",")]
-    except ValueError:
-        raise InputError(f"--bbox takes four numbers, such as 11.5,48.1,11.6,48.2, not {bbox!r}.") from None
+    corners = parse_bbox(bbox)
     with workspace() as opened:
         created = opened.add_region(region, bbox=corners, area=area, crs=crs, heights=heights).describe()
     tell(f"Created the region {region}" + (f" in {created['crs']}." if created["crs"] else "."))
