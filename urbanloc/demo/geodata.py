@@ -58,7 +58,8 @@ def _write_rasters(files: TownFiles, town: Town) -> None:
 
 
 def _city_model(town: Town) -> dict[str, Any]:
-    buildings, vertices = {}, list[list[int]]()
+    buildings: dict[str, Any] = {}
+    vertices: list[list[int]] = []
     for box in (Box(*row) for row in town.boxes[town.boxes[:, 8] == BUILDING]):
         shell = [[[len(vertices) + corner for corner in side]] for side in _SIDES]
         geometry = {"type": "Solid", "lod": "1", "boundaries": [shell]}

@@ -98,10 +98,9 @@ def _tag(axes: Axes, text: str, place: Array, cameras: Array) -> None:
     away = np.mean(sorted(place - cameras, key=np.linalg.norm)[:15], axis=0)
     offset = away / np.linalg.norm(away) * (62, 36)
     frame = {"boxstyle": "round,pad=0.3", "facecolor": _PAPER, "edgecolor": "none"}
-    style = {"color": _FAULT, "ha": "center", "va": "center", "bbox": frame, "textcoords": "offset points"}
-    axes.annotate(
-        text, tuple(place), tuple(offset), arrowprops={"arrowstyle": "-", "color": _FAULT, "shrinkB": 9}, **style
-    )
+    style: dict[str, Any] = {"color": _FAULT, "ha": "center", "va": "center", "bbox": frame}
+    line = {"arrowstyle": "-", "color": _FAULT, "shrinkB": 9}
+    axes.annotate(text, tuple(place), tuple(offset), textcoords="offset points", arrowprops=line, **style)
 
 
 def _draw_photo(axes: Axes, photo: Path, sightings: pd.DataFrame) -> None:

@@ -29,7 +29,7 @@ def find_photos(run: Ingestion, names: Mapping[str, str], folder: str | None) ->
             )
         if ranked:
             claims[ranked[0][2].id].append((ranked[0][0], key, ranked[0][2]))
-    found = {}
+    found: dict[str, Row] = {}
     for rivals in claims.values():
         # Of a/1.jpg and b/1.jpg, only one can be this photo.
         best = [(key, row) for likeness, key, row in rivals if likeness == max(rival[0] for rival in rivals)]

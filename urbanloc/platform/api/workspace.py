@@ -69,7 +69,7 @@ class Workspace:
     ) -> Region:
         """Create a region, limited to `bbox` (west, south, east, north) or to the polygons in the file `area`.
 
-        `heights` is `ellipsoid` or a vertical CRS. By default it is that of `crs`, or of the first data that states one.
+        `heights` is `ellipsoid` or a vertical CRS. By default it comes from `crs`, or from the first data with one.
         """
         from urbanloc.ingest.area import choose_frame, read_area
 
