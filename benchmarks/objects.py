@@ -131,8 +131,8 @@ def true_objects_of(region: Region, sights: Sights, files: TownFiles) -> np.ndar
     coco, shows = json.loads(files.detections.read_text()), pd.read_csv(files.true_sightings)
     shows[["left", "top", "width", "height"]] = [annotation["bbox"] for annotation in coco["annotations"]]
     query = sql.SQL(
-        "select detection.id, name, box[1] * width, box[2] * height from detection join image on image.id = image_id"
-        " where region_id = %(region)s"
+        "select detection.id, name, box[1] * width as x, box[2] * height as y from detection"
+        " join image on image.id = image_id where region_id = %(region)s"
     ).format()
     rows = region._session.stores.db.connection.execute(query, {"region": region._record.id})
     pairs = pd.DataFrame(map(tuple, rows), columns=["id", "name", "x", "y"]).merge(shows, on="name")
