@@ -21,9 +21,10 @@ STAGES = (
     Stage("coverage", "tile", 1, after=("align", "detect"), batch=8),
     Stage("objects", "tile", 1, after=("align", "detect", "coverage")),
     Stage("references", "tile", 1, batch=8, gpu=True),
+    Stage("segmenter", "region", 1, settings=("segmenter_views", "segmenter_seed"), gpu=True),
 )
 
-PRODUCTS = {"poses": "align", "objects": "objects", "ortho": "references"}
+PRODUCTS = {"poses": "align", "objects": "objects", "ortho": "references", "lod": "segmenter"}
 """Each product's last stage."""
 
 

@@ -31,6 +31,12 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     """The least score at which a model's detection is kept. By default, what suits its kind."""
     reference_pixel_m: float = pydantic.Field(0.3, ge=0.02, le=100)
     """The finest pixel of the references that aerial photos are sought among. Half of it is four times the work."""
+    segmenter: str = pydantic.Field("own", pattern=r"^(own|none|from:.+)$")
+    """What finds buildings in aerial photos: one trained on this region, `from:REGION` to borrow one, or `none`."""
+    segmenter_views: int = pydantic.Field(256, ge=16, le=4096)
+    """How many renders the segmenter is trained on."""
+    segmenter_seed: int = pydantic.Field(0, ge=0, le=10**9)
+    """Draws those renders. Change it to have the segmenter trained again, on the region as it is today."""
 
     @pydantic.field_validator("tile_m")
     @classmethod

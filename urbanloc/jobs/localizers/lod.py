@@ -1,7 +1,8 @@
 """Localizes aerial photos, or masks of their buildings, on the city model."""
 
-from collections.abc import Hashable
+from collections.abc import Callable
 from functools import partial, reduce
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest import pixels
 from urbanloc.jobs.localizers import Localizer, Query
 from urbanloc.jobs.scenery import Look, Scenery
+from urbanloc.jobs.settings import parse_settings
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
@@ -19,30 +21,55 @@ from urbanloc.vision.lod.locate import MASK_PX, locate
 from urbanloc.vision.lod.windows import reach_of
 from urbanloc.vision.render import Renderer
 
-NEEDS = "ingest buildings, and give --masks"
+NEEDS = (
+    "ingest buildings, and then give --masks, or ingest an orthophoto and build, or borrow the segmenter of a region "
+    "that is built (urbanloc region set REGION segmenter=from:OTHER)"
+)
 FOCAL_SIGMAS = {"given": 0.0, "exif": 0.015}
 MAX_GREY_SHARE = 0.4
 BOX_STEP_M, BOX_REACH_M = 1024.0, 2560.0
 
 
-def published(stores: Stores, region: RegionRecord, masks: bool) -> Hashable | None:
-    model: str | None = stores.db.value("lod.model_stamp", region=region.id)
-    return model if masks else None
+class Published(NamedTuple):
+    model: str
+    segmenter: str | None
+    """Its blob, unless the queries are masks."""
 
 
-def load(stores: Stores, region: RegionRecord, masks: bool, published: Hashable) -> Localizer:
-    return partial(_localize, Scenery(stores, region))
+def published(stores: Stores, region: RegionRecord, masks: bool) -> Published | None:
+    if not (model := stores.db.value("lod.model_stamp", region=region.id)):
+        return None
+    if masks:
+        return Published(model, None)
+    choice = parse_settings(region.settings).segmenter
+    owner = {"own": region.name, "none": None}.get(choice, choice.removeprefix("from:"))
+    blob = stores.db.value("segmenter.published", name=owner)
+    return Published(model, blob) if blob else None
 
 
-def _localize(scenery: Scenery, query: Query) -> Pose:
+def load(stores: Stores, region: RegionRecord, masks: bool, published: Published) -> Localizer:
+    if published.segmenter is None:
+        return partial(_localize, Scenery(stores, region), _read_mask)
+    from urbanloc.jobs.references import backbone
+    from urbanloc.vision.lod.segmenter import Segmenter
+
+    segment = Segmenter(backbone(), stores.blobs.get(published.segmenter))
+
+    def mask_of(query: Query, camera: Camera) -> Array:
+        return segment(query.image(MASK_PX)[0], camera.width, camera.height)
+
+    return partial(_localize, Scenery(stores, region), mask_of)
+
+
+def _localize(scenery: Scenery, mask_of: Callable[[Query, Camera], Array], query: Query) -> Pose:
     if query.camera.projection == SPHERICAL:
         raise Refusal("it is a panorama")
     if query.camera_source not in FOCAL_SIGMAS:
         raise Refusal("its focal length is unknown; give camera_model and camera_params in cameras.csv")
-    reach_of(query.prior)
+    reach_of(query.prior)  # Refuses a useless prior before the photo is read.
     scale = MASK_PX / max(query.camera.width, query.camera.height)
     camera = query.camera.resized(round(query.camera.width * scale) or 1, round(query.camera.height * scale) or 1)
-    mask = _read_mask(query, camera)
+    mask = mask_of(query, camera)
     return locate(_renderer(scenery, query.prior), mask, camera, query.prior, FOCAL_SIGMAS[query.camera_source])
 
 

@@ -26,11 +26,11 @@ START_RATIO = 0.7
 ROUGH_STEPS = (4, 12.0), (4, 8.0), (4, 5.0), (2, 3.0)
 FINE_STEPS = (2, 2.0), (1, 2.0)
 """Each is how much the render is shrunk, and the reach in pixels."""
-MIN_EDGES, SURE_EDGES = 0.33, 0.62
+MIN_EDGES, SURE_EDGES = 0.33, 0.7
 MIN_AREAS = 0.5
 MIN_LENGTH_PX = 500.0
-RIVAL_RATIO = 1.4
-"""A pose is as good as the best unless it leaves this many times as much of the outlines unexplained."""
+RIVAL_UNEXPLAINED, RIVAL_EXPLAINED = 1.4, 0.55
+"""A pose rivals the best unless it leaves this many times as much outline unexplained, or explains only this share."""
 MAX_SIGMA_M, MAX_SIGMA_SHARE = 3.0, 0.02
 """An answer may be uncertain by the larger of these, the second as a share of the distance to the buildings."""
 
@@ -99,8 +99,9 @@ def _judged(found: list[Candidate], roofs: float) -> Pose:
     fit = replace(fit, covariance=fit.covariance * (0.85 / edges) ** 3)
     sigma = math.sqrt(np.trace(fit.covariance[3:, 3:]))
     limit = max(MAX_SIGMA_M, MAX_SIGMA_SHARE * (fit.center[2] - roofs))
+    as_good = max(1 - RIVAL_UNEXPLAINED * (1.03 - edges), RIVAL_EXPLAINED * edges)
     for rival in found[1:]:
-        if 1 - rival.agreement.edges < RIVAL_RATIO * (1.03 - edges) and _differ(fit, rival.fit, 2 * limit, 5.0):
+        if rival.agreement.edges > as_good and _differ(fit, rival.fit, 2 * limit, 5.0):
             raise Refusal(f"two poses {math.dist(fit.center, rival.fit.center):.0f} m apart fit it equally well")
     if not sigma <= limit:
         raise Refusal(f"the buildings in view do not fix its position to within {limit:.0f} m")

@@ -33,7 +33,7 @@ def reach_of(prior: Prior) -> float:
 
 
 def windows(renderer: Renderer, prior: Prior) -> tuple[Window, Window]:
-    """The window that the prior states, and a wider one in case it is false. With no attitude, the camera looks down."""
+    """The window that the prior states, and a wider one in case it is false. No attitude means straight down."""
     reach = reach_of(prior)
     stated = UNSTATED_DEG if prior.accuracy_deg is None else prior.accuracy_deg
     turn = math.pi if prior.rotation is None else math.radians(np.clip(SIGMAS * stated, LEAST_DEG, 180))

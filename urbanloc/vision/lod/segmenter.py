@@ -1,0 +1,101 @@
+"""Finds the buildings in a photo: a light decoder on DINOv2's frozen patches, with the pixels to sharpen its edges."""
+
+from collections.abc import Iterable
+
+import cv2
+import numpy as np
+import torch
+from safetensors.torch import load, save
+from torch import Tensor, nn
+from torch.nn import functional
+
+from urbanloc.vision.aerial.backbone import PATCH, Backbone
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.device import best_device
+from urbanloc.vision.lod.lessons import Lesson
+
+LAYER = 9
+PHOTO_PX = 504
+"""The longer side at which a photo is segmented."""
+BATCH = 8
+EPOCHS = 10
+_FEATURES = 384
+
+
+def _layer(inputs: int, outputs: int, side: int = 3, stride: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, side, stride, (side - stride + 1) // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class Decoder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.patches = nn.Sequential(nn.Dropout2d(0.1), _layer(_FEATURES, 64, 1), _layer(64, 64), nn.Conv2d(64, 32, 1))
+        self.pixels = _layer(3, 32, 6, 4)
+        self.both = nn.Sequential(_layer(32, 32), _layer(32, 32), nn.Conv2d(32, 4, 1), nn.PixelShuffle(2))
+
+    def forward(self, features: Tensor, images: Tensor) -> Tensor:
+        """Logits at half the images' size."""
+        images = images.float()
+        images = images - images.mean(dim=(2, 3), keepdim=True)
+        images = images / (images.square().mean(dim=(1, 2, 3), keepdim=True).sqrt() + 2)
+        is_fast = images.is_cuda or torch.cpu._is_avx512_bf16_supported()
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=is_fast):
+            fine = self.pixels(images)
+            coarse = functional.interpolate(self.patches(features.float()), fine.shape[2:], mode="bilinear")
+            logits: Tensor = self.both(fine + coarse)
+        return logits[:, 0].float()
+
+
+class Segmenter:
+    def __init__(self, backbone: Backbone, weights: bytes) -> None:
+        self._backbone, self._decoder = backbone, Decoder()
+        self._decoder.load_state_dict(load(weights))
+        self._decoder.eval().to(best_device())
+
+    @torch.inference_mode()
+    def __call__(self, image: Array, width: int, height: int) -> Array:
+        """The mask of an RGB image, at the given size."""
+        scale = PHOTO_PX / max(image.shape[:2]) / (2 * PATCH)
+        size = [2 * PATCH * max(1, round(side * scale)) for side in image.shape[1::-1]]
+        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+        logits = self._decoder(_batch(_encode(self._backbone, image)[None]), _batch(image[None]))
+        return np.asarray(cv2.resize(logits[0].cpu().numpy(), (width, height)) > 0)
+
+
+def train(backbone: Backbone, lessons: Iterable[Lesson], seed: int) -> tuple[bytes, float]:
+    """The decoder's weights, and its IoU in the last pass over the lessons."""
+    encoded = [(_encode(backbone, image), image, _halved(inside), _halved(known)) for image, inside, known in lessons]
+    features, images, buildings, known = map(np.stack, zip(*encoded, strict=True))
+    random, steps = np.random.default_rng(seed), max(1, len(images) // BATCH)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        decoder = Decoder().to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        optimizer = torch.optim.AdamW(decoder.parameters(), weight_decay=0.05, fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=EPOCHS * steps, pct_start=0.15)
+        for _ in range(EPOCHS):
+            overlap = torch.zeros(2, device=best_device())
+            for chosen in np.array_split(random.permutation(len(images)), steps):
+                logits = decoder(_batch(features[chosen]), _batch(images[chosen]))
+                wanted, weights = (torch.from_numpy(each[chosen]).to(logits) for each in (buildings, known))
+                optimizer.zero_grad()
+                functional.binary_cross_entropy_with_logits(logits, wanted, weights).backward()  # type: ignore[no-untyped-call]
+                optimizer.step()
+                schedule.step()
+                found, inside = logits > 0, wanted > 0.5
+                overlap += (torch.stack([found & inside, found | inside]) * weights).sum(dim=(1, 2, 3))
+    state = {name: value.contiguous() for name, value in decoder.state_dict().items()}
+    return save(state), float(overlap[0] / (overlap[1] + 1))
+
+
+def _encode(backbone: Backbone, image: Array) -> Array:
+    shown = np.ones((image.shape[0] // PATCH, image.shape[1] // PATCH), bool)
+    return backbone.features(image, shown, LAYER).reshape(*shown.shape, _FEATURES).astype(np.float16)
+
+
+def _halved(mask: Array) -> Array:
+    return cv2.resize(mask.astype(np.float32), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).astype(np.float16)
+
+
+def _batch(images: Array) -> Tensor:
+    return torch.from_numpy(images).to(best_device()).permute(0, 3, 1, 2)
