@@ -9,6 +9,7 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 from torch.nn import functional
 
+from urbanloc.vision import threads
 from urbanloc.vision.aerial.backbone import PATCH, Backbone
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.device import best_device
@@ -65,8 +66,16 @@ class Segmenter:
 
 def train(backbone: Backbone, lessons: Iterable[Lesson], seed: int) -> tuple[bytes, float]:
     """The decoder's weights, and its IoU in the last pass over the lessons."""
-    encoded = [(_encode(backbone, image), image, _halved(inside), _halved(known)) for image, inside, known in lessons]
-    features, images, buildings, known = map(np.stack, zip(*encoded, strict=True))
+
+    def encode(lesson: Lesson) -> tuple[Array, ...]:
+        return _encode(backbone, lesson.image), lesson.image, _halved(lesson.buildings), _halved(lesson.known)
+
+    # These tensors are small: threads that shared one would mostly wait for each other, and more so on a busy machine.
+    with threads.spread() as pool:
+        return _fit(*map(np.stack, zip(*pool.map(encode, lessons), strict=True)), seed=seed)
+
+
+def _fit(features: Array, images: Array, buildings: Array, known: Array, *, seed: int) -> tuple[bytes, float]:
     random, steps = np.random.default_rng(seed), max(1, len(images) // BATCH)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
