@@ -58,7 +58,7 @@ def locate(backbone: Backbone, map: Map, image: Array, camera: Camera, camera_so
     for rotation, patches in _attempts(prior):
         contest.enter(rough_poses(map, recognize(backbone, map, image, camera, rotation, patches, prior)))
         if contest.best and not contest.is_clear and not contest.rival:
-            contest.enter(_look_alikes(backbone, map, contest.best.guess))
+            contest.enter(look_alikes(backbone, map, contest.best.guess))
         if contest.is_clear or (contest.best and not contest.rival):
             break
     if (best := contest.best) is None:
@@ -111,7 +111,7 @@ def rough_poses(map: Map, candidates: list[Candidate]) -> list[Guess]:
     return sorted(filter(None, guesses), key=lambda guess: -len(guess.points))
 
 
-def _look_alikes(backbone: Backbone, map: Map, pose: Guess) -> list[Guess]:
+def look_alikes(backbone: Backbone, map: Map, pose: Guess) -> list[Guess]:
     """The same pose over each other place that resembles its own. The map finds them better than the photo does."""
     middle, patches = pose.points.mean(axis=0), round(PATCHES**0.5)
     extent = np.ptp(pose.points[:, :2], axis=0).mean()

@@ -1,0 +1,160 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import ExifTags, Image
+
+from urbanloc.demo.caster import render
+from urbanloc.demo.files import TownFiles
+from urbanloc.demo.geodata import write_geodata
+from urbanloc.demo.town import Town
+from urbanloc.errors import InputError
+from urbanloc.jobs import reference_map
+from urbanloc.jobs.localizers import ortho
+from urbanloc.jobs.references import backbone
+from urbanloc.vision.aerial import search
+from urbanloc.vision.aerial.coarse import Guess
+from urbanloc.vision.aerial.looks import attitude
+from urbanloc.vision.aerial.refine import Refiner
+from urbanloc.vision.aerial.verdict import Contest
+from urbanloc.vision.camera import Camera
+
+TOWN = Town(0, 3)
+CAMERA = Camera.from_colmap("SIMPLE_PINHOLE", [520, 320, 240], 640, 480)
+LENS = {"camera_model": "SIMPLE_PINHOLE", "camera_params": "520 320 240"}
+
+
+@pytest.fixture(scope="module")
+def mapped(new_region, tmp_path_factory):
+    write_geodata(files := TownFiles(tmp_path_factory.mktemp("town")), TOWN)
+    region = new_region()
+    region.ingest_ortho(files.ortho)
+    region.ingest_dsm(files.dsm)
+    with pytest.raises(InputError, match="urbanloc build"):
+        region.localize(files.ortho, method="ortho")
+    assert region.build("ortho").complete
+    return region
+
+
+def shoot(heading, pitch, camera=CAMERA, town=TOWN):
+    """A photo of the middle of the town, its attitude on the grid, and its longitude, latitude and altitude."""
+    rotation = attitude(heading, pitch)
+    center = np.array([100, 90, 0]) - 125 * rotation[2]
+    return Image.fromarray(render(town, camera, rotation, center).rgb), rotation, TOWN.geographic(center)[0]
+
+
+def in_frame(region, lon, lat, alt):
+    return np.array([*region._record.frame.from_lonlat(lon, lat), alt])
+
+
+def miss_m(region, row, place):
+    return np.linalg.norm(in_frame(region, row.lon, row.lat, row.alt) - in_frame(region, *place))
+
+
+def open_map(region, stores):
+    return reference_map.ReferenceMap(stores, region._record, *ortho.published(stores, region._record, False)[:2])
+
+
+def test_a_false_prior_does_not_win_and_its_error_is_reported(mapped, workspace, tmp_path):
+    photo, rotation, place = shoot(200, -70)
+    photo.save(tmp_path / "a.png")
+    spoofed = {"lon": place[0], "lat": place[1] + 64 / 111_200, "alt": place[2], "heading": 20, "pitch": -70}
+    pd.DataFrame([{"name": "a.png", **spoofed, **LENS}]).to_csv(tmp_path / "cameras.csv", index=False)
+    row = mapped.localize(tmp_path, overlays=tmp_path / "seen").iloc[0]
+    assert (row.status, row.method) == ("localized", "ortho")
+    assert miss_m(mapped, row, place) < min(0.3, 2 * row.sigma_m)
+    angles = [row.heading, row.pitch, row.roll]
+    assert mapped._record.frame.rotations(row.lon, row.lat, angles)[0] == pytest.approx(rotation, abs=0.003)
+    assert row.gps_error_m == pytest.approx(64, abs=0.5)
+    overlay = np.asarray(Image.open(tmp_path / "seen/a.png.overlay.jpg"), float)
+    assert 1 < np.abs(overlay - np.asarray(photo)).mean() < 15
+    assert workspace.sql("select geom from localizations where region = %s", [mapped.name]).geom[0].z == row.alt
+
+
+def test_a_distorted_lens_known_only_by_exif(mapped, tmp_path):
+    photo, _, place = shoot(70, -65, Camera.from_colmap("SIMPLE_RADIAL", [530, 320, 240, -0.08], 640, 480))
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = 28
+    photo.save(tmp_path / "a.jpg", exif=exif, quality=92)
+    row = mapped.localize(tmp_path / "a.jpg", near=place[:2], within=50).iloc[0]
+    assert miss_m(mapped, row, place) < min(1, 2 * row.sigma_m)
+
+
+def test_another_town_with_the_same_streets_is_not_taken_for_this_one(mapped, stores):
+    photo, rotation, place = shoot(30, -90, town=Town(1, 3))
+    map, center = open_map(mapped, stores), in_frame(mapped, *place)
+    contest = Contest(Refiner(np.asarray(photo), CAMERA, "given", map.render, map.pixel_m))
+    contest.enter([Guess(rotation, center, (center + 125 * rotation[2])[None])])
+    assert contest.best and not contest.is_clear
+    contest.enter(search.look_alikes(backbone(), map, contest.best.guess))
+    assert contest.rival
+
+
+def test_the_mirrored_pose_leans_the_other_way_over_the_same_view():
+    points = np.random.default_rng(0).uniform(-20, 20, (50, 3)) * (1, 1, 0)
+    true = Guess(attitude(40, -70), points.mean(axis=0) - 500 * attitude(40, -70)[2], points)
+    other = true.mirrored()
+    assert other.agrees_with(true)
+    assert other.center[:2] - points.mean(axis=0)[:2] == pytest.approx(points.mean(axis=0)[:2] - true.center[:2])
+
+
+def test_the_index_finds_what_comparing_every_reference_does(mapped, stores, monkeypatch):
+    exact = open_map(mapped, stores)
+    monkeypatch.setattr(reference_map, "MAX_WITHOUT_INDEX", 0)
+    codes = (exact._all.signs[::40] > 0) ^ (np.random.default_rng(0).random(1536) < 0.2)
+    wanted, found = (map.resembling(codes, None) for map in (exact, open_map(mapped, stores)))
+    assert len(found.views) == len(wanted.views)
+    assert found.distances.mean() == pytest.approx(wanted.distances.mean(), rel=0.01)
+    elsewhere = open_map(mapped, stores)
+    elsewhere._region = replace(mapped._record, id=-1)
+    assert not len(elsewhere.resembling(codes, None).views)
+
+
+def test_a_batch_on_ray_gives_each_file_a_row_in_order(mapped, tmp_path):
+    photo, _, place = shoot(300, -90)
+    photo.save(tmp_path / "0.png")
+    pd.DataFrame([{"name": "0.png", **LENS}]).to_csv(tmp_path / "cameras.csv", index=False)
+    for number in range(1, 8):
+        Image.new("RGB", (300, 300), "grey").save(tmp_path / f"{number}.png")
+    photo.resize((64, 48)).save(tmp_path / "8.png")
+    (tmp_path / "9.jpg").write_bytes(b"not a photo")
+    rows = mapped.localize(tmp_path, method="ortho", ignore_gps=True)
+    assert list(rows.status) == ["localized"] + ["refused"] * 9
+    assert miss_m(mapped, rows.iloc[0], place) < 0.3
+    assert [reason[:11] for reason in rows.reason[7:]] == ["it is blank", "it is under", "it is not a"]
+    assert rows[1:].geom.isna().all()
+    assert not any(stage.stale for stage in mapped.plan("ortho").stages)
+
+
+def test_the_command_reports_an_unreadable_file_as_partial_success(mapped, cli, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"")
+    done = cli("localize", mapped.name, tmp_path, "--json", "--output", tmp_path / "geo.txt", code=3)
+    assert [(row["name"], row["status"], row["lon"]) for row in json.loads(done.stdout)] == [("a.jpg", "refused", None)]
+    assert (tmp_path / "geo.refused.txt").read_text() == "a.jpg\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"method": "best"}, "no method"),
+        ({"masks": True, "method": "ortho"}, "cannot localize masks"),
+        ({"near": (-120, 10)}, "Longitude comes first"),
+        ({"crs": "EPSG:4326"}, "--output"),
+        ({}, "no photos"),
+    ],
+)
+def test_bad_arguments_say_what_is_wrong(mapped, tmp_path, arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        mapped.localize(tmp_path, **arguments)
+
+
+def test_a_real_photo_on_the_orthophoto_of_another_season(region, data):
+    folder = data / "aerial/ortholoc"
+    region.ingest_ortho(folder / "ortho_other_season.tif")
+    region.ingest_dsm(folder / "dsm_flat.tif")
+    region.build("ortho")
+    found, true = region.localize(folder / "queries").iloc[0], pd.read_csv(folder / "truth.csv").iloc[0]
+    assert miss_m(region, found, (true.lon, true.lat, true.alt)) < 0.6
+    assert region.localize(data / "aerial/ngi/queries/0182.jpg").reason[0] == "no place on the orthophoto matches it"
