@@ -84,12 +84,13 @@ def test_a_distorted_lens_known_only_by_exif(mapped, tmp_path):
 
 def test_another_town_with_the_same_streets_is_not_taken_for_this_one(mapped, stores):
     photo, rotation, place = shoot(30, -90, town=Town(1, 3))
-    map, center = open_map(mapped, stores), in_frame(mapped, *place)
+    next_block = np.array([64, 0, TOWN.ground(64, 0) - TOWN.ground(0, 0)])
+    map, center = open_map(mapped, stores), in_frame(mapped, *place) + next_block
     contest = Contest(Refiner(np.asarray(photo), CAMERA, "given", map.render, map.pixel_m))
     contest.enter([Guess(rotation, center, (center + 125 * rotation[2])[None])])
     assert contest.best and not contest.is_clear
     contest.enter(search.look_alikes(backbone(), map, contest.best.guess))
-    assert contest.rival
+    assert contest.rival, [entry.share for entry in contest._entries]
 
 
 def test_the_mirrored_pose_leans_the_other_way_over_the_same_view():

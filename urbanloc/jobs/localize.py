@@ -59,7 +59,8 @@ def localize(stores: Stores, request: tuple[Batch, Query, Any]) -> Outcome:
 
 def _localizer(stores: Stores, batch: Batch, name: str, published: Hashable) -> Localizer:
     key = stores, batch.region.prefix, repr(batch.region.settings), name, batch.masks, published
-    _warm[key] = _warm.pop(key, None) or method_named(name).load(stores, batch.region, batch.masks, published)
+    load = method_named(name).load
+    _warm[key] = _warm.pop(key) if key in _warm else load(stores, batch.region, batch.masks, published)
     while len(_warm) > WARM_LOCALIZERS:
         del _warm[next(iter(_warm))]
     return _warm[key]

@@ -33,7 +33,7 @@ def list_photos(paths: Sequence[Path]) -> list[Photo]:
         singles[path.parent].append(path.name)
     folders = [PhotoFolder(path) for path in dict.fromkeys(paths) if not path.is_file()]
     folders += [PhotoFolder(parent, names) for parent, names in singles.items()]
-    found = {}
+    found: dict[Path, tuple[PhotoFolder, str]] = {}
     for folder in folders:
         for warning in (*folder.warnings, *(f"Cannot read {error.filename}" for error in folder.unreadable)):
             log.warning("Warning: %s", warning)

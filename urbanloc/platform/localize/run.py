@@ -74,7 +74,7 @@ def localize_photos(
         finish(query.name, outcome, tags)
     table = pd.DataFrame([rows[photo.name] for photo in photos])
     table = table.astype({column: "string" if column in TEXTS else float for column in COLUMNS})
-    points = np.where(table.lon.isna(), None, shapely.points(table[["lon", "lat", "alt"]].fillna(0)))  # type: ignore[call-overload]
+    points = np.where(table.lon.isna(), None, shapely.points(table[["lon", "lat", "alt"]].fillna(0)))
     return gpd.GeoDataFrame(table.assign(geom=points), geometry="geom", crs=4326)
 
 

@@ -96,4 +96,4 @@ def _field(camera: Camera, pixels: Array) -> Array:
     across, down = (np.linspace(0, side, round(side / spacing) + 1) for side in size)
     knots = np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2)
     bumps = np.exp(-cdist(pixels, knots, "sqeuclidean") / spacing**2)
-    return np.kron(bumps[:, None, :], np.eye(2)) / np.linalg.norm(bumps, axis=1)[:, None, None]
+    return np.kron(bumps[:, None, :] / np.linalg.norm(bumps, axis=1)[:, None, None], np.eye(2))

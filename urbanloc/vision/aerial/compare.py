@@ -35,7 +35,7 @@ def edges(rgb: Array, covered: Array | None = None) -> Array:
     roots = cv2.GaussianBlur(np.sqrt(rgb[..., :3], dtype=np.float32), (5, 5), 0.7)
     planes = cv2.split(cv2.transform(roots, _OPPONENTS))
     slopes = (cv2.merge([cv2.Sobel(plane, -1, 1, 0), cv2.Sobel(plane, -1, 0, 1)]) for plane in planes)
-    channels = np.sqrt(sum(cv2.transform(slope, _DIRECTIONS) ** 2 for slope in slopes))
+    channels: Array = np.sqrt(sum(cv2.transform(slope, _DIRECTIONS) ** 2 for slope in slopes))
     inner = None if covered is None else cv2.erode(covered.astype(np.uint8), np.ones((5, 5))) == 0
     if inner is not None:
         channels[inner] = 0

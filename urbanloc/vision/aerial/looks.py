@@ -65,7 +65,7 @@ def look_down(image: Array, camera: Camera, rotation: Array, patches: int) -> Lo
         return None
     shrink = min(1.0, 1.3 * PATCH * math.sqrt(shown.sum() / (useful.mean() * camera.width * camera.height)))
     small = cv2.resize(image, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
-    sources = np.nan_to_num(pixels * shrink - 0.5).astype(np.float32)
+    sources: Array = np.nan_to_num(pixels * shrink - 0.5).astype(np.float32)
     sources = cv2.resize(sources, (columns * PATCH, rows * PATCH), interpolation=cv2.INTER_LINEAR)
     above = cv2.remap(small, sources[..., 0], sources[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     return Look(above, shown, cell, (float(x.mean()), float(y.mean())), rotation)

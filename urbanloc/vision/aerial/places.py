@@ -76,7 +76,7 @@ def vote(hits: Hits, middles: Array) -> list[Place]:
     spots = hits.xy / sizes - middles[hits.views]
     apart = np.where(hits.levels[:, None] == hits.levels, cdist(spots, spots), np.inf)
     support = np.exp(-0.5 * (apart / VOTE_PATCHES) ** 2) * weights
-    votes = sum(support[:, hits.views == view].max(axis=1) for view in np.unique(hits.views))
+    votes = np.sum([support[:, hits.views == view].max(axis=1) for view in np.unique(hits.views)], axis=0)
     places: list[Place] = []
     while len(places) < PLACES_PER_LOOK and votes[best := votes.argmax()] > 0:
         places.append(Place(float(votes[best]), int(hits.levels[best]), *(spots[best] * sizes[best]).tolist()))
