@@ -37,8 +37,9 @@ having (
 
 -- tune_index --
 -- The index holds other regions and unpublished versions too, so a scan goes on until it has enough of the right ones.
-select set_config('hnsw.iterative_scan', 'relaxed_order', true), set_config('hnsw.ef_search', '64', true),
-    set_config('enable_sort', 'off', true);
+set local hnsw.iterative_scan = relaxed_order;
+set local hnsw.ef_search = 64;
+set local enable_sort = off;
 
 -- nearest --
 select number - 1 as view, level, x, y, distance
