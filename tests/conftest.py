@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from urbanloc import Workspace
+from urbanloc.platform.workers import WorkerPool
 
 REPOSITORY = Path(__file__).parent.parent
 _region_numbers = itertools.count(1)
@@ -67,3 +68,18 @@ def cli(workspace):
         return done
 
     return run
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Runs workers' functions here, which spares a test that is not about Ray the seconds that actors take to start."""
+
+    def run_here(pool, function, items, count, gpu=False):
+        for item in items:
+            try:
+                outcome = function(pool._stores, item)
+            except Exception as error:
+                outcome = error
+            yield item, outcome
+
+    monkeypatch.setattr(WorkerPool, "map", run_here)

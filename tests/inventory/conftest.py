@@ -1,5 +1,3 @@
-from contextlib import nullcontext
-
 import pytest
 from psycopg import sql
 
@@ -18,22 +16,6 @@ def service(monkeypatch):
     monkeypatch.setattr(client, "FIRST_WAIT_S", 0.0005)
     yield served
     served.close()
-
-
-@pytest.fixture
-def in_process(workspace, stores, monkeypatch):
-    """Runs workers' functions here, which spares a test that is not about Ray the seconds that actors take to start."""
-
-    class Here:
-        def map(self, function, items, count, gpu=False):
-            for item in items:
-                try:
-                    outcome = function(stores, item)
-                except Exception as error:
-                    outcome = error
-                yield item, outcome
-
-    monkeypatch.setattr(workspace._session, "workers", lambda: nullcontext(Here()))
 
 
 @pytest.fixture

@@ -1,23 +1,14 @@
 import pytest
 
-from urbanloc.errors import UrbanlocError
-from urbanloc.platform.workers import WorkerPool
 from urbanloc.storage import rasters
 
 
 @pytest.fixture(autouse=True)
-def workers(request, stores, monkeypatch):
+def workers(request):
     """Starting actors takes longer than these small files do, so only the tests that ask for `on_ray` use them."""
 
-    def in_process(_, function, items, count, gpu=False):
-        for item in items:
-            try:
-                yield item, function(stores, item)
-            except UrbanlocError as error:
-                yield item, error
-
     if "on_ray" not in request.fixturenames:
-        monkeypatch.setattr(WorkerPool, "map", in_process)
+        request.getfixturevalue("in_process")
 
 
 @pytest.fixture
