@@ -1,5 +1,7 @@
 """Structure from motion across tiles: seams on a real drive, and growth and refreshes on generated towns."""
 
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from benchmarks.harness import data, measured, print_table, scratch_workspace, step
 from urbanloc import Region
 from urbanloc.demo.drives import drive, survey
-from urbanloc.demo.files import write_survey
+from urbanloc.demo.files import TownFiles, write_survey
 from urbanloc.demo.score import score_cameras
 from urbanloc.demo.town import Town
 
@@ -56,11 +58,17 @@ def seams() -> list[dict[str, object]]:
     return rows
 
 
+def write_town(folder: Path, size: int) -> TownFiles:
+    place = Town(SEED, size)
+    return write_survey(folder, place, survey(place))
+
+
 def town(size: int) -> dict[str, dict[str, object]]:
     """A full build; then, in the large town, one more drive inside one tile, and all of it again from nothing."""
     place = Town(SEED, size)
     with scratch_workspace() as (workspace, scratch):
-        files = write_survey(scratch / "town", place, survey(place))
+        with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # Its memory is not the build's.
+            files = apart.submit(write_town, scratch / "town", size).result()
         built(workspace.region("warm-up"), TILE_M, write_survey(scratch / "few", place, survey(place)[:8]).photos)
         with measured(memory=True) as full:
             region = built(workspace.region("town"), TILE_M, files.photos)

@@ -1,14 +1,12 @@
 """One pool of Ray actors, an actor for each CPU, that serves every stage and every reader."""
 
-import ctypes
 import math
-import platform
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 from urbanloc.errors import SetupError, WorkerError
-from urbanloc.platform import cluster
+from urbanloc.platform import cluster, heap
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Item, Value
 from urbanloc.vision import threads
@@ -21,7 +19,7 @@ class Worker:
     def __init__(self, database_url: str, store_location: str) -> None:
         self._stores = Stores(database_url, store_location)
         self._threads = 0
-        _reuse_large_buffers()
+        heap.reuse_large_buffers()
 
     def call(self, function: Callable[[Stores, Item], Value], item: Item, thread_count: int) -> Value | Exception:
         if thread_count != self._threads:
@@ -31,17 +29,11 @@ class Worker:
             return function(self._stores, item)
         except Exception as error:
             return error
+        finally:
+            heap.release_buffers()
 
     def is_ready(self) -> bool:
         return True
-
-
-def _reuse_large_buffers() -> None:
-    """glibc maps every large array afresh, and the page faults then cost SIFT and matching a fifth of their time."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 @dataclass(eq=False)
