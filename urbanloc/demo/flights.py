@@ -32,7 +32,7 @@ def write_flight(folder: Path, town: Town, count: int) -> tuple[Path, Path]:
         back = height / math.tan(math.radians(attitude[1])) * np.exp(1j * math.radians(90 - heading))
         center = np.append(random.uniform(0, town.size) * BLOCK_M + (back.real, back.imag), height)
         position = town.geographic(center)[0]
-        view = render(town, camera, town.frame.rotations(*position[:2], attitude)[0], center)
+        view = render(town, camera, town.frame.rotations(position[0], position[1], attitude)[0], center)
         pixels = cv2.GaussianBlur(view.rgb, (3, 3), 0.55) * random.uniform(0.85, 1.15, 3)
         pixels += random.normal(0, 2, (HEIGHT, WIDTH, 1))
         name = f"{number:03}.jpg"

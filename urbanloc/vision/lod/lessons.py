@@ -47,9 +47,9 @@ def take_lesson(site: Site, random: np.random.Generator) -> Lesson:
     target = random.choice(site.targets) + np.append(random.normal(0, 0.1 * distance, 2), 0)
     center = target - distance * rotation[2]
     view = site.looks.render(CAMERA, rotation, center, ("color", "depth")).to_host()
-    ids = site.labels.render(CAMERA, rotation, center, ("ids",)).to_host().ids[0]
+    ids = site.labels.render(CAMERA, rotation, center, ["ids"]).to_host().ids[0]
 
-    rays = CAMERA.rays(np.stack(np.mgrid[:SIDE, :SIDE][::-1], axis=-1) + 0.5).reshape(SIDE, SIDE, 3) @ rotation
+    rays = CAMERA.rays(np.indices((SIDE, SIDE)).T + 0.5).reshape(SIDE, SIDE, 3) @ rotation
     points = (rays * np.nan_to_num(view.depth[0])[..., None] + (center - target)).astype(np.float32)
     normals = np.cross(*np.gradient(points, axis=(0, 1)))
     normals /= np.linalg.norm(normals, axis=-1, keepdims=True) + 1e-9

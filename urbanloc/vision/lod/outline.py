@@ -79,7 +79,8 @@ def outline_of(renderer: Renderer, camera: Camera, rotation: Array, center: Arra
     order = np.argsort(ids, kind="stable")
     points = small.rays(edge.pixels) * view.depth[0][edge.inner][:, None]
     pixels = edge.pixels * (camera.width / small.width, camera.height / small.height)
-    return Outline(*(part[order] for part in (pixels, edge.normals, points, ids, edge.lengths * shrink)), silhouette)
+    lengths = edge.lengths[order] * shrink
+    return Outline(pixels[order], edge.normals[order], points[order], ids[order], lengths, silhouette)
 
 
 def _gradient(image: Array) -> list[Array]:

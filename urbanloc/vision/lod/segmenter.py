@@ -88,7 +88,7 @@ def _fit(features: Array, images: Array, buildings: Array, known: Array, *, seed
                 logits = decoder(_batch(features[chosen]), _batch(images[chosen]))
                 wanted, weights = (torch.from_numpy(each[chosen]).to(logits) for each in (buildings, known))
                 optimizer.zero_grad()
-                functional.binary_cross_entropy_with_logits(logits, wanted, weights).backward()  # type: ignore[no-untyped-call]
+                functional.binary_cross_entropy_with_logits(logits, wanted, weights).backward()
                 optimizer.step()
                 schedule.step()
                 found, inside = logits > 0, wanted > 0.5
