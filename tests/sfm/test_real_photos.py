@@ -2,7 +2,7 @@
 
 import pytest
 
-from urbanloc.demo.score import score_cameras
+from urbanloc.demo.score import score_cameras, score_objects
 
 
 @pytest.mark.parametrize(("name", "count"), [("lund", 29), ("panoramas", 5), ("mapillary-fisheye", 12)])
@@ -15,16 +15,20 @@ def test_every_photo_is_posed(region, data, name, count):
 
 
 @pytest.mark.parametrize(("name", "count", "tile_m"), [("kitti-00", 93, 64), ("kitti-06", 26, 256)])
-def test_a_drive_is_posed_upright_and_true(region, data, name, count, tile_m):
+def test_a_drive_is_posed_upright_and_its_signs_are_found(region, data, name, count, tile_m):
     folder = data / "street" / name
     region.ingest_photos(folder / "photos")
+    region.ingest_detections(folder / "detections.json")
     region.configure(tile_m=tile_m)
-    region.build(only="poses")
+    assert region.build().complete
     score = score_cameras(region.layer("cameras"), folder / "truth_cameras.csv")
     assert score.posed == count
     assert score.fitted_rmse_m < 0.2
     assert score.median_m < 2.5
     assert score.tilt_deg < 3
+    cameras = region.layer("cameras"), folder / "truth_cameras.csv"
+    signs = score_objects(region.layer("objects"), folder / "truth_objects.csv", 1.2, cameras)
+    assert (signs.missed, signs.false) == (0, 0)
 
 
 def test_photos_twelve_metres_apart_keep_their_scale_round_a_sharp_turn(region, data):

@@ -41,7 +41,7 @@ def edges(rgb: Array, covered: Array | None = None) -> Array:
         channels[inner] = 0
     channels = cv2.GaussianBlur(channels, (5, 5), 0.9)
     strength = cv2.transform(channels, np.ones((1, _CHANNELS)))
-    channels = cv2.transform(channels, np.eye(_CHANNELS) - 1 / _CHANNELS)
+    channels = np.asarray(cv2.transform(channels, np.eye(_CHANNELS) - 1 / _CHANNELS), np.float32)
     channels /= (strength + 0.1 * strength.mean() + 1e-3)[..., None]
     channels -= cv2.blur(channels, (2 * BLOCK + 1, 2 * BLOCK + 1))
     if inner is not None:
