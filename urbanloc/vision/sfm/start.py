@@ -35,7 +35,7 @@ def _from_given_poses(group: Group) -> Start | None:
     centers = np.nan_to_num([view.position for view in group.views])
     moved = [pair for pair in group.pairs if posed[pair.first] and posed[pair.second] and pair.direction.any()]
     pairs = _along(rotations, centers, _agreeing(rotations, moved), np.radians(5)) if moved else []
-    return Start(_blank(group, rotations, centers), posed, pairs) if len(pairs) > 0.9 * len(moved) else None
+    return Start(_blank(group, rotations, centers), posed, pairs) if len(pairs) > 0.75 * len(moved) else None
 
 
 def _from_pairs(group: Group) -> Start | None:
