@@ -3,7 +3,7 @@
 import ctypes
 import platform
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -12,7 +12,6 @@ def reuse_large_buffers() -> None:
     if _glibc:
         _glibc.mallopt(_MMAP_THRESHOLD, 32 << 20)
         _glibc.mallopt(_TRIM_THRESHOLD, 256 << 20)
-        _glibc.mallopt(_ARENA_MAX, 1)  # Or every thread keeps buffers of its own.
 
 
 def release_buffers() -> None:

@@ -105,7 +105,6 @@ def keep(folder: Path, programs: Path, idle_seconds: float, lock: int) -> None:
             f"--unix_socket_directories={sockets}",
             "--listen_addresses=",
             "--timezone=UTC",
-            "--shared_buffers=256MB",
             "--work_mem=32MB",
             "--max_wal_size=4GB",
             "--random_page_cost=1.1",

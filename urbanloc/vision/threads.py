@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 
 _count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -42,7 +43,12 @@ def spread() -> Iterator[ThreadPoolExecutor]:
     threads = _count
     limit(1)
     try:
-        with ThreadPoolExecutor(2 * threads) as pool:
-            yield pool
+        yield _pool(2 * threads)
     finally:
         limit(threads)
+
+
+@cache
+def _pool(size: int) -> ThreadPoolExecutor:
+    """Kept, because each new thread would fill another of the allocator's arenas with buffers that stay."""
+    return ThreadPoolExecutor(size)
