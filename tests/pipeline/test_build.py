@@ -168,13 +168,19 @@ def test_a_worker_of_an_earlier_build_cannot_commit(undisturbed, stores):
         execute(stores, replace(assignment, build_id=lease - 1))
 
 
+def as_on_a_terminal():
+    """A shell's background jobs, as tests may be, pass on an ignored Ctrl-C to their children."""
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_ctrl_c_then_kill_then_build_on_one_cpu_gives_the_undisturbed_map(filled, files, undisturbed, stores, cli):
     region = filled()
     region.ingest_detections(files.detections)
     finished = "select count(*) from unit where region_id = %s and stage = %s and result_id is not null"
     for stage, stop, code in (("features", signal.SIGINT, 130), ("match", signal.SIGKILL, -9)):
         command = [sys.executable, "-m", "urbanloc", "build", region.name]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as build:
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=as_on_a_terminal) as build:
             while not stores.db.connection.execute(finished, [region._record.id, stage]).fetchone()[0]:
                 assert build.poll() is None
                 time.sleep(0.01)
