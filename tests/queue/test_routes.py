@@ -75,7 +75,9 @@ def test_an_upload_to_s3_is_ingested_and_removed(s3, region, register):
         assert not region.refresh().complete
 
 
-@pytest.mark.parametrize("names", [["../a"], ["/a"], ["a/../b"], ["a\\b"], ["a" * 300], ["a", "a/b"], ["a/b", "a"]])
+@pytest.mark.parametrize(
+    "names", [["../a"], ["/a"], ["a/../b"], ["a\\b"], ["a" * 255], ["a#1"], ["a", "a/b"], ["a/b", "a"]]
+)
 def test_a_file_cannot_be_named_out_of_its_upload(service, stores, names):
     before = set(Path(stores.store_location).glob("uploads/**/*"))
     assert upload(service, dict.fromkeys(names, "text")).status_code == 400

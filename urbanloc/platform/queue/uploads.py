@@ -1,19 +1,15 @@
 """Files that reach a job through the store. They keep their names, under `uploads/<id>/`, apart from the blobs."""
 
+import re
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable
 from typing import IO
 from uuid import UUID
 
-from obstore.exceptions import BaseError
-
-from urbanloc.errors import InputError, NotFoundError, SetupError
-from urbanloc.storage import buckets
+from urbanloc.errors import InputError, NotFoundError
 from urbanloc.storage.stores import Stores
 
-MAX_NAME_BYTES = 900
+MAX_NAME_BYTES, MAX_PART_BYTES = 900, 250
 
 
 def location(stores: Stores, upload: UUID | str) -> str:
@@ -29,18 +25,11 @@ def find(stores: Stores, upload: UUID) -> str:
 
 def add(stores: Stores, files: Iterable[tuple[str, IO[bytes]]]) -> UUID:
     upload: UUID = stores.db.value("jobs.add_upload")
-    where, names = location(stores, upload), set[str]()
+    names: set[str] = set()
     try:
-        with _reaching(where):
-            bucket = buckets.open_bucket(where) if "://" in where else None
-            for name, file in files:
-                _check_name(name, names)
-                if bucket:
-                    bucket.put(name, file)
-                else:
-                    (path := Path(where, name)).parent.mkdir(parents=True, exist_ok=True)
-                    with path.open("wb") as copy:
-                        shutil.copyfileobj(file, copy)
+        for name, file in files:
+            _check_name(name, names)
+            stores.blobs.write(f"uploads/{upload}/{name}", file)
     except InputError:
         remove(stores, upload)
         raise
@@ -50,8 +39,9 @@ def add(stores: Stores, files: Iterable[tuple[str, IO[bytes]]]) -> UUID:
 def _check_name(name: str, taken: set[str]) -> None:
     """`taken` holds the earlier files, and their folders with a slash at the end."""
     parts = name.split("/")
-    is_plain = all(part not in ("", ".", "..") and len(part.encode(errors="replace")) <= 255 for part in parts)
-    if not is_plain or not name.isprintable() or "\\" in name or len(name.encode()) > MAX_NAME_BYTES:
+    # A folder store writes a file under its name with `#1` added, and then renames it.
+    is_plain = name.isprintable() and not {"", ".", ".."} & set(parts) and not re.search(r"\\|#\d+$", name)
+    if not is_plain or len(name.encode()) > MAX_NAME_BYTES or max(len(p.encode()) for p in parts) > MAX_PART_BYTES:
         raise InputError(f"{name!r} cannot name an uploaded file. Use a relative path, such as flight/1.jpg.")
     folders = ["/".join(parts[:depth]) for depth in range(1, len(parts))]
     if taken & {name, f"{name}/", *folders}:
@@ -60,19 +50,7 @@ def _check_name(name: str, taken: set[str]) -> None:
 
 
 def remove(stores: Stores, upload: UUID) -> None:
-    where = location(stores, upload)
-    with _reaching(where):
-        if "://" in where:
-            bucket = buckets.open_bucket(where)
-            bucket.delete([entry["path"] for entry in buckets.objects(bucket)])
-        elif Path(where).exists():
-            shutil.rmtree(where)
+    stores.blobs.delete(list(stores.blobs.keys(f"uploads/{upload}")))
+    if "://" not in stores.store_location:
+        shutil.rmtree(location(stores, upload), ignore_errors=True)  # Its empty folders.
     stores.db.execute("jobs.forget_upload", upload=upload)
-
-
-@contextmanager
-def _reaching(where: str) -> Iterator[None]:
-    try:
-        yield
-    except (BaseError, OSError) as error:
-        raise SetupError(f"Cannot use {where}: {buckets.cause(error)}.") from error
