@@ -12,7 +12,9 @@ import pytest
 from tests.photos.make import street
 from tests.queue.conftest import eventually, held
 from urbanloc import Workspace
+from urbanloc.errors import InputError
 from urbanloc.platform import cluster
+from urbanloc.platform.queue import children as pool
 from urbanloc.platform.queue import runner
 from urbanloc.storage.database import Database
 
@@ -26,12 +28,16 @@ def briskly(monkeypatch):
 def process_of(jobs, job, attempt=1):
     """The child that makes this attempt, once it has started its work."""
     eventually(lambda: (now := jobs.get(job.id)).attempts == attempt and now.status == "running" and now.progress)
-    (lease,) = jobs._db.connection.execute("select lease::text from job where id = %s", [job.id]).fetchone()
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            if lease in child.cmdline():
-                return child
-    raise AssertionError("it has no process")
+    (child,) = children()
+    return child
+
+
+def children():
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] * ("urbanloc.platform.queue.child" in process.cmdline())
+    return found
 
 
 def has_ended(process):
@@ -64,6 +70,32 @@ def test_a_regions_jobs_take_turns_and_outlive_their_processes(jobs, placed, reg
     second, bad = jobs.get(second.id), jobs.get(bad.id)
     assert second.status == "succeeded" and second.finished_at <= bad.started_at
     assert bad.attempts == 1, "bad input is not tried again"
+
+
+def test_a_child_waits_ready_serves_job_after_job_and_is_replaced_when_idle(jobs, placed, register, monkeypatch):
+    with jobs.runner():
+        (first,) = eventually(children)
+        for options, status in (({}, "succeeded"), ({"class_column": "absent"}, "failed"), ({}, "succeeded")):
+            assert jobs.wait(jobs.submit(placed.ingest_assets, register, **options).id).status == status
+        assert children() == [first]
+
+        monkeypatch.setattr(pool, "IDLE_SECONDS", 0)
+        (second,) = eventually(lambda: has_ended(first) and children())
+        second.kill()
+        (third,) = eventually(lambda: has_ended(second) and children())
+        assert jobs.wait(jobs.submit(placed.build).id).attempts == 1
+    assert has_ended(third) and not children()
+
+
+def test_local_files_are_refused_at_once_if_a_runner_is_elsewhere(placed, register, stores, monkeypatch):
+    with Workspace(database_url=stores.db.url) as opened, opened.jobs.runner():
+        ingest = opened.region(placed.name).ingest_assets
+        assert opened.jobs.wait(opened.jobs.submit(ingest, register).id).status == "succeeded"
+        monkeypatch.setattr("socket.gethostname", lambda: "laptop")
+        with pytest.raises(InputError, match=r"register.csv is on laptop. Ingest without --detach"):
+            opened.jobs.submit(ingest, register)
+        opened._session.settings.allowed_sources = [str(register.parent)]
+        assert opened.jobs.wait(opened.jobs.submit(ingest, register).id).status == "succeeded"
 
 
 def test_a_killed_runner_and_a_restarted_database_lose_no_job(tmp_path):

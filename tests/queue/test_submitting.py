@@ -76,6 +76,19 @@ def test_a_runner_elsewhere_refuses_files_that_it_cannot_see(jobs, region, regis
         perform(job)
 
 
+def test_a_running_build_lists_the_units_that_have_failed_so_far(jobs, placed, stores):
+    job = jobs.submit(placed.build, only="poses").id
+    stores.db.connection.execute("update job set status = 'running'")
+    assert jobs.get(job).report is None
+    for stage in ("align", "objects"):
+        stores.db.connection.execute(
+            "insert into unit (region_id, stage, key, wanted, error, node) values (%s, %s, '8/1/2', '{}', 'No.', 'n')",
+            [placed._record.id, stage],
+        )
+    (failure,) = jobs.get(job).report.failures
+    assert (failure.stage, failure.unit, failure.cause, failure.node) == ("align", "8/1/2", "No.", "n")
+
+
 def test_only_unfinished_jobs_are_cancelled_and_only_finished_ones_retried(jobs, placed, workspace):
     job = jobs.submit(placed.build).id
     with pytest.raises(BusyError, match="queued"):

@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ParamSpec
 
 from urbanloc.errors import BusyError, InputError, NotFoundError, UnavailableError
+from urbanloc.jobs.pipeline import stages_for
 from urbanloc.platform.api.localize import Format
 from urbanloc.platform.api.region import Region
 from urbanloc.platform.api.session import PathLike, Session, absolute
 from urbanloc.platform.outage import Outage
-from urbanloc.platform.queue import calls
+from urbanloc.platform.queue import calls, local_files
 from urbanloc.platform.queue.records import Call, FailedUnit, Job, JobReport, Status
 from urbanloc.storage import regions
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     import geopandas as gpd
 
 Arguments = ParamSpec("Arguments")
-POLL_SECONDS = 0.5
+FIRST_POLL_SECONDS, POLL_SECONDS = 0.01, 0.5
 
 
 class Jobs:
@@ -44,7 +45,7 @@ class Jobs:
             from urbanloc.platform.queue import batches
 
             return self.enqueue(region.name, batches.through_store(region, call))
-        return self.enqueue(region.name, calls.witnessed(call))
+        return self.enqueue(region.name, local_files.submitted(self._session, call))
 
     def enqueue(self, region: str, call: Call) -> Job:
         """Queue a call that is already checked. Only an ingest creates a region, but a build may wait for one."""
@@ -59,9 +60,15 @@ class Jobs:
             raise NotFoundError(f"There is no job {job}. See `urbanloc jobs`.")
         found = Job(**row._asdict())
         if found.status == "running" and found.kind in ("build", "refresh"):
-            failures = [FailedUnit(**unit._asdict()) for unit in self._db.rows("jobs.failed_units", job=job)]
-            found.report = JobReport(complete=False, failures=failures) if failures else None
+            found.report = self._failures_so_far(found)
         return found
+
+    def _failures_so_far(self, job: Job) -> JobReport | None:
+        region = regions.find(self._db, job.region)
+        stages = [stage.name for stage in stages_for(job.call.options.get("only", ()))]
+        rows = self._db.rows("build.failures", region=region and region.id, stages=stages)
+        failures = [FailedUnit(cause=row.error, **row._asdict()) for row in rows]
+        return JobReport(complete=False, failures=failures) if failures else None
 
     def list(
         self, region: str | None = None, status: Status | None = None, limit: int = 50, before: int | None = None
@@ -78,9 +85,9 @@ class Jobs:
         """The job each time that it changes, until it has finished."""
         last = self.get(job)
         yield last
-        outage = Outage()
+        outage, pause = Outage(), FIRST_POLL_SECONDS
         while not last.finished:
-            time.sleep(POLL_SECONDS)
+            time.sleep(pause := min(1.2 * pause, POLL_SECONDS))
             try:
                 now = self.get(job)
             except UnavailableError as error:

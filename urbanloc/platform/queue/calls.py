@@ -4,10 +4,8 @@ import inspect
 import json
 import os
 import re
-import socket
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 from types import GenericAlias
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -86,25 +84,6 @@ def place(path: PathLike) -> str:
 def places(call: Call) -> list[str]:
     """Every path and address that the call names."""
     return call.paths + [call.options[name] for name in PATH_OPTIONS if call.options.get(name)]
-
-
-def witnessed(call: Call) -> Call:
-    """Notes a file in each local folder, so that a runner does not take an empty mount point for the folder."""
-    paths = [Path(name) for name in places(call) if "://" not in name]
-    if missing := [path for path in paths if not os.path.lexists(path)]:
-        raise InputError(f"There is no file or folder {missing[0]}.")
-    files = (next((Path(top, names[0]) for top, _, names in os.walk(path) if names), path) for path in paths)
-    witnesses = [name for name in map(str, files) if name.isprintable()]
-    return call.model_copy(update={"submitted_on": socket.gethostname(), "witnesses": witnesses})
-
-
-def check_witnesses(call: Call) -> None:
-    here = socket.gethostname()
-    if call.submitted_on != here and (unseen := [name for name in call.witnesses if not os.path.lexists(name)]):
-        raise InputError(
-            f"The runner on {here} cannot see {unseen[0]}, which is on {call.submitted_on}. Put the files on S3 or on "
-            "a disk that both mount, upload them, or ingest without --detach."
-        )
 
 
 def arguments(call: Call) -> dict[str, Any]:

@@ -1,125 +1,71 @@
-"""The process that makes one attempt at a job: `python -m urbanloc.platform.queue.child JOB LEASE SCRATCH`.
+"""The process that makes a runner's attempts, one after another: `python -m urbanloc.platform.queue.child FD SCRATCH`.
 
-It leads a process group of its own, and ends with it once its input closes or the job's lease is no longer its own.
+On the socket FD it reads a line of JSON for each attempt, and answers with one. It leads a process group of its own,
+and ends with it once that socket closes, as it does if the runner is killed, or once it has lost a job's lease.
 """
 
 import atexit
 import json
 import logging
 import os
-import select
 import shutil
 import signal
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
+from importlib import import_module
+from queue import SimpleQueue
 from threading import Event, Thread
+from typing import Any
 
-import psycopg
-
-from urbanloc.errors import BusyError, InputError, NotFoundError, SetupError, UrbanlocError
-from urbanloc.platform.api import Workspace
-from urbanloc.platform.queue import work
-from urbanloc.platform.queue.records import Call, JobReport, Status
-from urbanloc.storage.database import Database
-
-log = logging.getLogger("urbanloc.job")
+from urbanloc.ingest.run import READERS
+from urbanloc.platform.queue.attempt import Attempt
 
 GRACE_SECONDS = 5
-EXIT_SECONDS = 60
-POLL_SECONDS = 0.5
-_WAITING = "waiting for another build"
+_LOADED_AHEAD = ("urbanloc.platform.build", "urbanloc.ingest.sources", *READERS.values())
+_ending = Event()
 
 
-class Attempt:
-    def __init__(self, job: int, lease: str) -> None:
-        self._job, self._key = job, {"job": job, "lease": lease}
-        self._stages: dict[str, tuple[int, int | None]] = {}
-        self._is_over = Event()
+def main(line: int, scratch: str) -> None:
+    os.set_inheritable(line, False)
+    atexit.register(_clear_up, scratch)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    logging.getLogger("urbanloc").setLevel(logging.INFO)
+    orders: SimpleQueue[dict[str, Any]] = SimpleQueue()
+    Thread(target=_listen, args=[line, orders], daemon=True).start()
+    for module in _LOADED_AHEAD:
+        if orders.empty():
+            with suppress(ImportError):  # A job that needs it will report that.
+                import_module(module)
+    while True:
+        order = orders.get()
+        logging.basicConfig(format=f"Job {order['job']}: %(message)s", force=True)
+        cause = Attempt(order["job"], order["lease"], _end).run()
+        with suppress(ConnectionError):
+            os.write(line, f"{json.dumps(cause)}\n".encode())
 
-    def run(self) -> None:
-        """Unless it ends in `_finish`, the runner has the job tried again."""
-        with Workspace(progress=self._advance) as workspace:
-            db = workspace._session.stores.db
-            if not (job := db.row("jobs.enter", **self._key)):
-                return
-            Thread(target=self._watch, args=[db.url], daemon=True).start()
-            try:
-                report = self._work_when_free(workspace, job.region, Call(**job.call))
-                self._finish(db, "succeeded" if report.complete else "partial", report=report)
-            except (InputError, NotFoundError) as error:
-                self._finish(db, "failed", error=_storable(str(error)))
-            except Exception as error:
-                if not (known := isinstance(error, UrbanlocError | psycopg.OperationalError)):
-                    log.exception("It failed")
-                cause = str(error) if known else f"{type(error).__name__}: {error}"
-                db.execute("jobs.set_error", **self._key, error=_storable(cause))
 
-    def _work_when_free(self, workspace: Workspace, region: str, call: Call) -> JobReport:
-        """A build that was started without the queue holds the region for as long as it takes."""
-        while True:
-            try:
-                return work.perform(workspace, self._job, region, call)
-            except BusyError:
-                self._advance(_WAITING, 0, None)
-                time.sleep(GRACE_SECONDS)
+def _listen(line: int, orders: SimpleQueue[dict[str, Any]]) -> None:
+    with suppress(ConnectionError), os.fdopen(line, "rb", closefd=False) as messages:
+        for message in messages:
+            orders.put(json.loads(message))
+    _end()
 
-    def _advance(self, stage: str, done: int, total: int | None) -> None:
-        earlier = {name: counts for name, counts in self._stages.items() if name not in (stage, _WAITING)}
-        self._stages = earlier | {stage: (done, total)}
 
-    def _progress(self) -> str:
-        return json.dumps([{"stage": s, "done": done, "total": total} for s, (done, total) in self._stages.items()])
-
-    def _finish(self, db: Database, status: Status, report: JobReport | None = None, error: str | None = None) -> None:
-        self._is_over.set()
-        self._stages.pop(_WAITING, None)
-        as_json = report and json.dumps(_storable_values(report.model_dump()))
-        db.execute("jobs.finish", **self._key, status=status, error=error, progress=self._progress(), report=as_json)
-        log.info("%s", f"{status}: {error}" if error else status)
-
-    def _watch(self, url: str) -> None:
-        with suppress(psycopg.OperationalError, SetupError), closing(Database(url)) as db:
-            while not select.select([sys.stdin], [], [], POLL_SECONDS)[0]:
-                if not db.row("jobs.set_progress", **self._key, progress=self._progress()):
-                    break
-        if self._is_over.is_set():
-            select.select([sys.stdin], [], [], EXIT_SECONDS)
-        else:
-            os.kill(os.getpid(), signal.SIGTERM)
+def _end() -> None:
+    if not _ending.is_set():  # A second signal would cut short Ray's shutdown.
+        _ending.set()
+        os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(GRACE_SECONDS)
         os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _storable(text: str) -> str:
-    return text.replace("\0", "").encode(errors="replace").decode()[:4000]
-
-
-def _storable_values(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _storable_values(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_storable_values(each) for each in value]
-    return _storable(value) if isinstance(value, str) else value
-
-
-def _clear_up_if_abandoned(scratch: str) -> None:
-    """The runner's task, unless it has gone. Ray's agents outlive even an orderly shutdown."""
-    if select.select([sys.stdin], [], [], 0)[0]:
+def _clear_up(scratch: str) -> None:
+    """In case the runner has gone. Ray's agents outlive even an orderly shutdown."""
+    if _ending.is_set():
         shutil.rmtree(scratch, ignore_errors=True)
         os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def main(job: int, lease: str, scratch: str) -> None:
-    atexit.register(_clear_up_if_abandoned, scratch)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    logging.basicConfig(format=f"Job {job}: %(message)s")
-    logging.getLogger("urbanloc").setLevel(logging.INFO)
-    try:
-        Attempt(job, lease).run()
-    except (SetupError, psycopg.OperationalError) as error:
-        sys.exit(f"Job {job}: {error}")
-
-
 if __name__ == "__main__":
-    main(int(sys.argv[1]), *sys.argv[2:])
+    main(int(sys.argv[1]), sys.argv[2])

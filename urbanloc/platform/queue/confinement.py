@@ -14,7 +14,7 @@ from uuid import UUID
 from urbanloc.errors import InputError
 from urbanloc.ingest.stored import S3
 from urbanloc.platform.api.session import Session
-from urbanloc.platform.queue import calls, uploads
+from urbanloc.platform.queue import calls, local_files, uploads
 from urbanloc.platform.queue.records import Call
 
 UPLOAD = "upload:"
@@ -30,7 +30,7 @@ def confined_call(session: Session, method: str, paths: Sequence[str], options: 
         raise InputError("Over HTTP, there is no `where`. Filter the file first, or use the command line.")
     named = {name: _allowed(session, options[name]) for name in calls.PATH_OPTIONS if options.get(name) is not None}
     call = calls.describe(method, [_allowed(session, path) for path in paths], {**options, **named})
-    return calls.witnessed(call).model_copy(update={"confined": True})
+    return local_files.submitted(session, call).model_copy(update={"confined": True})
 
 
 def _allowed(session: Session, path: str) -> str:
@@ -38,7 +38,7 @@ def _allowed(session: Session, path: str) -> str:
     if path.isprintable() and not {".", ".."} & set(path.split("/")):
         if uploaded := _UPLOADED.fullmatch(path):
             return uploads.find(session.stores, UUID(uploaded[1])) + (uploaded[2] or "")
-        if path.startswith(("/", S3)) and _is_inside(path, session.settings.allowed_sources):
+        if path.startswith(("/", S3)) and local_files.is_inside(path, session.settings.allowed_sources):
             return path
     raise InputError(
         f"{path!r} is not an upload, and not under URBANLOC_ALLOWED_SOURCES. Send the files to POST /uploads, or have "
@@ -48,10 +48,9 @@ def _allowed(session: Session, path: str) -> str:
 
 def check_links(session: Session, call: Call) -> None:
     """Run just before the job, since a folder may have changed while it waited. An upload holds no links."""
-    roots = [*session.settings.allowed_sources, uploads.location(session.stores, "")]
     for place in calls.places(call):
         for name in chain([place], () if place.startswith(S3) else _links(Path(place))):
-            if not _is_inside(name, roots):
+            if not local_files.is_shared(session, name):
                 raise InputError(f"{name} leads outside the runner's URBANLOC_ALLOWED_SOURCES, so nothing was read.")
 
 
@@ -64,13 +63,3 @@ def _links(place: Path) -> Iterator[str]:
         else:
             visited.add(target)
         yield from (str(path) for name in subfolders + names if (path := Path(folder, name)).is_symlink())
-
-
-def _is_inside(path: str, roots: Sequence[str]) -> bool:
-    spelt = _spelling(path)
-    return any(spelt.startswith(_spelling(root)) for root in roots)
-
-
-def _spelling(path: str) -> str:
-    """With links followed, and one slash at the end."""
-    return (path if path.startswith(S3) else os.path.realpath(path)).rstrip("/") + "/"

@@ -2,14 +2,10 @@
 
 import asyncio
 import logging
-import os
-import signal
 import socket
-import sys
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import aclosing, closing, contextmanager
 from threading import Event
 from typing import Any
 
@@ -18,10 +14,9 @@ import psycopg
 from procrastinate.jobs import Job as Ticket
 
 from urbanloc.errors import UnavailableError
-from urbanloc.platform import cluster
 from urbanloc.platform.api.session import Session
 from urbanloc.platform.queue import upkeep
-from urbanloc.platform.queue.child import GRACE_SECONDS
+from urbanloc.platform.queue.children import Children
 from urbanloc.platform.settings import Settings
 from urbanloc.storage.database import Database, Row
 from urbanloc.storage.stores import Stores
@@ -83,18 +78,19 @@ class Runner:
                 pause = min(2 * pause, 15)
 
     async def _serve(self, stores: Stores) -> None:
-        url = stores.db.url
-        pool: dict[str, Any] = {"min_size": 1, "max_size": 4, "timeout": 5, "configure": _enter_schema}
+        url, children = stores.db.url, Children(self._settings)
+        pool: dict[str, Any] = {"min_size": 1, "max_size": 4, "timeout": 5, "configure": _prepare}
         app = procrastinate.App(connector=procrastinate.PsycopgConnector(conninfo=url, **pool))
 
         @app.task(name="run", pass_context=True, retry=Again())
         async def run(context: procrastinate.JobContext, job: int) -> None:
             self._workers.add(context.job.worker_id)
-            await self._attempt(url, context.job)
+            await self._attempt(url, context.job, children)
 
-        async with app.open_async():
+        async with aclosing(children), app.open_async():
             lanes = [_lane(app, queue, self._at_once) for queue in ("map", "localize")]
-            tasks = [asyncio.create_task(each) for each in (self._keep_up(stores), _sweep(stores), *lanes)]
+            duties = self._keep_up(stores), _sweep(stores), _keep_one_ready(children)
+            tasks = [asyncio.create_task(each) for each in (*duties, *lanes)]
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in tasks:
                 task.cancel()
@@ -115,7 +111,7 @@ class Runner:
                 pause *= 30
             await asyncio.to_thread(self._stopping.wait, pause)
 
-    async def _attempt(self, url: str, ticket: Ticket) -> None:
+    async def _attempt(self, url: str, ticket: Ticket, children: Children) -> None:
         limits = {"ticket": ticket.id, "max_attempts": MAX_ATTEMPTS}
         if not (job := await _ask(url, "jobs.begin", node=socket.gethostname(), **limits)):
             await _ask(url, "jobs.give_up", **limits)
@@ -123,51 +119,13 @@ class Runner:
         log.info("Job %d: attempt %d", job.id, job.attempts)
         attempt = {"job": job.id, "lease": job.lease}
         try:
-            with tempfile.TemporaryDirectory(prefix="urbanloc-job-", ignore_cleanup_errors=True) as scratch:
-                cause = await self._run_child(job, scratch)
+            cause = await children.attempt(job.id, job.lease)
         except asyncio.CancelledError:
             await _ask(url, "jobs.interrupt", **attempt, counted=not self._stopping.is_set(), error=None)
             raise
-        if stopped := await _ask(url, "jobs.interrupt", **attempt, counted=True, error=cause):
-            log.warning("Job %d: %s", job.id, stopped.error)
+        if cause is not None and await _ask(url, "jobs.interrupt", **attempt, counted=True, error=cause):
+            log.warning("Job %d: %s", job.id, cause)
             raise Interrupted(BACKOFF_SECONDS[job.attempts - 1] if job.attempts < MAX_ATTEMPTS else 0)
-
-    async def _run_child(self, job: Row, scratch: str) -> str:
-        """Returns how the process ended. It stops by itself when its input closes, as it does if we are killed."""
-        settings = self._settings
-        environment = os.environ | (cluster.sharing_ray() if "ray" in sys.modules else {})
-        environment |= {
-            "URBANLOC_HOME": str(settings.home),
-            "URBANLOC_STORE": settings.store_location,
-            "TMPDIR": scratch,
-        }
-        if settings.database_url:
-            environment["URBANLOC_DATABASE_URL"] = settings.database_url.get_secret_value()
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", f"{__package__}.child", str(job.id), str(job.lease), scratch),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.DEVNULL,
-            env=environment,
-            start_new_session=True,
-        )
-        try:
-            code = await child.wait()
-        finally:
-            await _stop(child)
-        return f"Its process was killed by signal {-code}." if code < 0 else f"Its process exited with code {code}."
-
-
-async def _stop(child: asyncio.subprocess.Process) -> None:
-    """Also ends whatever it has left behind, such as a Ray of its own."""
-    try:
-        if child.stdin:
-            child.stdin.close()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(child.wait(), GRACE_SECONDS)
-    finally:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)
-        await child.wait()
 
 
 async def _lane(app: procrastinate.App, queue: str, at_once: int) -> None:
@@ -183,10 +141,15 @@ async def _lane(app: procrastinate.App, queue: str, at_once: int) -> None:
     )
 
 
+async def _keep_one_ready(children: Children) -> None:
+    while True:
+        await children.keep_one_ready()
+        await asyncio.sleep(TICK_SECONDS)
+
+
 async def _sweep(stores: Stores) -> None:
     def sweep() -> None:
-        own = Stores(stores.db.url, stores.store_location)
-        with closing(own.db):
+        with closing(Stores(stores.db.url, stores.store_location)) as own:
             upkeep.sweep(own)
 
     while True:
@@ -205,6 +168,7 @@ async def _ask(url: str, statement: str, **params: Any) -> Row:
     return await asyncio.to_thread(ask)
 
 
-async def _enter_schema(connection: psycopg.AsyncConnection[Any]) -> None:
+async def _prepare(connection: psycopg.AsyncConnection[Any]) -> None:
     await connection.execute("set search_path = urbanloc, public")
+    await connection.execute("select set_config('urbanloc.node', %s, false)", [socket.gethostname()])
     await connection.commit()

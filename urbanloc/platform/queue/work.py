@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from urbanloc.platform.api import Workspace
-from urbanloc.platform.queue import calls, confinement
+from urbanloc.platform.queue import calls, confinement, local_files
 from urbanloc.platform.queue.records import Call, FailedUnit, JobReport
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def perform(workspace: Workspace, job: int, region_name: str, call: Call) -> JobReport:
     region, options = workspace.region(region_name), calls.arguments(call)
-    calls.check_witnesses(call)
+    local_files.check_witnesses(call)
     if call.confined:
         confinement.check_links(workspace._session, call)
     if call.method == "localize":

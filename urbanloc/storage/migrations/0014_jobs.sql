@@ -27,8 +27,11 @@ create function issue_ticket(job job) returns bigint language sql as $$
     )::procrastinate_job_to_defer_v1]))[1]
 $$;
 
+-- A runner names its machine in this setting.
+alter table procrastinate_workers add node text default current_setting('urbanloc.node', true);
+
 create view live_runner as
-select id from procrastinate_workers where last_heartbeat > now() - interval '20 seconds';
+select id, node from procrastinate_workers where last_heartbeat > now() - interval '20 seconds';
 
 -- A job's process names itself in this setting.
 alter table localization add job_id integer references job on delete set null

@@ -19,22 +19,14 @@ where (%(region)s::text is null or job.region = %(region)s) and (%(status)s::tex
 order by id desc
 limit %(limit)s;
 
--- failed_units --
--- So far, while a job runs. Its report holds those that are left at its end.
-select stage, coalesce(image.name, key) as unit, unit.error as cause, unit.attempts, unit.node, is_set_aside
-from job
-join region on region.name = job.region
-join unit on unit.region_id = region.id
-left join image on image.id = unit.image_id
-where job.id = %(job)s and unit.error is not null and wanted is distinct from built_from
-order by unit.id
-limit 1000;
-
 -- counts --
 select kind, status, count(*) from job group by kind, status order by kind, status;
 
 -- has_runner --
 select exists (select from live_runner);
+
+-- runner_elsewhere --
+select min(node) from live_runner where node <> %(node)s;
 
 -- pending --
 select min(id) from job where region = %(region)s and kind = %(kind)s and status = any(%(statuses)s);
@@ -71,9 +63,6 @@ select region, call, set_config('urbanloc.job', id::text, false) from job where 
 -- set_progress --
 update job set progress = %(progress)s::jsonb where id = %(job)s and lease = %(lease)s returning id;
 
--- set_error --
-update job set error = %(error)s where id = %(job)s and lease = %(lease)s;
-
 -- finish --
 update job
 set status = %(status)s, lease = null, error = %(error)s, progress = %(progress)s::jsonb, report = %(report)s::jsonb,
@@ -83,10 +72,9 @@ where id = %(job)s and lease = %(lease)s;
 -- interrupt --
 -- After an attempt that did not finish. One that its runner stopped on purpose is not `counted`.
 update job
-set status = 'queued', lease = null, attempts = attempts - (not %(counted)s)::int,
-    error = case when %(counted)s then coalesce(error, %(error)s) end
+set status = 'queued', lease = null, attempts = attempts - (not %(counted)s)::int, error = %(error)s
 where id = %(job)s and lease = %(lease)s
-returning error;
+returning id;
 
 -- retire --
 -- A runner's own workers from before it lost the database, so that their jobs need not wait for a missed heartbeat.
@@ -101,7 +89,7 @@ with stalled as (
 )
 update job
 set status = 'queued', lease = null, ticket = issue_ticket(job),
-    error = coalesce(error, 'Its runner died, or lost the database.')
+    error = 'Its runner died, or lost the database.'
 from stalled
 where ticket = stalled.id and status in ('queued', 'running');
 
