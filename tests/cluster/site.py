@@ -79,7 +79,7 @@ class Node:
         for command in (f"address add {address}/24 dev eth0", "link set eth0 up", "link set lo up"):
             ip(f"-n {self._namespace} {command}")
 
-    def start(self, *options, code=REPOSITORY):
+    def start(self, code=REPOSITORY, **variables):
         ip(f"link set {self._link} up")
         image = {Path(sys.prefix), Path(sys.base_prefix), REPOSITORY, code}
         script = [f"hostname {self.name}", "mount -t tmpfs tmpfs /dev/shm"]
@@ -89,12 +89,16 @@ class Node:
         script += [shlex.join(["mount", "--rbind", str(self.disk), "/tmp"]), "cd /", 'exec "$@"']
         role = ["head", "--host", self.address] if self.name == "head" else ["join", self._site.head_address]
         launcher = ["ip", "netns", "exec", self._namespace, "unshare", "-mu", "sh", "-ec", "; ".join(script), "sh"]
-        self._environment = self._site.environment | {"PYTHONPATH": str(code)}
-        self._process, self.log = self._spawn(launcher, "cluster", *role, "--cpus", "1", *options)
+        self._environment = self._site.environment | {"PYTHONPATH": str(code)} | variables
+        self._process, self.log = self._spawn(launcher, "cluster", *role, "--cpus", "1")
 
     def wait_until_ready(self):
         wait_for(lambda: "is ready" in self.log.read_text() or self._process.poll(), f"the node {self.name}")
         assert self._process.poll() is None, self.log.read_text()
+
+    def wait_until_it_fails(self):
+        assert self._process.wait(100) == 1
+        assert "raylet" not in [process.name() for process in self._processes()]
 
     def begin(self, *arguments):
         """Start `urbanloc` on this node. Returns the process and its log."""

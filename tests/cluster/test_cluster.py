@@ -29,3 +29,10 @@ def test_three_nodes_build_the_map_of_one_through_every_fault(region, tmp_path):
         build.finish()
         with Workspace(tmp_path / "home", database_url=site.postgres.url) as built:
             faults.assert_same_map(built.region("town"), region)
+
+        south.kill()
+        south.start(RAY_gcs_rpc_server_reconnect_timeout_s="5")
+        south.wait_until_ready()
+        site.head.kill()
+        south.wait_until_it_fails()
+        assert "has not answered for 5 s" in south.log.read_text()

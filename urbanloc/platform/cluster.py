@@ -11,6 +11,7 @@ import secrets
 import shutil
 import tempfile
 import time
+from contextlib import suppress
 
 from urbanloc.errors import SetupError
 
@@ -104,7 +105,14 @@ def run_node(head: str, is_head: bool, cpus: int | None, gpus: int | None) -> No
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise SetupError(f"Cannot {'start' if is_head else 'join'} the Ray cluster at {head}: {error}") from error
     log.info("This node of the Ray cluster at %s is ready.", head)
+    # Ray's own limit, which it applies only once a connection has broken. To a silent head that takes many minutes.
+    patience, answered = int(os.environ.get("RAY_gcs_rpc_server_reconnect_timeout_s", 60)), time.monotonic()  # noqa: SIM112
     while not (dead := node.dead_processes()):
+        with suppress(ray.exceptions.RayError):
+            node.get_gcs_client().check_alive([], timeout=2)
+            answered = time.monotonic()
+        if time.monotonic() - answered > patience:
+            raise SetupError(f"The head at {head} has not answered for {patience} s.")
         time.sleep(1)
     raise SetupError(f"Ray's {dead[0][0]} has stopped. The head may be gone.")
 
