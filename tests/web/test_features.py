@@ -9,6 +9,12 @@ from owslib.ogcapi.features import Features
 from tests.web.places import HOSTILE, LONG_ID
 from urbanloc.platform.http.gis import collection, pages
 
+OGR_TYPES = {
+    **dict.fromkeys(("int2", "int4", "bool"), "Integer"),
+    **dict.fromkeys(("float4", "float8", "numeric"), "Real"),
+    "int8": "Integer64", "text": "String", "date": "Date", "timestamptz": "DateTime",
+}
+
 
 @pytest.fixture
 def items(service, town):
@@ -43,7 +49,7 @@ def test_every_view_is_a_collection_with_features_and_tiles(service, stores):
             assert service.get(f"/tiles/{each['id']}/{zoom}/0/0.mvt").is_success
 
 
-def test_pages_hold_every_feature_once_in_the_order_of_ids(items, scatter, town, sql, lonlat, monkeypatch):
+def test_pages_hold_every_feature_once_in_the_order_of_ids(service, items, scatter, town, sql, lonlat, monkeypatch):
     monkeypatch.setattr(pages, "_FEWEST_PROBED", 10)
     scatter(150)
     sql("select setval('object_id_seq', nextval('object_id_seq') + 1000000)")
@@ -54,6 +60,11 @@ def test_pages_hold_every_feature_once_in_the_order_of_ids(items, scatter, town,
     expected = town.layer("objects")
     for limit in (13, 299, 10**9):
         assert ids(items(limit=limit)) == expected.id.tolist()
+    monkeypatch.setattr(pages, "_FEWEST_PROBED", 300)
+    for after in (0, int(expected.id[0])):
+        first = service.get("/collections/objects/items", params={"region": town.name, "limit": 5, "after": after})
+        assert first.json().get("numberMatched") == (None if after else 299)
+    monkeypatch.setattr(pages, "_FEWEST_PROBED", 10)
     box = 11.565095, 48.139, 11.565805, 48.142
     assert ids(items(limit=17, bbox=",".join(map(str, box)))) == expected.cx[box[0] : box[2], :].id.tolist()
 
@@ -121,22 +132,55 @@ def test_long_ids_stay_exact(service, town, scatter, items, sql):
     sql("delete from region where id = %s", [town._record.id])
 
 
-def test_gdal_reads_the_service(service, town, scatter, monkeypatch):
-    scatter(250)
+@pytest.fixture
+def gdal(service, monkeypatch):
+    """Calls pyogrio on the service. GDAL holds the interpreter's lock while it waits, and the server is a thread."""
     monkeypatch.setenv("GDAL_HTTP_AUTH", "BEARER")
     monkeypatch.setenv("GDAL_HTTP_BEARER", service.headers["authorization"].split()[1])
-    source, ours = f"OAPIF:{service.base_url}", f"region = '{town.name}'"
-    # GDAL holds the interpreter's lock while it waits for the server, which is a thread of this process.
-    with ProcessPoolExecutor(1, get_context("spawn")) as gdal:
-        assert {"objects", "cameras", "buildings"} <= set(gdal.submit(pyogrio.list_layers, source).result()[:, 0])
-        read = gdal.submit(pyogrio.read_dataframe, source, "objects", where=ours, PAGE_SIZE="100").result()
-        narrowed = {"where": f"{ours} and class = 'bench'", "bbox": (11.56, 48.140005, 11.57, 48.15)}
-        part = gdal.submit(pyogrio.read_dataframe, source, "objects", **narrowed).result()
+    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+        yield lambda read, *layer, **options: apart.submit(
+            read, f"OAPIF:{service.base_url}", *layer, **options
+        ).result()
+
+
+def test_gdal_reads_the_service(gdal, town, scatter):
+    scatter(250)
+    ours = f"region = '{town.name}'"
+    assert {"objects", "cameras", "buildings"} <= set(gdal(pyogrio.list_layers)[:, 0])
+    read = gdal(pyogrio.read_dataframe, "objects", where=ours, PAGE_SIZE="100")
+    narrowed = {"where": f"{ours} and class = 'bench'", "bbox": (11.56, 48.140005, 11.57, 48.15)}
+    part = gdal(pyogrio.read_dataframe, "objects", **narrowed)
     expected = town.layer("objects")
     assert read.id.tolist() == expected.id.tolist() and read.crs.equals("EPSG:4326", ignore_axis_order=True)
     assert read.geometry.geom_equals_exact(expected.geometry, 1e-9).all()
     assert (read.last_seen == expected.last_seen).all()
     assert len(part) == 50
+
+
+def test_gdal_takes_no_type_from_the_first_features(gdal, town, stores, sql):
+    (result,) = sql(
+        "with tile as (insert into unit (region_id, stage, key) values (%s, 'instances', '8/0/0') returning id) "
+        "insert into result (unit_id, digest, summary) select id, 0, '{}' from tile returning id",
+        [town._record.id],
+    ).fetchone()
+    sql("update unit set published_id = %s where region_id = %s", [result, town._record.id])
+    large = 2**42 + 1
+    rows = [*((n, n) for n in range(1, 31)), (2**31, large), (2**31 + 1, int(LONG_ID))]
+    for key, building in rows:
+        sql(
+            "insert into instance overriding system value values (%s, %s, %s, 'model', 1, st_pointz(11, 48, 5, 4326))",
+            [10**6 + key, result, building],
+        )
+    read = gdal(pyogrio.read_dataframe, "instances", where=f"region = '{town.name}'", PAGE_SIZE="25")
+    assert list(zip(read.id - 10**6, read.building_id, strict=True)) == rows
+    town.remove()
+
+    for each in collection.Collection.all(stores.db):
+        described = gdal(pyogrio.read_info, each.name)
+        types = dict(zip(described["fields"], described["ogr_types"], strict=True))
+        assert len(types) == len(described["fields"]), "no property is there twice"
+        for name, kind in each.scalars.items():
+            assert types[name].removeprefix("OFT") == OGR_TYPES[kind], (each.name, name)
 
 
 def test_owslib_reads_the_service(service, town, scatter):

@@ -46,7 +46,7 @@ def features(view: View, rows: list[tuple[Any, ...]], height_reference: str | No
     shapes[shapely.is_empty(shapes)] = None
     shapes = shapely.transform(shapely.orient_polygons(shapes), lambda points: points.round(9), include_z=None)
     for record, shape in zip(records, shapely.to_geojson(shapes), strict=True):
-        key, properties = (_dump(_plain(value)) for value in (record[view.columns[0]], record))
+        key, properties = (_dump(_plain(value)) for value in (record["id"], record))
         yield f'{{"type":"Feature","id":{key},"geometry":{shape or "null"},"properties":{properties}}}'
 
 

@@ -33,7 +33,7 @@ set local statement_timeout = {timeout_ms};
 select array(select id from {view} where {condition} and id > {after} and id <= {last} limit {most});
 
 -- rows --
-select * from {view} where id = any({ids}::bigint[]) order by id;
+select {columns} from {view} where id = any({ids}::bigint[]) order by id;
 
 -- in_box --
 -- The envelope of a box without area is a line or a point, which is valid where such a polygon is not.

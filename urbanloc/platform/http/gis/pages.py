@@ -33,13 +33,16 @@ def read_page(db: Database, collection: Collection, condition: sql.Composed, aft
 
 def read_features(db: Database, collection: Collection, ids: list[int]) -> list[str]:
     """Each is written as an export writes it."""
-    names, types = [column.name for column in collection.columns], [column.type for column in collection.columns]
+    # If the first property is `id`, GDAL adds it to the schema again, with a type that it guesses.
+    columns = sorted(collection.columns, key=lambda column: column.name != "region")
+    names, types = [column.name for column in columns], [column.type for column in columns]
     height_references = dict(db.rows("collections.height_references"))
-    statement = query("collections.rows").format(view=collection.view, ids=ids)
+    listed = sql.SQL(", ").join(map(sql.Identifier, names))
+    statement = query("collections.rows").format(columns=listed, view=collection.view, ids=ids)
     rows = db.connection.cursor(row_factory=tuple_row).execute(statement, prepare=False)
     return [
         feature
-        for region, run in groupby(rows, itemgetter(names.index("region")))
+        for region, run in groupby(rows, itemgetter(0))
         for feature in features(
             View(db.url, region, collection.name, names, types), list(run), height_references.get(region)
         )
@@ -52,17 +55,18 @@ def _lowest_ids(
     """To `order by id limit n`, PostgreSQL would sort the whole of a view that is a union.
 
     So a few matching ids are taken in any order. They bound the page, and the range shrinks until all in it are seen.
+    The first range is short, which is mostly enough, and spares the parallel scan that an open one is given.
     """
     most = max(2 * wanted, _FEWEST_PROBED)
     ids: list[int] = []
-    last = bound = MAX_ID
-    while len(ids) < wanted and after < bound:
+    last, bound = min(after + 2 * most, MAX_ID), MAX_ID
+    while after < bound and (len(ids) < wanted or bound == MAX_ID):
         names = {"view": collection.view, "condition": condition, "after": after, "last": last, "most": most}
         found = sorted(db.value(query("collections.some_ids").format(**names)))
         if len(found) < most:
             ids += found
             after, last = last, bound
         else:
-            bound = found[wanted - len(ids) - 1]
+            bound = found[max(wanted - len(ids) - 1, 0)]
             last = min(bound, (after + last) // 2)
     return ids, len(ids) if bound == MAX_ID else None

@@ -8,7 +8,8 @@ from fastapi.responses import JSONResponse
 from starlette.datastructures import URL
 
 from urbanloc.errors import InputError, NotFoundError
-from urbanloc.platform.http.gis.collection import SCALARS, Collection
+from urbanloc.platform.http.gis import schemas
+from urbanloc.platform.http.gis.collection import Collection
 from urbanloc.platform.http.gis.pages import MAX_ID, read_features, read_page
 from urbanloc.platform.http.gis.requests import NamedCollection, Period, property_filters
 from urbanloc.platform.http.workspaces import LentStores
@@ -28,6 +29,10 @@ class GeoJSONResponse(Response):
 
 class SchemaResponse(JSONResponse):
     media_type = "application/schema+json"
+
+
+class XMLResponse(Response):
+    media_type = "application/xml"
 
 
 @router.get("/")
@@ -63,15 +68,13 @@ def describe_collection(request: Request, found: NamedCollection, stores: LentSt
 @router.get("/collections/{collection}/queryables", response_class=SchemaResponse)
 def queryables(request: Request, found: NamedCollection) -> dict[str, Any]:
     """The properties that `items` and tiles can be filtered by."""
-    properties = {column.name: _schema(*column[1:3]) for column in found.columns if column.name in found.scalars}
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "$id": str(request.url.replace(query="")),
-        "title": found.name,
-        "type": "object",
-        "properties": properties,
-        "additionalProperties": False,
-    }
+    return {"$id": str(request.url.replace(query="")), **schemas.queryables(found)}
+
+
+@router.get("/collections/{collection}/schema.xsd", response_class=XMLResponse)
+def xml_schema(found: NamedCollection) -> Response:
+    """The type of every property."""
+    return XMLResponse(schemas.xml_schema(found))
 
 
 @router.get("/collections/{collection}/items", response_class=GeoJSONResponse)
@@ -124,16 +127,12 @@ def _describe(request: Request, collection: Collection, bbox: list[float] | None
         _link(url("describe_collection"), "self"),
         _link(url("list_features"), "items", GeoJSONResponse.media_type),
         _link(url("queryables"), f"{_RELATIONS}/queryables", SchemaResponse.media_type),
+        _link(url("xml_schema"), "describedby", XMLResponse.media_type),
         _link(url("describe_vector_tiles"), "tiles"),
     ]
     about = {"id": collection.name, "title": collection.name, "description": collection.description}
     extent = {"extent": {"spatial": {"bbox": [bbox], "crs": _CRS84}}} if bbox else {}
     return about | extent | {"itemType": "feature", "crs": [_CRS84], "links": links}
-
-
-def _schema(column_type: str, description: str | None) -> dict[str, str]:
-    kind, form = SCALARS[column_type]
-    return {name: value for name, value in (("type", kind), ("format", form), ("description", description)) if value}
 
 
 def _link(url: URL, relation: str, media_type: str = "application/json") -> dict[str, str]:
