@@ -1,6 +1,7 @@
 """The web map in Chromium."""
 
 import base64
+import json
 import shutil
 from urllib.parse import urlencode
 
@@ -70,7 +71,7 @@ def test_the_page_may_reach_only_its_server(service):
     assert service.get("/map/files/..%2Fapp.py").status_code == service.get("/map/files/app.py").status_code == 404
 
 
-def test_the_token_is_asked_for_and_an_empty_region_says_so(page, workspace, stores):
+def test_the_token_is_asked_for_and_an_empty_region_says_so(page, workspace, stores, tmp_path):
     stores.db.execute("regions.ensure", name="Nowhere's end", crs=None, area=None)
     page.goto("/map?region=Nowhere's end")
     page.get_by_label("Token").fill("a guess")
@@ -81,6 +82,11 @@ def test_the_token_is_asked_for_and_an_empty_region_says_so(page, workspace, sto
     expect(page.get_by_text("This region is empty")).to_be_visible()
     expect(page.get_by_label("Region")).to_have_value("Nowhere's end")
     expect(page.locator("#mapillary")).to_be_hidden()
+    (tmp_path / "register.csv").write_text("id,lon,lat,class\n1,11.5,48.1,bench\n")
+    workspace.region("Nowhere's end").ingest_assets(tmp_path / "register.csv")
+    expect(page.get_by_text("Layers")).to_be_visible()
+    expect(page.locator("#notice")).to_be_hidden()
+    assert page.evaluate("() => urbanlocMap.getCenter().lat") == pytest.approx(48.1, abs=0.01)
     workspace.region("Nowhere's end").remove()
 
 
@@ -99,8 +105,12 @@ def test_objects_are_filtered_inspected_and_reviewed(page, town, lamp, put_objec
     page.evaluate("() => void urbanlocMap.setZoom(19)")
     wait_until_drawn(page, "object badges", "features.length === 2")
     wait_until_drawn(page, "cameras", "features.length === 6")
-    page.mouse.click(500, 350)
+    page.evaluate("() => void urbanlocMap.panBy([-300, 0])")
+    wait_until_drawn(page, "object badges", "features.length === 2 && urbanlocMap.loaded()")
+    page.mouse.click(800, 350)
     details = page.locator("#details")
+    expect(details).to_be_visible()
+    assert page.evaluate("at => urbanlocMap.project(at).x", lonlat(10, 20)) < details.bounding_box()["x"]
     expect(details.locator("header")).to_contain_text(HOSTILE)
     expect(details.locator(".picture img")).to_have_count(4)
     credit = details.get_by_role("link", name=f"{HOSTILE} · CC BY-SA 4.0")
@@ -146,6 +156,19 @@ def test_a_build_is_followed_and_its_changes_are_listed(page, town, put_object, 
     expect(page.locator("#details")).to_contain_text("It is no longer on the map.")
 
 
+def test_a_job_shows_its_stage(page, town, workspace, sql):
+    job = workspace.jobs.submit(town.build).id
+    (runner,) = sql("insert into procrastinate_workers values (default, now() + '1 h') returning id").fetchone()
+    try:
+        stages = [{"stage": "features", "done": 9, "total": 9}, {"stage": "match", "done": 1, "total": 4}]
+        sql("update job set status = 'running', progress = %s where id = %s", [json.dumps(stages), job])
+        open_map(page, town)
+        expect(page.locator("#work")).to_have_text(f"Build (job {job})match 1 / 4")
+    finally:
+        workspace.jobs.cancel(job)
+        sql("delete from procrastinate_workers where id = %s", [runner])
+
+
 def test_a_dropped_photo_is_sent_to_be_localized(page, town, lonlat):
     def drop():
         script = """([name, bytes]) => {
@@ -159,7 +182,7 @@ def test_a_dropped_photo_is_sent_to_be_localized(page, town, lonlat):
 
     picture, details = photo(), page.locator("#details")
     open_map(page, town)
-    expect(details).to_contain_text(drop()["detail"])
+    expect(details.locator(".error")).to_have_text(drop()["detail"].partition(". ")[0] + ".")
 
     # A real pose needs a model and a built region, and is tested with the route.
     pose = dict(zip(("lon", "lat"), lonlat(0, 0), strict=True), alt=600, heading=30, pitch=-80, roll=0, sigma_m=0.4)

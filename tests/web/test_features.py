@@ -12,7 +12,10 @@ from urbanloc.platform.http.gis import collection, pages
 OGR_TYPES = {
     **dict.fromkeys(("int2", "int4", "bool"), "Integer"),
     **dict.fromkeys(("float4", "float8", "numeric"), "Real"),
-    "int8": "Integer64", "text": "String", "date": "Date", "timestamptz": "DateTime",
+    "int8": "Integer64",
+    "text": "String",
+    "date": "Date",
+    "timestamptz": "DateTime",
 }
 
 

@@ -7,6 +7,7 @@ select
         from (select class, sum(objects) as objects from cell where zoom = 0 and region_id = region.id group by 1) total
         where objects > 0
     ) as classes,
+    exists (select from source where region_id = region.id and num_nonnulls(read_at, extent) > 0) as has_sources,
     exists (select from raster_tile where region_id = region.id and layer = 'ortho') as has_ortho,
     exists (
         select from source

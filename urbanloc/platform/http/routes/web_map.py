@@ -34,6 +34,7 @@ class MapRegion(pydantic.BaseModel):
     name: str
     bbox: list[float] | None
     classes: dict[str, int] = pydantic.Field(description="How many objects of each are on the map.")
+    has_sources: bool
     has_ortho: bool
     uses_mapillary: bool
     built_at: datetime | None

@@ -82,8 +82,8 @@ export class Changes {
   #row(change) {
     const thing = asThing(change);
     const onclick = () => {
-      flyTo(this.map, thing.place);
       this.inspect(thing);
+      flyTo(this.map, thing.place);
     };
     const parts = [
       classBadge(thing.class),

@@ -14,7 +14,15 @@ export function element(selector, { tint, ...properties } = {}, ...children) {
 
 export const faint = (...children) => element("p.faint", {}, ...children);
 export const waiting = (text) => element("p.faint.waiting", {}, text);
-export const failure = (error) => element("p.error", {}, error.message);
+
+/** Text in which commands stand between backticks. */
+export const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+
+/** Its first sentence is the cause, and the others say what to do. */
+export function failure({ message }) {
+  const [cause, ...advice] = message.split(/(?<=\.) (?=[A-Z])/).map(withCode);
+  return element("div.failure", {}, element("p.error", {}, ...cause), ...advice.map((parts) => faint(...parts)));
+}
 
 export function toggle(selector, { checked, tint, onchange }, ...children) {
   const input = element("input", { type: "checkbox", checked, onchange: () => onchange(input.checked) });

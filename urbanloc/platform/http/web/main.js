@@ -3,7 +3,7 @@
 import { askForToken, get, hasToken } from "./api.js";
 import { Changes } from "./changes.js";
 import { addMarks } from "./details.js";
-import { byId, element, faint, toast } from "./dom.js";
+import { byId, element, faint, toast, withCode } from "./dom.js";
 import { Inspector } from "./inspect.js";
 import { addBuildings, addCameras, addOrthophoto, addSwitches, addTiltSwitch } from "./layers.js";
 import { acceptPhotos } from "./localize.js";
@@ -11,14 +11,25 @@ import { createMap, onClick } from "./map.js";
 import { OBJECT_LAYERS, Objects } from "./objects.js";
 import { addSquares, followWork } from "./work.js";
 
+const EMPTY_POLL_MS = 3000;
+
 function notice(headline, ...advice) {
-  byId("notice").replaceChildren(element("strong", {}, headline), faint(...advice));
+  byId("notice").replaceChildren(element("strong", {}, headline), ...advice.map((line) => faint(...withCode(line))));
   byId("notice").hidden = false;
 }
 
+/** The address loses its view, so that the map opens on what has come. */
+function reloadOnceThereIs(isWanted) {
+  setInterval(async () => {
+    if ((await get("/overview")).some(isWanted)) location.assign(location.pathname + location.search);
+  }, EMPTY_POLL_MS);
+}
+
+const hasData = (region) => region.has_sources || Object.keys(region.classes).length > 0;
+
 function chooseRegion(regions) {
   const asked = new URLSearchParams(location.search).get("region");
-  const region = regions.find(({ name }) => name === asked) ?? regions.find(({ bbox }) => bbox) ?? regions[0];
+  const region = regions.find(({ name }) => name === asked) ?? regions.find(hasData) ?? regions[0];
   if (asked && asked !== region.name) toast(`There is no region ${asked}.`);
   byId("region").append(...regions.map(({ name }) => new Option(name, name, false, name === region.name)));
   byId("region").onchange = ({ target }) => location.assign(`?${new URLSearchParams({ region: target.value })}`);
@@ -30,7 +41,12 @@ async function start() {
   if (!hasToken()) await askForToken();
   const regions = await get("/overview");
   if (!regions.length) {
-    return notice("There is no region yet", "Ingest something, or run ", element("code", {}, "urbanloc demo"), ".");
+    notice(
+      "There is no map yet",
+      "For a generated town, run `urbanloc demo`.",
+      "For your own photos, `urbanloc ingest photos NAME FOLDER` and then `urbanloc build NAME`.",
+    );
+    return reloadOnceThereIs(() => true);
   }
   const region = chooseRegion(regions);
   const { name } = region;
@@ -66,15 +82,18 @@ async function start() {
   show(region);
   followWork(region, drawSquares, async () => {
     const now = await reread();
-    if (now.has_ortho !== region.has_ortho || (now.bbox && !region.bbox))
-      return location.assign(`?${new URLSearchParams({ region: name })}`);
+    if (now.has_ortho !== region.has_ortho) return location.reload();
     for (const { view } of [buildings, cameras]) view.reload();
     return show(now);
   });
 
   byId("sidebar").hidden = false;
   byId("notice").hidden = true;
-  if (!region.bbox) notice("This region is empty", "Ingest something into it, and it appears here.");
+  if (!hasData(region)) {
+    notice("This region is empty", "What you add with `urbanloc ingest` appears here.");
+    byId("layers").parentElement.hidden = true;
+    reloadOnceThereIs((each) => each.name === name && hasData(each));
+  }
 }
 
 addEventListener("unhandledrejection", ({ reason }) => toast(reason.message));

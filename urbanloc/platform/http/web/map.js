@@ -2,7 +2,7 @@
 
 import { askForToken, authorization, url } from "./api.js";
 import { PIXEL_RATIO, cameraBadge, classBadge, countBadge } from "./badges.js";
-import { toast } from "./dom.js";
+import { byId, toast } from "./dom.js";
 
 export const FIRST_ZOOM_OF_POINTS = 15;
 
@@ -15,11 +15,18 @@ const IMAGES = {
   dot: (colour) => cameraBadge(colour, false),
 };
 
-/** Nothing that the map is moved to should lie under the sidebar. */
-const margins = () =>
-  innerWidth > 760
-    ? { left: 340, right: 30, top: 30, bottom: 30 }
-    : { left: 20, right: 20, top: 20, bottom: innerHeight * 0.45 };
+/** Nothing that the map is moved to should lie under a panel. */
+function margins() {
+  const hasDetails = !byId("details").hidden;
+  return innerWidth > 760
+    ? { left: 340, right: hasDetails ? 390 : 30, top: 30, bottom: 30 }
+    : { left: 20, right: 20, top: 20, bottom: innerHeight * (hasDetails ? 0.63 : 0.45) };
+}
+
+function offsetFromPanels() {
+  const { left, right, top, bottom } = margins();
+  return [(left - right) / 2, (top - bottom) / 2];
+}
 
 export async function createMap(region) {
   const map = new maplibregl.Map({
@@ -121,13 +128,17 @@ export function onClick(map, layers, handle) {
     );
   if (!clickable.size) {
     map.on("mousemove", ({ point }) => (map.getCanvas().style.cursor = under(point).length ? "pointer" : ""));
-    map.on("click", ({ point }) => {
+    map.on("click", ({ point, lngLat }) => {
       const found = under(point);
       const handler = clickable.get(found[0]?.layer.id);
       handler?.(found.filter(({ layer }) => clickable.get(layer.id) === handler));
+      const { right, bottom } = margins();
+      const isCovered = point.x > innerWidth - right || point.y > innerHeight - bottom;
+      if (handler && isCovered && !map.isMoving()) map.easeTo({ center: lngLat, offset: offsetFromPanels() });
     });
   }
   for (const layer of layers) clickable.set(layer, handle);
 }
 
-export const flyTo = (map, center) => map.flyTo({ center, zoom: Math.max(map.getZoom(), 18.5), duration: 900 });
+export const flyTo = (map, center) =>
+  map.flyTo({ center, offset: offsetFromPanels(), zoom: Math.max(map.getZoom(), 18.5), duration: 900 });

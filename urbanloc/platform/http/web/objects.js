@@ -32,7 +32,8 @@ export class Objects {
     const colours = counts.flatMap(([name]) => [["==", ["get", "class"], name], colourOf(name)]);
     this.map.setPaintProperty("object dots", "circle-color", colours.length ? ["case", ...colours, "white"] : "white");
     const rows = counts.map(([name, count]) => this.#row(name, count));
-    byId("legend").replaceChildren(...(rows.length ? rows : [faint("None yet. Ingest street photos, and build.")]));
+    const hint = rows.length ? "Click one on the map to see its photos." : "None yet. Ingest street photos, and build.";
+    byId("legend").replaceChildren(...rows, faint(hint));
     this.#filter();
   }
 

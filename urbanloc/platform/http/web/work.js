@@ -57,6 +57,7 @@ export async function followWork(region, drawSquares, onBuilt) {
 }
 
 const isActive = (job) => ["queued", "running"].includes(job.status);
+const nameOf = (job) => `${title(job.kind)} (job ${job.id})`;
 
 function show(progress, jobs) {
   const sum = (name) => progress.squares.reduce((total, square) => total + square[name], 0);
@@ -69,8 +70,8 @@ function show(progress, jobs) {
     ...jobs
       .filter(isActive)
       .reverse()
-      .map((job) => task(`${title(job.kind)} ${job.id}`, job)),
-    latest?.status === "failed" && failure({ message: `${title(latest.kind)} ${latest.id} failed: ${latest.error}` }),
+      .map((job) => task(nameOf(job), { ...job.progress.at(-1), waitingFor: job.waiting_for })),
+    latest?.status === "failed" && failure({ message: `${nameOf(latest)} failed: ${latest.error}` }),
     sum("failed") &&
       failure({ message: `${number(sum("failed"))} failed. ${progress.squares.find((square) => square.error).error}` }),
     !progress.is_running && !running && progress.stage && faint(`A build stopped in its stage ${progress.stage}.`),
@@ -79,7 +80,7 @@ function show(progress, jobs) {
   byId("work").replaceChildren(...(parts.length ? parts : [faint("Nothing is running.")]));
 }
 
-function task(name, { stage, done, total, waiting_for: waitingFor }) {
+function task(name, { stage, done, total, waitingFor }) {
   const state = waitingFor
     ? `waits for ${waitingFor}`
     : total
