@@ -19,11 +19,10 @@ import numpy as np
 import psycopg
 
 from benchmarks.harness import RESULTS, print_table, step
-from tests.service.serving import TOKEN, served
+from tests.service.serving import served
 from tests.web.places import WEB, counted, read_tile
 from urbanloc import Workspace
 from urbanloc.ingest.classes import CLASSES
-from urbanloc.platform.http.app import create_app
 from urbanloc.platform.http.gis.vector_tiles import MAX_ZOOM
 
 LON, LAT = 11.575, 48.137
@@ -154,7 +153,7 @@ def main() -> None:
         if "fill" in sys.argv:
             return
         workspace._session.stores.db.connection.execute(PREWARM)
-        with served(create_app(lambda: Workspace(home), TOKEN)) as client:
+        with served(lambda: Workspace(home)) as client:
             page(client, total // 2), read_tile(client, "objects", WEB.tile(0, 0, 5))  # The server's first requests.
             parts = {
                 "Objects within 100 m, in SQL": lambda: radius(workspace, total),

@@ -8,7 +8,6 @@ from functools import partial
 from tests.service.serving import TOKEN, served
 from urbanloc import Workspace
 from urbanloc.demo.geodata import HEIGHTS
-from urbanloc.platform.http.app import create_app
 
 EXAMPLES = os.environ.get("URBANLOC_FUZZ_EXAMPLES", "5")
 
@@ -29,7 +28,7 @@ values = ["buildings", "objects", "cameras"]
 def test_no_request_gets_a_server_error(alone, flight, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(CONFIG)
     alone.region("city").ingest_buildings(flight.buildings, heights=HEIGHTS)
-    with served(create_app(partial(Workspace, alone.home), TOKEN)) as client:
+    with served(partial(Workspace, alone.home)) as client:
         command = [sys.executable, "-m", "schemathesis.cli", "run", str(client.base_url.join("/openapi.json"))]
         command += ["--header", f"Authorization: Bearer {TOKEN}", "--checks", "not_a_server_error", "--no-color"]
         command += ["--seed", "1", "--max-examples", EXAMPLES, "--suppress-health-check", "all"]

@@ -11,13 +11,10 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from tests.service.serving import TOKEN, served
-from urbanloc import Workspace
+from tests.service.serving import TOKEN, InThisProcess, served
 from urbanloc.demo.geodata import HEIGHTS
 from urbanloc.geo.frame import frame_of
-from urbanloc.platform.http.app import create_app
 from urbanloc.platform.http.geopose import geopose
-from urbanloc.platform.http.localizers import InThisProcess
 from urbanloc.platform.localize.run import COLUMNS
 
 POSE = ["lon", "lat", "alt", "heading", "pitch", "roll"]
@@ -115,8 +112,7 @@ def test_a_full_service_refuses_before_the_upload_and_still_answers_the_rest(wor
             await asyncio.to_thread(release.wait)
             return await super().localize(upload)
 
-    app = create_app(Workspace, TOKEN, Held())
-    with served(app) as client, ThreadPoolExecutor(8) as pool:
+    with served(localizers=Held()) as client, ThreadPoolExecutor(8) as pool:
         try:
             replies = [pool.submit(flight.send, client, accuracy_m=50_000) for _ in range(8)]
             while "urbanloc_photos_admitted 8.0" not in client.get("/metrics").text:

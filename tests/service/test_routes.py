@@ -8,9 +8,8 @@ from functools import partial
 
 import pytest
 
-from tests.service.serving import TOKEN, served
+from tests.service.serving import served
 from urbanloc import Workspace
-from urbanloc.platform.http.app import create_app
 from urbanloc.platform.http.routes import sql
 
 
@@ -84,7 +83,7 @@ def test_many_requests_at_once_share_the_connections(service, new_region):
 
 
 def test_the_service_outlives_its_database(tmp_path, workspace):
-    with served(create_app(partial(Workspace, tmp_path), TOKEN)) as client:
+    with served(partial(Workspace, tmp_path)) as client:
         assert client.get("/regions").json() == []
         pid_file = tmp_path / "postgres/data/postmaster.pid"
         os.kill(int(pid_file.read_text().split()[0]), signal.SIGINT)
@@ -95,9 +94,7 @@ def test_the_service_outlives_its_database(tmp_path, workspace):
 
 
 def test_without_a_database_it_says_to_try_again(tmp_path):
-    with served(
-        create_app(partial(Workspace, database_url=f"postgresql://u:secret@/db?host={tmp_path}"), TOKEN)
-    ) as client:
+    with served(partial(Workspace, database_url=f"postgresql://u:secret@/db?host={tmp_path}")) as client:
         health, regions = client.get("/healthz"), client.get("/regions")
     assert health.status_code == regions.status_code == 503 and regions.headers["Retry-After"]
     assert health.json()["detail"] == "The database does not answer." and "secret" not in regions.text

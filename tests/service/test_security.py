@@ -5,7 +5,7 @@ import httpx
 import pytest
 from fastapi.routing import iter_route_contexts
 
-from tests.service.serving import TOKEN
+from tests.service.serving import TOKEN, InThisProcess
 from urbanloc import Workspace
 from urbanloc.errors import InputError
 from urbanloc.platform.http.app import create_app
@@ -18,7 +18,7 @@ PUBLIC = re.compile(r"/openapi\.json|/healthz|/map(/.*)?")
 def test_every_route_but_the_page_and_the_health_check_needs_the_token(service):
     routes = [
         (method, route.path)
-        for route in iter_route_contexts(create_app(Workspace, TOKEN).routes)
+        for route in iter_route_contexts(create_app(Workspace, TOKEN, InThisProcess()).routes)
         for method in route.methods
     ]
     assert ("POST", "/sql") in routes

@@ -13,7 +13,7 @@ from urbanloc.platform.api import Workspace
 from urbanloc.platform.http import routes
 from urbanloc.platform.http.admission import Admission
 from urbanloc.platform.http.errors import Problem, answer_errors
-from urbanloc.platform.http.localizers import InThisProcess, Localizers
+from urbanloc.platform.http.localizers import Localizers
 from urbanloc.platform.http.metrics import Metrics, Timing
 from urbanloc.platform.http.security import Guard
 from urbanloc.platform.http.workspaces import CONNECTIONS, WorkspacePool
@@ -24,8 +24,7 @@ MIN_PHOTOS, PHOTOS_PER_REPLICA = 8, 4
 """How many photos may be arriving, waiting or at work."""
 
 
-def create_app(open_workspace: Callable[[], Workspace], token: str, localizers: Localizers | None = None) -> FastAPI:
-    """Without `localizers`, photos are localized in this process."""
+def create_app(open_workspace: Callable[[], Workspace], token: str, localizers: Localizers) -> FastAPI:
     app = FastAPI(
         title="urbanloc",
         summary="A city's street photos and geodata as a living 3D map.",
@@ -37,8 +36,8 @@ def create_app(open_workspace: Callable[[], Workspace], token: str, localizers: 
         lifespan=_lifespan,
     )
     app.state.workspaces = WorkspacePool(open_workspace)
-    app.state.localizers = localizers or InThisProcess()
-    app.state.photos = Admission(max(MIN_PHOTOS, PHOTOS_PER_REPLICA * app.state.localizers.count), "photos")
+    app.state.localizers = localizers
+    app.state.photos = Admission(max(MIN_PHOTOS, PHOTOS_PER_REPLICA * localizers.count), "photos")
     app.state.queries = Admission(CONNECTIONS // 2, "SQL queries")
     app.state.metrics = Metrics()
     # Public routes come first, so that a path that one of them matches can reach no other.

@@ -1,16 +1,10 @@
 """What the localization route hands over and gets back, wherever the work is done."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
-
-import anyio
-import anyio.to_thread
+from typing import Any, NamedTuple, Protocol
 
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.vision.arrays import Array
-
-if TYPE_CHECKING:
-    from urbanloc.platform.http.uploads import WarmRegion
 
 
 @dataclass(frozen=True)
@@ -43,23 +37,3 @@ class Localizers(Protocol):
     async def localize(self, upload: Upload) -> Localized: ...
 
     def are_up(self) -> bool: ...
-
-
-class InThisProcess:
-    count = 1
-
-    def __init__(self) -> None:
-        self._warm: dict[str, WarmRegion] = {}
-        self._turn = anyio.CapacityLimiter(self.count)
-
-    async def localize(self, upload: Upload) -> Localized:
-        return await anyio.to_thread.run_sync(self._localize, upload, limiter=self._turn)
-
-    def are_up(self) -> bool:
-        return True
-
-    def _localize(self, upload: Upload) -> Localized:
-        from urbanloc.platform.http.uploads import WarmRegion
-
-        self._warm = {upload.region.prefix: self._warm.get(upload.region.prefix) or WarmRegion()}
-        return self._warm[upload.region.prefix].localize(upload)

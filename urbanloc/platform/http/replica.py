@@ -10,7 +10,7 @@ from ray import serve
 from urbanloc.errors import SetupError, UrbanlocError
 from urbanloc.platform import heap
 from urbanloc.platform.http.localizers import Localized, Upload
-from urbanloc.platform.http.uploads import WarmRegion
+from urbanloc.platform.http.warm_region import WarmRegion
 from urbanloc.platform.version import code_version
 from urbanloc.vision import threads
 
