@@ -67,7 +67,7 @@ def test_kuberay(tools):
         (container,) = group["template"]["spec"]["containers"]
         assert {"name": "RAY_AUTH_MODE", "value": "token"} in container["env"]
         assert container["image"].startswith("registry.example.org/")
-        options = options_of(shlex.split(container["args"][0])[1:])
+        options = options_of(shlex.split(container["args"][0].partition("exec ")[2]))
         offered = node_types[group.get("groupName", "headgroup")]["resources"]
         assert (options.get("cpus", 0), options["gpus"]) == (offered["CPU"], offered.get("GPU", 0))
 

@@ -4,6 +4,7 @@ metadata:
   name: urbanloc
   annotations:
     # Nodes start through urbanloc's launcher, which runs no dashboard. KubeRay's own probes need that, hence these.
+    # Each command also raises the limit on open files, as KubeRay's would.
     ray.io/overwrite-container-cmd: "true"
 spec:
   rayVersion: 2.61.0
@@ -30,7 +31,7 @@ spec:
           - name: head
             image: urbanloc
             command: &shell [tini, --, bash, -c]
-            args: ['exec urbanloc cluster head --host "$POD_IP" --cpus 0 --gpus 0']
+            args: ['ulimit -n 65536; exec urbanloc cluster head --host "$POD_IP" --cpus 0 --gpus 0']
             env:
               - *auth-mode
               - *auth-token
@@ -67,7 +68,7 @@ spec:
               image: urbanloc
               command: *shell
               # Replicas that took a share of a GPU would keep that group from scaling to zero.
-              args: ["exec serve-on-node --host 0.0.0.0 --port 8000 --gpus 0"]
+              args: ["ulimit -n 65536; exec serve-on-node --host 0.0.0.0 --port 8000 --gpus 0"]
               env: &auth [*auth-mode, *auth-token]
               envFrom: &settings
                 - secretRef: {name: urbanloc}
@@ -95,7 +96,7 @@ spec:
             - name: worker
               image: urbanloc
               command: *shell
-              args: ['exec urbanloc cluster join "$RAY_ADDRESS" --cpus 8 --gpus 0']
+              args: ['ulimit -n 65536; exec urbanloc cluster join "$RAY_ADDRESS" --cpus 8 --gpus 0']
               env: *auth
               envFrom: *settings
               resources:
@@ -120,7 +121,7 @@ spec:
             - name: worker
               image: urbanloc
               command: *shell
-              args: ['exec urbanloc cluster join "$RAY_ADDRESS" --cpus 4 --gpus 1']
+              args: ['ulimit -n 65536; exec urbanloc cluster join "$RAY_ADDRESS" --cpus 4 --gpus 1']
               env: *auth
               envFrom: *settings
               resources:

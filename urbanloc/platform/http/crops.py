@@ -28,9 +28,8 @@ def boxed_photo(data: bytes, size: tuple[int, int], box: Sequence[float], *, wra
     scale = min(WHOLE_PX / extent.max(), 1) if whole else CROP_PX / window.max()
 
     pixels = decode(data, math.ceil(extent.max() * scale))
-    (left, top), (right, bottom) = np.round(np.array([origin, origin + window]) * pixels.shape[1::-1] / extent).astype(
-        int
-    )
+    in_decoded = np.array([origin, origin + window]) * pixels.shape[1::-1] / extent
+    (left, top), (right, bottom) = np.round(in_decoded).astype(int)
     part = pixels[top : max(bottom, top + 1)].take(range(left, max(right, left + 1)), axis=1, mode="wrap")
     picture = cv2.resize(part, np.ceil(window * scale).astype(int), interpolation=cv2.INTER_CUBIC)
     first, last = np.round((corners - origin) * scale + [[-5], [5]]).astype(int)  # Just outside, to hide none of it.

@@ -15,12 +15,7 @@ MIN_EXPOSED_TOKEN = 16
 
 @contextmanager
 def serving(
-    workspace: Workspace,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    replicas: int | None = None,
-    gpus: float | None = None,
-    jobs: int = 1,
+    workspace: Workspace, host: str, port: int, replicas: int | None, gpus: float | None, jobs: int
 ) -> Iterator[str]:
     """Serve in the background, and give the URL. Port 0 picks a free one. See docs/service.md."""
     settings = workspace._session.settings

@@ -50,9 +50,8 @@ def _add_submission(method: str) -> None:
         return job
 
     submit.__annotations__["arguments"] = body | None
-    router.post(f"/regions/{{region}}/jobs/{method.replace('_', '/')}", status_code=202, name=f"submit_{method}")(
-        submit
-    )
+    path = f"/regions/{{region}}/jobs/{method.replace('_', '/')}"
+    router.post(path, status_code=202, name=f"submit_{method}")(submit)
 
 
 for _method in calls.METHODS:
