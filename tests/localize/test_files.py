@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import geopandas as gpd
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 import shapely
 from scipy.spatial.transform import Rotation
 
+from tests.service.conftest import flight  # noqa: F401
 from urbanloc.errors import InputError
 from urbanloc.geo.frame import Frame
 from urbanloc.platform.localize.files import ResultFile
+from urbanloc.platform.localize.queries import list_photos
 from urbanloc.platform.localize.run import COLUMNS
 
 PLACE = {"lon": 11.5, "lat": 48.1, "alt": 600.0}
@@ -26,6 +29,20 @@ def results(heading=30.0, pitch=-60.0, roll=0.0):
 def written(path, table, kind=None, crs=None):
     ResultFile(path, kind, crs).write(table)
     return path.read_text().splitlines()
+
+
+def test_photos_on_s3_are_read_as_those_on_a_disk(flight, s3, tmp_path):  # noqa: F811
+    card = shutil.copytree(flight.mask.parent, tmp_path / "card")
+    (card / "damaged.png").write_text("not a mask")
+    address = s3.upload(card)
+    from_disk, from_s3 = (
+        flight.region.localize(place, masks=True).drop(columns="seconds") for place in (card, address)
+    )
+    assert from_s3.status.tolist() == ["refused", "localized"]
+    pd.testing.assert_frame_equal(from_s3, from_disk)
+    photos = list_photos([f"{address}/mask.png", card / "mask.png"])
+    assert [photo.name for photo in photos] == [f"{address}/mask.png", str(card.resolve() / "mask.png")]
+    assert photos[0].folder.row_text("mask.png") == photos[1].folder.row_text("mask.png") != "null"
 
 
 def test_odm_gets_the_pitch_from_straight_down_and_a_list_of_the_refused(tmp_path):

@@ -42,6 +42,11 @@ def to_plain_frame(answer: Answer, rows: Iterable[tuple[Any, ...]]) -> pd.DataFr
     return frame
 
 
+def with_nones(table: pd.DataFrame) -> pd.DataFrame:
+    """None for each of pandas' kinds of missing value, which CSV and JSON do not know."""
+    return table.astype(object).where(table.notna(), None)
+
+
 def _text(value: Any) -> str:
     return json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
 

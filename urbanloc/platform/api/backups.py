@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING
 
 from urbanloc.errors import InputError
-from urbanloc.platform.api.session import PathLike, Session, absolute
+from urbanloc.platform.api.session import PathLike, Session, located
 
 if TYPE_CHECKING:
     from urbanloc.storage.backup import BackupReport
@@ -31,4 +31,4 @@ class BackupMethods:
 def _location(place: PathLike) -> str:
     if not str(place):
         raise InputError("Name a folder or an s3:// prefix for the backup.")
-    return str(place).rstrip("/") if "://" in str(place) else str(absolute(place))
+    return located(place)

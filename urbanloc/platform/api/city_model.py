@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Literal, TypedDict, Unpack
 
 from urbanloc.errors import InputError
 from urbanloc.platform.api.geodata import HeightArguments, height_options
-from urbanloc.platform.api.session import PathLike, absolute
-from urbanloc.platform.api.sources import SourceMethods, located
+from urbanloc.platform.api.session import PathLike, absolute, located
+from urbanloc.platform.api.sources import SourceMethods
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 import pydantic
 
 from urbanloc.errors import InputError
-from urbanloc.platform.api.session import PathLike
-from urbanloc.platform.api.sources import SourceMethods, located
+from urbanloc.platform.api.session import PathLike, located
+from urbanloc.platform.api.sources import SourceMethods
 
 if TYPE_CHECKING:
     from urbanloc.ingest.run import IngestReport

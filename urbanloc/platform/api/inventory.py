@@ -3,8 +3,8 @@ from datetime import date
 from typing import TYPE_CHECKING, Any
 
 from urbanloc.errors import InputError
-from urbanloc.platform.api.session import PathLike
-from urbanloc.platform.api.sources import SourceMethods, located
+from urbanloc.platform.api.session import PathLike, listed, located
+from urbanloc.platform.api.sources import SourceMethods
 
 if TYPE_CHECKING:
     from urbanloc.ingest.run import IngestReport
@@ -38,7 +38,7 @@ class InventoryMethods(SourceMethods):
             places = {",".join(str(float(edge)) for edge in bbox): {"bbox": list(bbox)}}
         elif not lists:
             places = {location: {} for location in remembered or ["area"]}
-        filters = {"since": since, "until": until, "creators": _many(creators), "organizations": _many(organizations)}
+        filters = {"since": since, "until": until, "creators": listed(creators), "organizations": listed(organizations)}
         given: dict[str, Any] = {name: value for name, value in filters.items() if value or clear_filters}
         given |= {"images": images} | ({"size": str(size)} if size else {})
         return self._ingest(
@@ -117,7 +117,3 @@ class InventoryMethods(SourceMethods):
         from urbanloc.jobs.reviews import Review, record
 
         return record(self._session.stores.db, self._record, object_id, Review(**review))
-
-
-def _many(names: Collection[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)

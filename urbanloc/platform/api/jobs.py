@@ -2,13 +2,13 @@ import builtins
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec, get_args
 
 from urbanloc.errors import BusyError, InputError, NotFoundError, UnavailableError
 from urbanloc.jobs.pipeline import stages_for
 from urbanloc.platform.api.localize import Format
 from urbanloc.platform.api.region import Region
-from urbanloc.platform.api.session import PathLike, Session, absolute
+from urbanloc.platform.api.session import PathLike, Session
 from urbanloc.platform.outage import Outage
 from urbanloc.platform.queue import calls, local_files
 from urbanloc.platform.queue.records import Call, FailedUnit, Job, JobReport, Status
@@ -71,9 +71,11 @@ class Jobs:
         return JobReport(complete=False, failures=failures) if failures else None
 
     def list(
-        self, region: str | None = None, status: Status | None = None, limit: int = 50, before: int | None = None
+        self, region: str | None = None, status: str | None = None, limit: int = 50, before: int | None = None
     ) -> builtins.list[Job]:
         """The newest first. For the next page, pass the last id as `before`."""
+        if status not in (None, *get_args(Status)):
+            raise InputError(f"There is no status {status!r}. Use one of: {', '.join(get_args(Status))}.")
         rows = self._db.rows("jobs.list", region=region, status=status, limit=limit, before=before)
         return [Job(**row._asdict()) for row in rows]
 
@@ -128,11 +130,9 @@ class Jobs:
             raise InputError(f"Job {job} is not a localization, so it has no results.")
         if found.status not in ("succeeded", "partial"):
             raise BusyError(f"Job {job} has no results: it is {found.status}.")
-        if output is None and (format or crs):
-            raise InputError("A format and a CRS are those of a file. Name it with --output.")
-        results = batches.results(self._db, job)
-        if output is not None:
-            ResultFile(absolute(output), format, crs).write(results)
+        file, results = ResultFile.if_named(output, format, crs), batches.results(self._db, job)
+        if file:
+            file.write(results)
         return results
 
     def has_runner(self) -> bool:

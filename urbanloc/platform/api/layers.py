@@ -42,14 +42,12 @@ class LayerMethods(RegionHandle):
 
         By default it is in the region's CRS, at the finest stored resolution. `resolution` is always in metres.
         """
-        from urbanloc.geo.frame import parse_crs
         from urbanloc.platform.export import horizontal
         from urbanloc.platform.lazy import rasters, scheduler
 
         scheduler.make_default(self._session)
         record = self._record
-        target = horizontal(record, None if crs is None else parse_crs(crs))
-        return rasters.open_mosaic(self._session.stores, record, layer, bbox, resolution, target)
+        return rasters.open_mosaic(self._session.stores, record, layer, bbox, resolution, horizontal(record, crs))
 
     def export(
         self,
@@ -59,9 +57,13 @@ class LayerMethods(RegionHandle):
         *,
         bbox: Sequence[float] | None = None,
         resolution: float | None = None,
+        where: str | None = None,
     ) -> int:
-        """Write a layer in the format that the file's extension names. Returns how many rows were written."""
+        """Write a layer in the format that the file's extension names. Returns how many rows were written.
+
+        `where` is an SQL condition that picks rows of a view. `bbox` and `resolution` are for rasters.
+        """
         from urbanloc.platform.export import export
 
         with self._session.stores.reading(record := self._record):
-            return export(self._session, record, layer, Path(path).expanduser(), crs, bbox, resolution)
+            return export(self._session, record, layer, Path(path).expanduser(), crs, bbox, resolution, where)

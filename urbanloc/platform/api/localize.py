@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from urbanloc.errors import InputError
 from urbanloc.platform.api.session import PathLike, RegionHandle, absolute
 
 if TYPE_CHECKING:
@@ -28,6 +27,7 @@ class LocalizeMethods(RegionHandle):
     ) -> "gpd.GeoDataFrame":
         """A row for each photo, with its pose or the reason that it was refused. See docs/localize.md.
 
+        `paths` are photos or folders, on a disk or on S3.
         `near` is a longitude, a latitude and perhaps an altitude, `within` metres of which the photos were taken.
         `output` is written in `crs`, and `overlays` is a folder for pictures of the map over each photo.
         """
@@ -36,14 +36,12 @@ class LocalizeMethods(RegionHandle):
         from urbanloc.platform.localize.queries import QueryReader, list_photos
         from urbanloc.platform.localize.run import choose_methods, localize_photos
 
-        if output is None and (format or crs):
-            raise InputError("A format and a CRS are those of a file. Name it with --output.")
         stores, region = self._session.stores, self._record
-        file = None if output is None else ResultFile(absolute(output), format, crs)
+        file = ResultFile.if_named(output, format, crs)
         reader = QueryReader(stores.db, region, ignore_gps, near, within)
         with stores.reading(region):
             batch = Batch(region, choose_methods(stores, region, method, masks), masks, overlays is not None)
-            photos = list_photos([absolute(path) for path in paths])
+            photos = list_photos(paths)
             results = localize_photos(
                 self._session, batch, reader, photos, None if overlays is None else absolute(overlays)
             )

@@ -6,8 +6,7 @@ from urbanloc.platform.api.geodata import GeodataMethods
 from urbanloc.platform.api.inventory import InventoryMethods
 from urbanloc.platform.api.layers import LayerMethods
 from urbanloc.platform.api.localize import LocalizeMethods
-from urbanloc.platform.api.session import PathLike
-from urbanloc.platform.api.sources import located
+from urbanloc.platform.api.session import PathLike, listed, located
 
 if TYPE_CHECKING:
     from urbanloc.ingest.run import IngestReport
@@ -48,15 +47,16 @@ class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, L
 
         session = self._session
         with session.workers() as workers:
-            return build(session.stores, workers, session.progress, self._record, _listed(only), retry_failed)
+            return build(session.stores, workers, session.progress, self._record, listed(only), retry_failed)
 
     def plan(self, only: Collection[str] = ()) -> "BuildReport":
         """What `build` would find stale, and why. Changes nothing."""
         from urbanloc.platform.build import plan
 
-        return plan(self._session.stores.db, self._record, _listed(only))
+        return plan(self._session.stores.db, self._record, listed(only))
 
     def describe(self) -> dict[str, Any]:
+        """Its CRS, height reference and extent, how much it holds, and when it was last built."""
         return dict(self._session.stores.db.row("regions.describe", name=self._record.name)._asdict())
 
     @property
@@ -85,7 +85,3 @@ class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, L
         with exclusively(stores.db, record):
             stores.db.execute("regions.remove", region=record.id)
         stores.collect(record)
-
-
-def _listed(names: Collection[str]) -> Collection[str]:
-    return [names] if isinstance(names, str) else names

@@ -12,7 +12,7 @@ class Schedules:
     def __init__(self, session: Session) -> None:
         self._db = session.stores.db
 
-    def set(self, region: str, cron: str, time_zone: str) -> Schedule:
+    def set(self, region: str, cron: str, time_zone: str = "UTC") -> Schedule:
         """Refresh a region whenever the clocks of `time_zone` match `cron`, in place of any earlier schedule."""
         from urbanloc.platform.queue.cron import check, next_run
 

@@ -1,6 +1,7 @@
 """What every part of the API shares: the settings, the stores and the way to workers."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -68,3 +69,15 @@ class RegionHandle:
 
 def absolute(path: PathLike) -> Path:
     return Path(path).expanduser().resolve()
+
+
+def located(path: PathLike) -> str:
+    """Like `absolute`, for what may also be an `s3://` address."""
+    from urbanloc.ingest.stored import resolved
+
+    return resolved(path)
+
+
+def listed(names: Collection[str]) -> list[str]:
+    """A string is one name, not its letters."""
+    return [names] if isinstance(names, str) else list(names)

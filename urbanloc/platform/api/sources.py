@@ -2,17 +2,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from urbanloc.errors import InputError, NotFoundError
-from urbanloc.platform.api.session import PathLike, RegionHandle
+from urbanloc.platform.api.session import RegionHandle
 from urbanloc.storage import regions
 
 if TYPE_CHECKING:
     from urbanloc.ingest.run import IngestReport
-
-
-def located(path: PathLike) -> str:
-    from urbanloc.ingest.stored import resolved
-
-    return resolved(path)
 
 
 class SourceMethods(RegionHandle):

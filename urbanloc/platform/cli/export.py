@@ -16,12 +16,13 @@ def export(
     file: Annotated[
         Path, typer.Argument(help="Its extension names the format: .csv .geojson .gpkg .parquet .tif .laz")
     ],
-    crs: Annotated[str | None, typer.Option(help="The CRS to write in.")] = None,
+    crs: Annotated[str | None, typer.Option(help="By default EPSG:4326 for a view, and else the region's.")] = None,
+    where: Annotated[str | None, typer.Option(help="An SQL condition that picks rows of a view.")] = None,
     bbox: Annotated[str | None, typer.Option(metavar="W,S,E,N", help="Only this part of a raster, in degrees.")] = None,
     resolution: Annotated[float | None, typer.Option(help="The size of a raster's pixels, in metres.")] = None,
 ) -> None:
     """Write a layer to a file."""
     corners = parse_bbox(bbox)
     with workspace() as opened:
-        opened.region(region).export(layer, file, crs, bbox=corners, resolution=resolution)
-    tell(f"Wrote {file}")
+        count = opened.region(region).export(layer, file, crs, bbox=corners, resolution=resolution, where=where)
+    tell(f"Wrote {file}" + ("" if count else ", which has no rows"))

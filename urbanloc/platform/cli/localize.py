@@ -11,7 +11,7 @@ from urbanloc.platform.cli.reports import finish_localize
 Output = Annotated[Path | None, typer.Option(help="A .csv or .geojson file, or ODM's geo.txt.")]
 OutputFormat = Annotated[
     Literal["csv", "geojson", "odm", "pix4d", "pix4dmatic"] | None,
-    typer.Option(help="By default, by the file's extension."),
+    typer.Option(metavar="FORMAT", help="csv, geojson, odm, pix4d or pix4dmatic. By default, by the extension."),
 ]
 OutputCrs = Annotated[str | None, typer.Option(help="The file's CRS; longitude and latitude by default.")]
 
@@ -19,7 +19,7 @@ OutputCrs = Annotated[str | None, typer.Option(help="The file's CRS; longitude a
 @app.command()
 def localize(
     region: RegionName,
-    paths: Annotated[list[Path], typer.Argument(help="Photos, or folders of them.")],
+    paths: Annotated[list[str], typer.Argument(help="Photos, or folders of them, on a disk or on S3.")],
     method: Annotated[str, typer.Option(help="street, ortho, lod, or auto for those the region has.")] = "auto",
     masks: Annotated[bool, typer.Option("--masks", help="The images are masks of buildings.")] = False,
     ignore_gps: Annotated[bool, typer.Option("--ignore-gps", help="Do not use the photos' own positions.")] = False,

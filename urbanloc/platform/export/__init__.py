@@ -1,7 +1,6 @@
 """Writing a region's layers to files."""
 
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,10 +10,12 @@ from urbanloc.errors import InputError
 from urbanloc.geo import heights
 from urbanloc.geo.frame import parse_crs
 from urbanloc.platform.api.session import Session
+from urbanloc.platform.drafts import folder_beside
 from urbanloc.platform.lazy import rasters
 from urbanloc.storage.regions import RegionRecord
 
 WGS84 = pyproj.CRS.from_epsg(4326)
+_OF_SFM = ("colmap", "points")
 
 
 def export(
@@ -25,35 +26,35 @@ def export(
     crs: str | None,
     bbox: Sequence[float] | None = None,
     resolution: float | None = None,
+    where: str | None = None,
 ) -> int:
-    """Written beside the target and then moved into place, so that a failure leaves an older file whole."""
-    target_crs = None if crs is None else parse_crs(crs)
+    target_crs = horizontal(region, crs)
     if layer not in rasters.LAYERS and (bbox is not None or resolution is not None):
         raise InputError(f"--bbox and --resolution are for the raster layers: {', '.join(rasters.LAYERS)}.")
-    try:
-        with tempfile.TemporaryDirectory(prefix=".urbanloc-", dir=path.parent) as scratch:
-            draft = Path(scratch, path.name).absolute()
-            if layer in ("colmap", "points"):
-                from urbanloc.platform.export.sfm import export_sfm
+    if layer in (*rasters.LAYERS, *_OF_SFM) and where is not None:
+        raise InputError(f"--where picks rows of a view, and {layer} is not one.")
+    with folder_beside(path) as scratch:
+        draft = scratch / path.name
+        if layer in _OF_SFM:
+            from urbanloc.platform.export.sfm import export_sfm
 
-                count = export_sfm(session.stores, region, layer, draft, target_crs)
-            elif layer in rasters.LAYERS:
-                count = _export_raster(session, region, layer, draft, horizontal(region, target_crs), bbox, resolution)
-            else:
-                count = _export_view(session, region, layer, draft, horizontal(region, target_crs) or WGS84)
-            if draft.is_dir():
-                shutil.copytree(draft, path, dirs_exist_ok=True, copy_function=shutil.move)
-            else:
-                draft.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+            count = export_sfm(session.stores, region, layer, draft, target_crs)
+        elif layer in rasters.LAYERS:
+            count = _export_raster(session, region, layer, draft, target_crs, bbox, resolution)
+        else:
+            count = _export_view(session, region, layer, draft, target_crs or WGS84, where)
+        if draft.is_dir():
+            shutil.copytree(draft, path, dirs_exist_ok=True, copy_function=shutil.move)
+        else:
+            draft.replace(path)
     return count
 
 
-def horizontal(region: RegionRecord, crs: pyproj.CRS | None) -> pyproj.CRS | None:
+def horizontal(region: RegionRecord, name: str | None) -> pyproj.CRS | None:
     """Heights leave as they are stored, so a CRS that promises other heights is refused."""
-    if crs is None:
+    if name is None:
         return None
+    crs = parse_crs(name)
     if not (crs.is_projected or crs.is_geographic):
         raise InputError(f"{crs.name} is neither a projected nor a geographic CRS.")
     ours = region.height_reference and heights.parse_heights(region.height_reference)[0]
@@ -81,11 +82,13 @@ def _export_raster(
     return mosaic.grid.height
 
 
-def _export_view(session: Session, region: RegionRecord, layer: str, path: Path, crs: pyproj.CRS) -> int:
+def _export_view(
+    session: Session, region: RegionRecord, layer: str, path: Path, crs: pyproj.CRS, where: str | None
+) -> int:
     from urbanloc.platform.export import geojson, tables
     from urbanloc.platform.lazy.layers import View
 
-    with View.open(session.stores.db, region, layer).frozen() as view:
+    with View.open(session.stores.db, region, layer, where).frozen() as view:
         match path.suffix.lower():
             case ".csv":
                 tables.export_csv(view, path, crs)

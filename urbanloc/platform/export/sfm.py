@@ -34,7 +34,7 @@ def export_sfm(stores: Stores, region: RegionRecord, layer: str, path: Path, crs
 def write_las(path: Path, scenes: Iterator[Scene], region: RegionRecord, origin: Array, crs: pyproj.CRS | None) -> int:
     if path.suffix.lower() not in (".laz", ".las"):
         raise InputError(f"Cannot write points as {path.name}. Use .laz or .las.")
-    target = (crs or region.frame.crs).to_2d()
+    target = crs or region.frame.crs
     transformer = pyproj.Transformer.from_crs(region.frame.crs, target, always_xy=True)
     header = laspy.LasHeader(version="1.4", point_format=7)
     header.offsets = [*transformer.transform(*origin[:2]), 0]

@@ -14,7 +14,7 @@ import shapely
 
 from urbanloc.errors import InputError
 from urbanloc.platform.api.session import Session
-from urbanloc.platform.frames import to_plain_frame
+from urbanloc.platform.frames import to_plain_frame, with_nones
 from urbanloc.platform.lazy import layers, scheduler
 from urbanloc.platform.lazy.layers import IdRange, View
 from urbanloc.platform.spreadsheet import write_csv
@@ -26,7 +26,7 @@ def export_csv(view: View, path: Path, crs: pyproj.CRS) -> None:
             table = _with_coordinates(part) if view.geometry else part
             if number == 0:
                 write_csv(file, [list(table.columns)])
-            write_csv(file, table.astype(object).where(table.notna(), None).itertuples(index=False))
+            write_csv(file, with_nones(table).itertuples(index=False))
 
 
 def export_geopackage(view: View, path: Path, crs: pyproj.CRS) -> None:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 import pandas as pd
+import psycopg
 from psycopg import sql
 from psycopg.rows import tuple_row
 
-from urbanloc.errors import NotFoundError
+from urbanloc.errors import NotFoundError, QueryError
 from urbanloc.platform.frames import to_plain_frame
+from urbanloc.storage import readonly
 from urbanloc.storage.database import Database, query
 from urbanloc.storage.readonly import Answer
 from urbanloc.storage.regions import RegionRecord
@@ -19,7 +21,6 @@ if TYPE_CHECKING:
     import dask_geopandas
 
 PART_ROWS = 20_000
-
 
 IdRange = tuple[int, int]
 _EVERY_ID = -(2**63), 2**63 - 1
@@ -32,15 +33,19 @@ class View:
     name: str
     columns: list[str]
     types: list[str]
+    where: str | None = None
+    """A user's condition on its rows."""
     snapshot: str | None = None
 
     @classmethod
-    def open(cls, db: Database, region: RegionRecord, name: str) -> Self:
+    def open(cls, db: Database, region: RegionRecord, name: str, where: str | None = None) -> Self:
         layers = [view.name for view in db.rows("schema.views")]
         if name not in layers:
             raise NotFoundError(f"There is no layer {name!r}. Use one of: {', '.join(layers)}.")
         columns, types = zip(*db.rows("layers.columns", view=name), strict=True)
-        return cls(db.url, region.name, name, list(columns), list(types))
+        # A condition runs with the rights of any other query of a user's.
+        url = db.url if where is None else readonly.reader_conninfo(db) or db.url
+        return cls(url, region.name, name, list(columns), list(types), where)
 
     @property
     def geometry(self) -> str | None:
@@ -49,7 +54,11 @@ class View:
 
     def statement(self, name: str) -> sql.Composed:
         names = {"key": sql.Identifier(self.columns[0]), "geometry": sql.Identifier(self.geometry or "-")}
-        return query(f"layers.{name}").format(view=sql.Identifier("public", self.name), **names)
+        view: sql.Composable = sql.Identifier("public", self.name)
+        if self.where is not None:
+            condition = sql.SQL(self.where.replace("%", "%%"))
+            view = query("layers.picked").format(view=view, condition=condition, name=sql.Identifier(self.name))
+        return query(f"layers.{name}").format(view=view, **names)
 
     @contextmanager
     def frozen(self) -> Iterator[Self]:
@@ -63,7 +72,14 @@ class View:
             db.execute("layers.begin")
             if self.snapshot:
                 db.execute(query("layers.use_snapshot").format(snapshot=self.snapshot))
-            yield db
+            try:
+                yield db
+            except (psycopg.ProgrammingError, psycopg.DataError, psycopg.InternalError) as error:
+                if self.where is None:
+                    raise
+                raise QueryError(
+                    f"Cannot pick rows of {self.name} by that condition: {error.diag.message_primary}."
+                ) from None
 
     @contextmanager
     def answer(self, ids: IdRange = _EVERY_ID) -> Iterator[Answer]:

@@ -115,10 +115,8 @@ def open_mosaic(
     boxes, sizes = _stored(stores, region, layer, bbox)
     resolution, stored_pixels = resolution or float(sizes.min()), (shapely.area(boxes) / sizes**2).sum()
     target, from_region, pixel = region.frame.crs, None, resolution
-    if crs is not None and not crs.to_2d().equals(target):
-        target = crs.to_2d()
-        if not (target.is_projected or target.is_geographic):
-            raise InputError(f"A raster needs a projected or geographic CRS, not {crs.name}.")
+    if crs is not None and not crs.equals(target):
+        target = crs
         from_region = operation_at(region.frame.crs, target, *boxes[0].centroid.coords[0]).definition
         boxes = shapely.transform(boxes, pipeline(from_region).transform, interleaved=False)
         pixel /= target.axis_info[0].unit_conversion_factor if target.is_projected else _METRES_IN_DEGREE

@@ -1,11 +1,11 @@
 """Results as CSV, as GeoJSON, and as the geolocation files of ODM and Pix4D."""
 
 import logging
-import tempfile
+import os
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
+from typing import Self
 
 import geopandas as gpd
 import numpy as np
@@ -16,6 +16,8 @@ from scipy.spatial.transform import Rotation
 from urbanloc.errors import InputError
 from urbanloc.geo.frame import parse_crs
 from urbanloc.ingest.cameras_csv import FILE_NAME
+from urbanloc.platform.drafts import folder_beside
+from urbanloc.platform.frames import with_nones
 from urbanloc.platform.spreadsheet import write_csv
 
 log = logging.getLogger(__name__)
@@ -41,12 +43,18 @@ class ResultFile:
             raise InputError(f"Heights stay in the region's reference, so give a 2D CRS, not {self._crs.name}.")
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder.")
-        with self._scratch():
+        with folder_beside(path):
             pass
+
+    @classmethod
+    def if_named(cls, output: str | os.PathLike[str] | None, kind: str | None, crs: str | None) -> Self | None:
+        if output is None and (kind or crs):
+            raise InputError("A format and a CRS are those of a file. Name it with --output.")
+        return None if output is None else cls(Path(output).expanduser().resolve(), kind, crs)
 
     def write(self, results: gpd.GeoDataFrame) -> None:
         """Beside a geolocation file goes the list of the photos that it leaves out."""
-        with self._scratch() as scratch:
+        with folder_beside(self._path) as scratch:
             results = results.to_crs(self._crs)
             if self._kind in _GEOLOCATION_KINDS:
                 results = _list_left_out(results, scratch / f"{self._path.stem}.refused.txt")
@@ -54,21 +62,13 @@ class ResultFile:
             for draft in scratch.iterdir():
                 draft.replace(self._path.with_name(draft.name))
 
-    @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        try:
-            with tempfile.TemporaryDirectory(prefix=".urbanloc-", dir=self._path.parent) as folder:
-                yield Path(folder)
-        except OSError as error:
-            raise InputError(f"Cannot write {self._path}: {error.strerror or error}.") from None
-
 
 def _csv(results: gpd.GeoDataFrame, path: Path) -> None:
     table = pd.DataFrame(results.drop(columns="geom"))
     if results.crs != "EPSG:4326":
         table[["x", "y"]] = _coordinates(results)
     with path.open("w", encoding="utf-8", newline="") as file:
-        write_csv(file, [table.columns, *table.astype(object).where(table.notna(), None).itertuples(index=False)])
+        write_csv(file, [table.columns, *with_nones(table).itertuples(index=False)])
 
 
 def _geojson(results: gpd.GeoDataFrame, path: Path) -> None:

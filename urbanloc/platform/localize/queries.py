@@ -1,14 +1,16 @@
 """From files and options to queries."""
 
 import logging
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from urbanloc.errors import InputError
 from urbanloc.geo.frame import Frame
 from urbanloc.ingest.folder import PhotoFolder
+from urbanloc.ingest.listing import is_file, list_location
+from urbanloc.ingest.stored import resolved
 from urbanloc.ingest.tags import PhotoTags, read_tags
 from urbanloc.jobs.localizers import Query
 from urbanloc.storage.database import Database
@@ -27,21 +29,26 @@ class Photo:
     key: str
 
 
-def list_photos(paths: Sequence[Path]) -> list[Photo]:
-    singles = defaultdict(list)
-    for path in filter(Path.is_file, paths):
-        singles[path.parent].append(path.name)
-    folders = [PhotoFolder(path) for path in dict.fromkeys(paths) if not path.is_file()]
-    folders += [PhotoFolder(parent, names) for parent, names in singles.items()]
-    found: dict[Path, tuple[PhotoFolder, str]] = {}
+def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
+    """Each path is a photo or a folder, on a disk or on S3."""
+    locations = list(dict.fromkeys(map(resolved, paths)))
+    folders, singles = [], defaultdict(list)
+    for location in locations:
+        if is_file(location):
+            parent, _, name = location.rpartition("/")
+            singles[parent or "/"].append(name)
+        else:
+            folders.append(PhotoFolder(list_location(location)))
+    folders += [PhotoFolder(list_location(parent, recurse=False), names) for parent, names in singles.items()]
+    found: dict[str, tuple[PhotoFolder, str]] = {}
     for folder in folders:
         for warning in (*folder.warnings, *(f"Cannot read {error.filename}" for error in folder.unreadable)):
             log.warning("Warning: %s", warning)
-        found |= {path: (folder, key) for key, path in folder.paths.items() if path not in found}
+        found |= {file.url: (folder, key) for key, file in folder.files.items() if file.url not in found}
     if not found:
-        raise InputError(f"There are no photos in {', '.join(map(str, paths)) or 'no paths'}.")
+        raise InputError(f"There are no photos in {', '.join(locations) or 'no paths'}.")
     counts = Counter(key for _, key in found.values())
-    return [Photo(key if counts[key] == 1 else str(path), folder, key) for path, (folder, key) in found.items()]
+    return [Photo(key if counts[key] == 1 else url, folder, key) for url, (folder, key) in found.items()]
 
 
 class QueryReader:

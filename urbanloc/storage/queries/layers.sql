@@ -14,6 +14,11 @@ select pg_export_snapshot();
 -- use_snapshot --
 set transaction snapshot {snapshot};
 
+-- picked --
+(select * from {view} where (
+{condition}
+)) {name}
+
 -- rows --
 select * from {view} where region = %(region)s and {key} between %(first)s and %(last)s order by {key};
 
