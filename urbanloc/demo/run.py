@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from urbanloc.demo.drives import RIGS, Shot, survey
+from urbanloc.demo.examples import write_jammed, write_spreadsheet
 from urbanloc.demo.files import TownFiles, write_survey
 from urbanloc.demo.geodata import HEIGHTS, write_geodata, write_register
 from urbanloc.demo.picture import draw
@@ -64,10 +65,8 @@ def run_demo(
     progress: Progress | None = None,
 ) -> Demo:
     """`full` is a larger town, with every kind of camera and every product. A second run finds its map up to date."""
-    town = Town(seed, ((3, 2) if full else (2, 1)) if size is None else size)
-    shots = survey(town, _ALL_RIGS if full else _RIGS)
+    town, shots = _surveyed(seed, size, full)
     folder = workspace.home / "generated-towns" / f"seed{seed}-{town.size[0]}x{town.size[1]}{'-full' * full}"
-    log.info("Photographing a town of %d street objects %d times", len(town.objects), len(shots))
     files, region = _write(folder, town, shots, full, progress), _own_region(workspace, folder)
 
     log.info("Mapping it from its files")
@@ -101,6 +100,28 @@ def run_demo(
     )
 
 
+def write_town(
+    folder: Path,
+    *,
+    seed: int = 0,
+    size: int | tuple[int, int] | None = None,
+    full: bool = False,
+    progress: Progress | None = None,
+) -> None:
+    """Only the files, with photos to localize, into a folder that is new or empty."""
+    if folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Name a new folder for the town's files.")
+    town, shots = _surveyed(seed, size, full)
+    files = _write(folder, town, shots, True, progress)
+    write_spreadsheet(files.register, folder / "spreadsheet.csv", town)
+    write_jammed(folder / QUERIES["ortho"], folder / "jammed")
+
+
+def _surveyed(seed: int, size: int | tuple[int, int] | None, full: bool) -> tuple[Town, list[Shot]]:
+    town = Town(seed, ((3, 2) if full else (2, 1)) if size is None else size)
+    return town, survey(town, _ALL_RIGS if full else _RIGS)
+
+
 def _localized(region: Region, folder: Path) -> dict[str, PoseScore]:
     scores = {}
     for method in QUERIES:
@@ -112,15 +133,16 @@ def _localized(region: Region, folder: Path) -> dict[str, PoseScore]:
     return scores
 
 
-def _write(folder: Path, town: Town, shots: list[Shot], full: bool, progress: Progress | None) -> TownFiles:
+def _write(folder: Path, town: Town, shots: list[Shot], with_queries: bool, progress: Progress | None) -> TownFiles:
     """Files that are already as they should be are left alone, so that nothing is read or built twice."""
+    log.info("Photographing a town of %d street objects %d times", len(town.objects), len(shots))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as scratch:
             files = write_survey(Path(scratch), town, shots, progress=progress)
             write_geodata(files, town)
             write_register(files, town)
-            if full:
+            if with_queries:
                 write_queries(Path(scratch), town, _QUERY_PHOTOS)
             for draft in [path for path in Path(scratch).rglob("*") if path.is_file()]:
                 target = folder / draft.relative_to(scratch)
@@ -128,7 +150,7 @@ def _write(folder: Path, town: Town, shots: list[Shot], full: bool, progress: Pr
                     target.parent.mkdir(parents=True, exist_ok=True)
                     draft.replace(target)
     except OSError as error:
-        raise InputError(f"Cannot write the town to {folder}: {error.strerror or error}. Set URBANLOC_HOME.") from None
+        raise InputError(f"Cannot write the town to {folder}: {error.strerror or error}.") from None
     return TownFiles(folder)
 
 

@@ -1,11 +1,12 @@
 import shlex
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app
-from urbanloc.platform.cli.output import print_table, printable, progress_bars, tell_some, to_json
+from urbanloc.platform.cli.output import print_table, printable, progress_bars, tell, tell_some, to_json
 
 if TYPE_CHECKING:
     from urbanloc.demo.run import Demo
@@ -24,12 +25,21 @@ def demo(
     ] = False,
     seed: Annotated[int, typer.Option(help="Another seed is another town.")] = 0,
     size: Annotated[int | None, typer.Option(help="Crossings each way; about 60 photos for each crossing.")] = None,
+    files: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Only write the town's files there, to map them yourself.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Generate a town, map it from its files, and score the map against the truth."""
-    from urbanloc.demo.run import run_demo
+    from urbanloc.demo.run import run_demo, write_town
     from urbanloc.platform.api import Workspace
 
+    if files:
+        with progress_bars() as progress:
+            write_town(files, seed=seed, size=size, full=full, progress=progress)
+        print(to_json({"folder": files.resolve()}) if as_json else printable(f"Wrote the town to {files}"))
+        tell(f"Next: urbanloc ingest photos town {shlex.quote(str(files / 'photos'))}", "dim")
+        return
     with progress_bars() as progress, Workspace(progress=progress) as opened:
         done = run_demo(opened, seed=seed, size=size, full=full, progress=progress)
         query = _QUERY.format(done.region.name)
