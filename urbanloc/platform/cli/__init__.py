@@ -13,9 +13,13 @@ from urbanloc.platform.cli.app import app
 from urbanloc.platform.cli.output import show_logs, tell
 
 
-def main() -> None:
+def add_commands() -> None:
     for module in pkgutil.iter_modules(__path__):
         import_module(f"{__name__}.{module.name}")
+
+
+def main() -> None:
+    add_commands()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     show_logs()

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from urbanloc.errors import InputError
 from urbanloc.platform.cli.output import progress_bars
@@ -14,7 +15,27 @@ if TYPE_CHECKING:
 
 PARTIAL_SUCCESS = 3
 
+_PANELS = {
+    "Make a map": ("demo", "ingest", "build", "refresh", "region", "source"),
+    "Use it": ("sql", "export", "localize", "render", "review"),
+    "Run it": ("serve", "token", "jobs", "schedule", "db", "cluster", "fetch"),
+}
+
+
+class _InPanels(TyperGroup):
+    """Help lists the commands in the order that a user meets them, and not in that of their modules."""
+
+    def __init__(self, *, commands: dict[str, TyperCommand | TyperGroup], **options: Any) -> None:
+        ordered = {}
+        for panel, names in _PANELS.items():
+            for name in names:
+                ordered[name] = commands[name]
+                ordered[name].rich_help_panel = panel
+        super().__init__(commands={**ordered, **commands}, **options)
+
+
 app = typer.Typer(
+    cls=_InPanels,
     help="A city's street photos and geodata as a living 3D map in PostGIS.",
     no_args_is_help=True,
     add_completion=False,

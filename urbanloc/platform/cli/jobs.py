@@ -1,6 +1,6 @@
 import signal
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,13 +17,12 @@ jobs = typer.Typer()
 app.add_typer(jobs, name="jobs")
 
 JobId = Annotated[int, typer.Argument(metavar="JOB", help="The job's id.")]
-Status = Literal["queued", "running", "succeeded", "partial", "failed", "cancelled"]
 
 
 @jobs.command("list")
 def list_jobs(
     region: Annotated[str | None, typer.Option(help="Only this region's.")] = None,
-    status: Annotated[Status | None, typer.Option(help="Only those with this status.")] = None,
+    status: Annotated[str | None, typer.Option(help="Only those with this status, such as failed.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**6, help="How many.")] = 50,
     as_json: AsJson = False,
 ) -> None:
@@ -65,6 +64,8 @@ def follow(job: JobId, as_json: AsJson = False) -> None:
                     opened._session.progress(*counts)
             shown = {(stage.stage, stage.done, stage.total) for stage in now.progress}
     _describe(now, as_json)
+    if now.status != "succeeded":
+        tell(f"`urbanloc jobs retry {job}` queues it again.", "dim")
     raise typer.Exit({"succeeded": 0, "partial": PARTIAL_SUCCESS}.get(now.status, 1))
 
 

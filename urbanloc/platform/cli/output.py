@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from urbanloc.storage.work import Progress
 
 SHOWN_MESSAGES = 20
+_LAST_RULE = 20
 
 
 def printable(text: str) -> str:
@@ -53,35 +54,54 @@ def to_json(value: Any) -> str:
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Aligned plain text, in which no cell is cut short."""
+    values = list(rows)
+    texts = (
+        _column(name, [row[index] for row in values], index == len(columns) - 1) for index, name in enumerate(columns)
+    )
+    for line in zip(*texts, strict=True):
+        print("  ".join(line).rstrip())
+
+
+def _column(name: str, values: list[Any], is_last: bool) -> list[str]:
+    """The name, a rule and the cells, all of one width. Numbers line up at their decimal points."""
     from rich.cells import cell_len
 
-    values = list(rows)
-    lines = [[_text(value) for value in row] for row in (columns, *values)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    numeric = [any(isinstance(row[index], int | float) for row in values) for index in range(len(columns))]
-    lines.insert(1, ["-" * width for width in widths])
-    for line in lines:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        cells = (gap + cell if right else cell + gap for cell, gap, right in zip(line, gaps, numeric, strict=True))
-        print("  ".join(cells).rstrip())
+    cells = list(map(_text, values))
+    if is_numeric := any(isinstance(value, int | float) for value in values):
+        decimals = [len("".join(cell.partition(".")[1:])) for cell in cells]
+        most = max(decimals)
+        cells = [cell + " " * (most - count) for cell, count in zip(cells, decimals, strict=True)]
+    width = max(map(cell_len, [_text(name), *cells]))
+    if is_last and not is_numeric:  # One long reason or error need not make every line wrap.
+        width = min(width, _LAST_RULE)
+    gaps = ((cell, " " * (width - cell_len(cell))) for cell in (_text(name), "-" * width, *cells))
+    return [gap + cell if is_numeric else cell + gap for cell, gap in gaps]
 
 
-def print_records(records: Sequence[dict[str, Any]], as_json: bool, if_none: str) -> None:
+def print_records(
+    records: Sequence[dict[str, Any]], as_json: bool, if_none: str, json_only: Collection[str] = ()
+) -> None:
+    """The table leaves out any column that is empty."""
     if as_json:
         print(to_json(records))
     elif records:
-        print_table(list(records[0]), (list(record.values()) for record in records))
+        columns = [
+            name for name in records[0] if name not in json_only and any(each[name] is not None for each in records)
+        ]
+        print_table(columns, ([record[name] for name in columns] for record in records))
     else:
         tell(if_none)
 
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.10g}"
+        return f"{value:z.10g}"
     if isinstance(value, datetime):
         return value.isoformat(" ", "seconds")
     if isinstance(value, list):
         return ", ".join(map(_text, value))
+    if isinstance(value, dict):
+        value = json.dumps(value, default=str, ensure_ascii=False)
     return "" if value is None else printable(str(value)).replace("\n", " ")
 
 

@@ -11,7 +11,7 @@ from urbanloc.platform.spreadsheet import write_csv
 
 @app.command()
 def sql(
-    query: Annotated[str, typer.Argument(help="One statement, on the views in docs/sql.md.")],
+    query: Annotated[str, typer.Argument(help="One statement, on views such as objects, cameras and asset_matches.")],
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the result as CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -35,7 +35,8 @@ def add(
 def list_regions(as_json: AsJson = False) -> None:
     """List the regions."""
     with workspace() as opened:
-        print_records([region.describe() for region in opened.regions()], as_json, "There are no regions yet.")
+        records = [region.describe() for region in opened.regions()]
+    print_records(records, as_json, "There are no regions yet.", json_only=("bbox",))
 
 
 @regions.command()
@@ -46,18 +47,17 @@ def show(region: RegionName, as_json: AsJson = False) -> None:
     if as_json:
         print(to_json(facts | {"settings": settings.model_dump()}))
         return
+    name = facts.pop("name")
     print_table(
-        ("region", facts.pop("name")),
-        (
-            (name, value if isinstance(value, list) else "-" if value is None else str(value))
-            for name, value in facts.items()
-        ),
+        ("region", name), ((fact, str(value) if isinstance(value, int) else value) for fact, value in facts.items())
     )
-    print()
-    fields = type(settings).model_fields
-    print_table(
-        ("setting", "value", "meaning"), ((name, str(value), fields[name].description) for name, value in settings)
-    )
+    print("\nSettings, which `region set` changes:")
+    for name, value in settings:
+        print(
+            printable(
+                f"  {name}={'' if value is None else value}\n      {type(settings).model_fields[name].description}"
+            )
+        )
 
 
 @regions.command("set")
@@ -71,6 +71,7 @@ def set_settings(
     pairs = (setting.split("=", 1) for setting in settings)
     with workspace() as opened:
         opened.region(region).configure(**{name.strip().replace("-", "_"): value or None for name, value in pairs})
+    tell(f"Changed. `urbanloc build {region}` makes again what that bears on.")
 
 
 @regions.command()
@@ -80,6 +81,7 @@ def remove(region: RegionName, yes: Confirmed = False) -> None:
         facts = opened.region(region).describe()
         _confirm(f"Delete {region}, with {facts['images']} images and {facts['objects']} objects?", yes)
         opened.region(region).remove()
+    tell(f"Removed the region {region}.")
 
 
 @sources.command("list")
@@ -87,9 +89,7 @@ def list_sources(region: RegionName, as_json: AsJson = False) -> None:
     """List what a region was read from."""
     with workspace() as opened:
         records = opened.region(region).sources()
-    if not as_json:
-        records = [{name: value for name, value in record.items() if name != "options"} for record in records]
-    print_records(records, as_json, f"{region} has no sources yet.")
+    print_records(records, as_json, f"{region} has no sources yet.", json_only=("options",))
 
 
 @sources.command()
@@ -112,6 +112,7 @@ def remove_source(
         if source in locations:
             _confirm(f"Delete from {region} what was read from {printable(locations[source])}?", yes)
         opened.region(region).remove_source(source)
+    tell(f"Removed source {source}. `urbanloc build {region}` takes what came of it off the map.")
 
 
 def _confirm(question: str, yes: bool) -> None:

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from urbanloc.platform.build import BuildReport
     from urbanloc.platform.queue.refresh import RefreshReport
 
+_DECIMALS = {"lon": 7, "lat": 7, "alt": 2, "heading": 1, "pitch": 1, "roll": 1, "sigma_m": 2, "gps_error_m": 1}
+"""The numbers of a localization that fit a terminal. Files and JSON have them all."""
+
 
 def finish_ingest(report: "IngestReport", as_json: bool) -> None:
     _finish(_ingested(report, as_json), as_json)
@@ -32,12 +35,17 @@ def finish_refresh(report: "RefreshReport", as_json: bool) -> None:
 
 
 def finish_localize(results: "gpd.GeoDataFrame", as_json: bool, output: Path | None) -> None:
-    table, refused = results.drop(columns="geom"), results[results.status == "refused"]
-    if as_json or output is None:
-        print_records(table.astype(object).where(table.notna(), None).to_dict("records"), as_json, "")
+    from urbanloc.platform.frames import with_nones
+
+    refused = results[results.status == "refused"]
+    if as_json:
+        print(to_json(with_nones(results.drop(columns="geom")).to_dict("records")))
+    elif output is None:
+        brief = results[["name", "status", "method", *_DECIMALS, "reason"]].round(_DECIMALS)
+        print_records(with_nones(brief).to_dict("records"), False, "")
     else:
         tell_some("Refused ", [f"{row.name}: {row.reason}" for row in refused.itertuples()], "yellow")
-    tell(f"{len(results) - len(refused)} localized, {len(refused)} refused")
+    tell(f"{len(results) - len(refused)} localized, {len(refused)} refused" + (f". Wrote {output}" if output else ""))
     if results.method.isna().any():  # A photo that could not be read or tried, as against one that was refused.
         raise typer.Exit(PARTIAL_SUCCESS)
 
@@ -67,11 +75,11 @@ def _ingested(report: "IngestReport", quietly: bool) -> dict[str, Any]:
     tell_some("Skipped ", report.problems, "red")
     if not quietly:
         print(", ".join(f"{count} {outcome}" for outcome, count in report.counts.items() if count) or "Nothing to read")
-    return vars(report) | {"complete": report.complete}
+    return {name: getattr(report, name) for name in ("counts", "problems", "warnings", "complete")}
 
 
 def _built(report: "BuildReport", quietly: bool) -> dict[str, Any]:
-    for prefix, is_set_aside in (("Failed: ", False), ("Set aside, until --retry-failed: ", True)):
+    for prefix, is_set_aside in (("Failed: ", False), ("Set aside, until `build --retry-failed`: ", True)):
         failures = [failure for failure in report.failures if failure.is_set_aside == is_set_aside]
         tell_some(prefix, [f"{failure.stage} {failure.unit}: {failure.cause}" for failure in failures], "red")
     stages = [stage for stage in report.stages if stage.up_to_date or stage.stale]
