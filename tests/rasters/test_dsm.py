@@ -50,7 +50,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_text_as_it_is_published(region, read, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("urbanloc.ingest.rasters.xyz.CHUNK_ROWS", 4)
+    monkeypatch.setattr("urbanloc.ingest.dsm.xyz.CHUNK_ROWS", 4)
     with zipfile.ZipFile(tmp_path / "tile.zip", "w") as archive:
         archive.writestr(name, SPELLINGS[name])
     region.ingest_dsm(tmp_path, crs=UTM)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from urbanloc.errors import InputError
+from urbanloc.ingest.formats.table import Record, Table
 from urbanloc.ingest.stored import Stored
-from urbanloc.ingest.table import Record, Table
 from urbanloc.vision.camera import Camera
 
 log = logging.getLogger(__name__)

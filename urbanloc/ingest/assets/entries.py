@@ -10,13 +10,13 @@ import shapely
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.files import GEODATABASE, SourceFile, find_files, suffix_of
+from urbanloc.ingest.formats.table import MAX_BYTES, Record, Table
 from urbanloc.ingest.georeference import WGS84
 from urbanloc.ingest.listing import Listing
 from urbanloc.ingest.mapillary import tiles
 from urbanloc.ingest.mapillary.client import BlockedError, Client, ServiceError
 from urbanloc.ingest.mapillary.records import time_of
 from urbanloc.ingest.run import Ingestion
-from urbanloc.ingest.table import MAX_BYTES, Record, Table
 
 if TYPE_CHECKING:
     import geopandas as gpd
@@ -89,7 +89,7 @@ def read_file(run: Ingestion, layer: str | None, has_crs: bool) -> Register:
 def _read_vectors(file: SourceFile, layer: str | None) -> "gpd.GeoDataFrame":
     import geopandas as gpd
 
-    from urbanloc.ingest.vectors import vector_path
+    from urbanloc.ingest.formats.vectors import vector_path
 
     if any(part.exceeds(MAX_BYTES) for part in file.parts):
         raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MB. Split it.")

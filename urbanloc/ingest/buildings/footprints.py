@@ -24,7 +24,7 @@ from urbanloc.ingest.buildings.model import (
 )
 from urbanloc.ingest.buildings.options import Options
 from urbanloc.ingest.files import SourceFile
-from urbanloc.ingest.vectors import vector_path
+from urbanloc.ingest.formats.vectors import vector_path
 from urbanloc.vision.arrays import Array
 
 BATCH = 2000

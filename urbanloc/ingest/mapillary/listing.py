@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import shapely
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.json_file import read_json
+from urbanloc.ingest.formats.json_file import read_json
 from urbanloc.ingest.mapillary import tiles
 from urbanloc.ingest.mapillary.client import BlockedError, Client, Record, ServiceError
 from urbanloc.ingest.mapillary.records import time_of

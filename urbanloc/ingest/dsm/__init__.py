@@ -10,9 +10,9 @@ from rasterio.windows import Window
 from urbanloc.errors import InputError
 from urbanloc.geo.heights import HIGHEST_M, LOWEST_M
 from urbanloc.geo.raster import Layer
+from urbanloc.ingest.dsm import xyz
 from urbanloc.ingest.files import SourceFile, find_files, scratch_folder
 from urbanloc.ingest.georeference import METRES_IN, HeightOptions, place, warn_once
-from urbanloc.ingest.rasters import xyz
 from urbanloc.ingest.rasters.datasets import Warp, place_dataset
 from urbanloc.ingest.rasters.gdal import opened, own_file, prj_crs
 from urbanloc.ingest.rasters.source import Plan, RasterOptions, read_files

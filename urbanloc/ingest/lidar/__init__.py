@@ -15,8 +15,9 @@ from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest.files import SourceFile, find_files, scratch_folder
 from urbanloc.ingest.georeference import HeightOptions, place
-from urbanloc.ingest.rasters import clouds, pdal, tiling
-from urbanloc.ingest.rasters.clouds import Cloud
+from urbanloc.ingest.lidar import clouds
+from urbanloc.ingest.lidar.clouds import Cloud
+from urbanloc.ingest.rasters import pdal, tiling
 from urbanloc.ingest.rasters.datasets import in_region_heights
 from urbanloc.ingest.rasters.gdal import own_file
 from urbanloc.ingest.rasters.source import Plan, RasterOptions, read_files

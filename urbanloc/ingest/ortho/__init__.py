@@ -15,8 +15,8 @@ from urbanloc.errors import InputError
 from urbanloc.ingest.files import SourceFile, find_files, list_files
 from urbanloc.ingest.georeference import place, warn_once
 from urbanloc.ingest.listing import list_location
-from urbanloc.ingest.rasters import slippy
-from urbanloc.ingest.rasters.colours import Colours, Stretch, choose_colours, choose_stretch
+from urbanloc.ingest.ortho import slippy
+from urbanloc.ingest.ortho.colours import Colours, Stretch, choose_colours, choose_stretch
 from urbanloc.ingest.rasters.datasets import Warp, place_dataset
 from urbanloc.ingest.rasters.gdal import opened
 from urbanloc.ingest.rasters.source import Plan, RasterOptions, read_files

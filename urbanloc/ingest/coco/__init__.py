@@ -11,9 +11,9 @@ import pydantic
 from urbanloc.errors import InputError
 from urbanloc.ingest import images, pixels
 from urbanloc.ingest.classes import TRANSIENT, class_of
-from urbanloc.ingest.json_file import read_json
+from urbanloc.ingest.coco.photo_names import find_photos
+from urbanloc.ingest.formats.json_file import read_json
 from urbanloc.ingest.listing import Listing
-from urbanloc.ingest.photo_names import find_photos
 from urbanloc.ingest.run import Ingestion, ReaderOptions
 from urbanloc.ingest.stored import Stored
 from urbanloc.storage.database import Row

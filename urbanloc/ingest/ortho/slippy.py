@@ -14,7 +14,7 @@ import rasterio
 from urbanloc.errors import InputError
 from urbanloc.ingest import pixels
 from urbanloc.ingest.files import SourceFile, scratch_folder
-from urbanloc.ingest.rasters.colours import Colours
+from urbanloc.ingest.ortho.colours import Colours
 from urbanloc.ingest.rasters.datasets import Warp
 from urbanloc.ingest.rasters.gdal import opened, own_file
 from urbanloc.ingest.rasters.tasks import Task

@@ -1,0 +1,1 @@
+"""General file formats, which several readers share: text, tables, JSON and vector files."""
