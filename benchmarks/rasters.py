@@ -1,8 +1,8 @@
 """Raster ingest beside gdalwarp, LiDAR ingest beside the bare PDAL pipeline, and memory at ten times the input.
 
-    python -m benchmarks.rasters [ortho] [dsm] [lidar] [memory]
+    python -m benchmarks.rasters [memory]
 
-All inputs are generated. `memory` takes several minutes, and runs only when it is named.
+All inputs are generated. `memory` measures only that, but for every kind and format.
 """
 
 import subprocess
@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 import rasterio
 
 from benchmarks import generated_geodata as generated
@@ -19,6 +20,7 @@ from benchmarks.harness import measured, print_table, scratch_workspace, step
 from urbanloc.geo.placement import Placement
 from urbanloc.geo.raster import Grid
 from urbanloc.geo.tiles import Bounds
+from urbanloc.ingest.lidar import NOISE_CLASSES
 from urbanloc.ingest.rasters import pdal
 from urbanloc.platform.cluster import start_ray
 from urbanloc.storage import rasters
@@ -26,117 +28,143 @@ from urbanloc.vision import threads
 
 SIDES = {"ortho": 12_000, "dsm": 10_000}
 PIXELS = {"ortho": 0.2, "dsm": 0.5}
-TARGETS = {"same CRS": generated.CRS, "reprojected": "EPSG:25833"}
-CLOUDS, CLOUD_SIDE_M = 8, 1000
+TARGETS = {"the same": generated.CRS, "another": "EPSG:25833"}
+COMPARED_PIXELS = 2000
+CLOUDS, CLOUD_SIDE_M = (4, 8), 1000
+MEMORY_SIDE, MEMORY_OBJECTS = 5120, 60_000
+USUAL_MEMORY = "ingest dsm", "export .csv"
+OTHER_MEMORY = "ingest ortho", "ingest lidar", "export ortho", "export .geojson", "export .gpkg", "export .parquet"
 
 
 def urbanloc(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "urbanloc", *map(str, arguments)], check=True, capture_output=True)
 
 
-def raster_speed(layer: str, crs: str) -> dict[str, float]:
-    """Both warp bilinearly on all cores, to COGs with overviews and the same settings of compression."""
+def gdalwarp(source: Path, target: Path, crs: str, pixel: float) -> None:
+    """As urbanloc does it: bilinearly, on all cores, to a COG with overviews and the same compression."""
+    program, environment = pdal.program("gdalwarp")
+    warping = f"-q -t_srs {crs} -tr {pixel} {pixel} -tap -r bilinear -multi -wo NUM_THREADS=ALL_CPUS"
+    writing = "--config COG_TMP_COMPRESSION NONE -of COG -co COMPRESS=ZSTD -co LEVEL=1 -co PREDICTOR=YES"
+    writing += " -co NUM_THREADS=ALL_CPUS -co OVERVIEW_RESAMPLING=AVERAGE"
+    subprocess.run([program, *warping.split(), *writing.split(), source, target], env=environment, check=True)
+
+
+def read(region, layer: str, bounds: Bounds):
+    return rasters.read(region._session.stores, region._record, layer, bounds)
+
+
+def mean_difference(region, layer: str, cog_path: Path) -> float:
+    with rasterio.open(cog_path) as cog:
+        window = rasterio.windows.Window(cog.width // 2, cog.height // 2, COMPARED_PIXELS, COMPARED_PIXELS)
+        ours = np.atleast_3d(read(region, layer, Bounds(*cog.window_bounds(window))).values)
+        theirs = cog.read(window=window)[: ours.shape[2]].transpose(1, 2, 0)
+    return np.abs(ours.astype(np.float32) - theirs).mean()
+
+
+def raster_speed(layer: str) -> list[dict]:
+    rows = []
     with scratch_workspace() as (workspace, folder):
         source = generated.raster(folder / "source.tif", layer, SIDES[layer], SIDES[layer], PIXELS[layer])
-        region = workspace.add_region("city", crs=crs)
-        with measured() as ours:
-            urbanloc("ingest", layer, "city", source)
-        program, environment = pdal.program("gdalwarp")
-        options = "COMPRESS=ZSTD LEVEL=1 PREDICTOR=YES NUM_THREADS=ALL_CPUS OVERVIEW_RESAMPLING=AVERAGE"
-        command = (
-            f"-q -t_srs {crs} -tr {PIXELS[layer]} {PIXELS[layer]} -tap -r bilinear -multi -wo NUM_THREADS=ALL_CPUS"
-        )
-        command += " --config COG_TMP_COMPRESSION NONE -of COG " + " ".join(
-            f"-co {option}" for option in options.split()
-        )
-        with measured() as theirs:
-            subprocess.run([program, *command.split(), source, folder / "cog.tif"], env=environment, check=True)
-        with rasterio.open(folder / "cog.tif") as cog:
-            x, y = cog.xy(cog.height // 2, cog.width // 2, offset="ul")
-            bounds = Bounds(x, y - 2000 * PIXELS[layer], x + 2000 * PIXELS[layer], y)
-            mine = np.atleast_3d(rasters.read(workspace._session.stores, region._record, layer, bounds).values)
-            top, left = cog.height // 2, cog.width // 2
-            warped = cog.read(window=((top, top + 2000), (left, left + 2000)))[: mine.shape[2]].transpose(1, 2, 0)
-    return {
-        "megapixels": SIDES[layer] ** 2 / 1e6,
-        "urbanloc s": ours.seconds,
-        "gdalwarp s": theirs.seconds,
-        "speed-up": theirs.seconds / ours.seconds,
-        "mean difference": np.abs(mine.astype(np.float32) - warped).mean(),
-    }
+        for case, crs in TARGETS.items():
+            region, cog = workspace.add_region(case, crs=crs), folder / f"{case}.tif"
+            with measured() as ours:
+                urbanloc("ingest", layer, case, source)
+            with measured() as theirs:
+                gdalwarp(source, cog, crs, PIXELS[layer])
+            rows.append(
+                {
+                    "layer": layer,
+                    "megapixels": SIDES[layer] ** 2 / 1e6,
+                    "the region's CRS": case,
+                    "urbanloc s": ours.seconds,
+                    "gdalwarp s": theirs.seconds,
+                    "speed-up": theirs.seconds / ours.seconds,
+                    "mean difference": mean_difference(region, layer, cog),
+                }
+            )
+    return rows
 
 
-def lidar_speed() -> dict[str, float]:
-    """The bare pipeline is the one that urbanloc runs, a file on each core. It fills no gaps and writes no COGs."""
+def cloud_bounds(number: int) -> Bounds:
+    west = generated.WEST + number * CLOUD_SIDE_M
+    return Bounds(west, generated.SOUTH, west + CLOUD_SIDE_M, generated.SOUTH + CLOUD_SIDE_M)
 
-    def bare(number: int) -> None:
-        (output := folder / f"bare{number}").mkdir()
-        west = generated.WEST + number * CLOUD_SIDE_M
-        grid = Grid.covering((west, generated.SOUTH, west + CLOUD_SIDE_M, generated.SOUTH + CLOUD_SIDE_M), 0.5)
-        stages = pdal.binning(clouds[number], Placement(generated.CRS, "proj=noop"), grid, (7, 18), output)
-        pdal.run(clouds[number], "pipeline", "--stdin", "--stream", pipeline=stages)
 
+def bare_pdal(scratch: Path, number: int, cloud: Path) -> None:
+    """The pipeline that urbanloc runs. It fills no gaps and writes no COGs."""
+    (output := scratch / str(number)).mkdir(parents=True)
+    grid, unmoved = Grid.covering(cloud_bounds(number), 0.5), Placement(generated.CRS, "proj=noop")
+    stages = pdal.binning(cloud, unmoved, grid, NOISE_CLASSES, output)
+    pdal.run(cloud, "pipeline", "--stdin", "--stream", pipeline=stages)
+
+
+def ground_error(region) -> float:
+    ground = read(region, "ground", cloud_bounds(0))
+    x, y = np.meshgrid(*(np.arange(size) / 2 + 0.25 for size in ground.grid.shape))
+    return np.nanpercentile(np.abs(ground.values - generated.terrain(x, CLOUD_SIDE_M - y)), 99)
+
+
+def lidar_speed() -> list[dict]:
+    """Both have a file on each core."""
+    rows = []
     with scratch_workspace() as (workspace, folder):
-        clouds = generated.clouds(folder / "clouds", CLOUDS, CLOUD_SIDE_M, CLOUD_SIDE_M)
-        with measured() as theirs, ThreadPoolExecutor(threads.count()) as pool:
-            list(pool.map(bare, range(CLOUDS)))
         with measured() as start:
             start_ray()
-        with measured() as ours:
-            (region := workspace.region("city")).ingest_lidar(folder / "clouds")
-        bounds = Bounds(generated.WEST, generated.SOUTH, generated.WEST + CLOUD_SIDE_M, generated.SOUTH + CLOUD_SIDE_M)
-        ground = rasters.read(workspace._session.stores, region._record, "ground", bounds)
-    x, y = np.meshgrid(*(np.arange(size) / 2 + 0.25 for size in ground.grid.shape))
-    return {
-        "million points": CLOUDS * CLOUD_SIDE_M**2 * generated.POINTS_PER_M2 / 1e6,
-        "urbanloc s": ours.seconds,
-        "starting Ray s": start.seconds,
-        "PDAL s": theirs.seconds,
-        "ratio": ours.seconds / theirs.seconds,
-        "ratio with the start": (ours.seconds + start.seconds) / theirs.seconds,
-        "ground error, 99% m": np.nanpercentile(np.abs(ground.values - generated.terrain(x, CLOUD_SIDE_M - y)), 99),
-    }
+        for count in CLOUDS:
+            clouds = generated.clouds(source := folder / f"clouds{count}", count, CLOUD_SIDE_M, CLOUD_SIDE_M)
+            with measured() as theirs, ThreadPoolExecutor(threads.count()) as pool:
+                list(pool.map(partial(bare_pdal, folder / f"bare{count}"), range(count), clouds))
+            with measured() as ours:
+                (region := workspace.region(source.name)).ingest_lidar(source)
+            rows.append(
+                {
+                    "million points": count * CLOUD_SIDE_M**2 * generated.POINTS_PER_M2 / 1e6,
+                    "urbanloc s": ours.seconds,
+                    "PDAL s": theirs.seconds,
+                    "ratio": ours.seconds / theirs.seconds,
+                    "with the start of Ray": (ours.seconds + start.seconds) / theirs.seconds,
+                    "ground error, 99% m": ground_error(region),
+                }
+            )
+    return rows
 
 
-def peak_mb(*arguments: object) -> float:
-    with measured(memory=True) as usage:
-        urbanloc(*arguments)
-    return usage.peak_mb
-
-
-def memory(kind: str, times: int) -> dict[str, float]:
-    """One file or layer, `times` as large."""
+def peak_mb(command: str, times: int) -> float:
+    """Of the command, its Ray and PostgreSQL, for one file or layer that is `times` as large."""
+    verb, what = command.split()
     with scratch_workspace() as (workspace, folder):
-        if kind == "objects":
-            generated.objects(workspace, "city", 60_000 * times)
-            suffixes = ".csv", ".geojson", ".gpkg", ".parquet"
-            return {f"export {end}": peak_mb("export", "city", "objects", folder / f"a{end}") for end in suffixes}
-        if kind == "lidar":
-            generated.clouds(folder / "clouds", 1, 1000 * times, 1000, density=2)
-            return {"ingest lidar": peak_mb("ingest", "lidar", "city", folder / "clouds", "--resolution", 0.5)}
-        source = generated.raster(folder / "source.tif", kind, 5120 * times, 5120, PIXELS[kind])
-        return {
-            f"ingest {kind}": peak_mb("ingest", kind, "city", source),
-            f"export {kind}": peak_mb("export", "city", kind, Path(folder, "mosaic.tif")),
-        }
+        if what.startswith("."):
+            generated.objects(workspace, "city", MEMORY_OBJECTS * times)
+            arguments = "export", "city", "objects", folder / f"objects{what}"
+        elif what == "lidar":
+            generated.clouds(folder / "clouds", 1, CLOUD_SIDE_M * times, CLOUD_SIDE_M, density=2)
+            arguments = "ingest", "lidar", "city", folder / "clouds", "--resolution", 0.5
+        else:
+            source = generated.raster(folder / "source.tif", what, MEMORY_SIDE * times, MEMORY_SIDE, PIXELS[what])
+            arguments = "ingest", what, "city", source
+            if verb == "export":
+                urbanloc(*arguments)
+                arguments = "export", "city", what, folder / "mosaic.tif"
+        with measured(memory=True) as usage:
+            urbanloc(*arguments)
+        return usage.peak_mb - psutil.Process().memory_full_info().uss / 2**20
+
+
+def memory(command: str) -> dict:
+    name = "-".join(command.replace(".", "").split())
+    small, large = (step(f"rasters-memory-{name}-{times}", partial(peak_mb, command, times)) for times in (1, 10))
+    return {"command": command, "MB": small, "MB at ten times the input": large, "ratio": large / small}
 
 
 def main() -> None:
-    wanted = [name for name in sys.argv[1:] if not name.startswith("-")] or [*SIDES, "lidar"]
-    for layer in (layer for layer in SIDES if layer in wanted):
-        rows = [
-            {"case": case} | step(f"rasters-{layer}-{crs[5:]}", partial(raster_speed, layer, crs))
-            for case, crs in TARGETS.items()
-        ]
-        print_table(f"ingest {layer}: the whole command, with the start of Ray (generated)", rows)
-    if "lidar" in wanted:
-        print_table("ingest lidar (generated)", [step("rasters-lidar", lidar_speed)])
-    if "memory" in wanted:
-        rows = []
-        for kind in (*SIDES, "lidar", "objects"):
-            small, large = (step(f"rasters-memory-{kind}-{n}", partial(memory, kind, n)) for n in (1, 10))
-            rows += [{"command": c, "1x MB": small[c], "10x MB": large[c], "ratio": large[c] / small[c]} for c in small]
-        print_table("Peak memory over all processes (generated)", rows)
+    only_memory = "memory" in sys.argv
+    # First, since the Ray that `lidar_speed` starts would count as the commands' memory.
+    peaks = [memory(command) for command in USUAL_MEMORY + OTHER_MEMORY * only_memory]
+    if not only_memory:
+        rows = [row for layer in SIDES for row in step(f"rasters-{layer}", partial(raster_speed, layer))]
+        print_table("Rasters to COGs: the whole command, with the start of Ray (generated)", rows)
+        print_table("LiDAR, from Python with Ray up (generated)", step("rasters-clouds", lidar_speed))
+    print_table("Peak memory over all processes (generated)", peaks)
 
 
 if __name__ == "__main__":
