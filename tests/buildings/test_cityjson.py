@@ -60,8 +60,8 @@ def test_a_building_from_a_template(region, save):
     assert region.layer("buildings")[["area_m2", "base_alt", "height_m"]].values.tolist() == [[200, 520, 30]]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_integer_vertices_in_any_encoding_and_order_of_members(region, save, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_integer_vertices_in_any_order_of_members(region, save, encoding):
     model = cityjson({"a": with_courtyard()}, 25832)
     model["vertices"] = np.rint((np.array(model["vertices"]) - MUNICH) / 0.001).astype(int).tolist()
     model["transform"] = {"scale": [0.001] * 3, "translate": MUNICH}
@@ -100,3 +100,17 @@ def test_walls_alone_still_have_a_footprint(region, save):
 def test_a_file_cut_short_is_refused(region, save):
     with pytest.raises(InputError, match="not valid JSON"):
         region.ingest_buildings(save(json.dumps(cityjson({"a": cube()}, 25832))[:-150], "model.json"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_model_that_is_not_in_utf_8_is_refused_also_in_a_folder(region, save, encoding):
+    path = save(json.dumps(cityjson({"Häuschen": cube()}, 25832), ensure_ascii=False), "model.json", encoding)
+    with pytest.raises(InputError, match="not valid JSON in UTF-8"):
+        region.ingest_buildings(path.parent)
+
+
+@pytest.mark.parametrize("kind", ["building", "BUILDING", "Building ", None])
+def test_a_misspelt_type_is_named(region, save, kind):
+    model = cityjson({"good": cube(), "bad": cube()}, 25832)
+    model["CityObjects"]["bad"]["type"] = kind
+    assert f"its type, {kind!r}" in region.ingest_buildings(save(model, "model.json")).problems[0]

@@ -27,7 +27,7 @@ def test_an_area_file_in_any_crs_limits_a_region(new_region, tmp_path):
         ({"crs": "EPSG:3857"}, "stretches distances"),
         ({"crs": "EPSG:2263"}, "in metres"),
         ({"heights": "EPSG:4326"}, "vertical"),
-        ({"area": "no such file.gpkg"}, "Cannot read the area"),
+        ({"area": "no such file.gpkg"}, "no file or folder"),
     ],
 )
 def test_a_region_that_cannot_work_is_not_created(workspace, arguments, cause):
@@ -93,3 +93,10 @@ def test_exported_cameras_can_be_read_back_as_cameras_csv(new_region, tmp_path):
     first.export("cameras", tmp_path / "cameras.csv")
     assert not [warning for warning in second.ingest_photos(tmp_path).warnings if "rows" in warning]
     assert cameras(second).geom.geom_equals_exact(cameras(first).geom, 1e-8).all()
+
+
+def test_an_area_file_with_several_layers_is_refused(new_region, tmp_path):
+    for layer in ("county", "town"):
+        gpd.GeoSeries([shapely.box(11.49, 48.09, 11.5, 48.11)], crs=4326).to_file(tmp_path / "a.gpkg", layer=layer)
+    with pytest.raises(InputError, match="layers county, town"):
+        new_region(area=tmp_path / "a.gpkg")

@@ -1,3 +1,6 @@
+import gzip
+import zipfile
+
 import geopandas as gpd
 import numpy as np
 import pytest
@@ -147,3 +150,29 @@ def test_a_large_register_is_paired_as_a_small_one_is():
     objects = Things(places + np.array([0, 1.2]), same, same)
     pairs = pair(Things(places, same, same), objects, same + 2, same + 10, same)
     assert len(pairs["matched"]) == 4000 and (pairs["matched"][:, 0] == pairs["matched"][:, 1]).all()
+
+
+def test_a_packed_table_is_read(town, register, tmp_path):
+    path = register(("a", "bench", 0, 0))
+    (tmp_path / "b.csv.gz").write_bytes(gzip.compress(path.read_bytes().replace(b"\na,", b"\nb,")))
+    with zipfile.ZipFile(tmp_path / "c.zip", "w") as archive:
+        archive.writestr("c.csv", path.read_text().replace("\na,", "\nc,"))
+    assert town.ingest_assets(tmp_path).complete
+    assert set(statuses(town)) == {"a", "b", "c"}
+
+
+def test_a_feature_that_gdal_would_drop_is_named_and_stays(town, lonlat, tmp_path):
+    shapes = [shapely.Point(lonlat(0, north)) for north in (0, 9)]
+    text = gpd.GeoDataFrame({"ref": ["a", "b"], "class": "bench"}, geometry=shapes, crs=4326).to_json(drop_id=True)
+    (path := tmp_path / "a.geojson").write_text(text)
+    town.ingest_assets(path)
+    path.write_text(text.replace('"Feature"', '"feature"', 1))
+    assert "its feature 1 has the type 'feature'" in town.refresh().problems[0]
+    assert set(statuses(town)) == {"a", "b"}
+
+
+@pytest.mark.parametrize("wkt", ["CIRCULARSTRING(0 0,1 1,2 0)", "POINT(NaN 48)", "POINT EMPTY", "here"])
+def test_a_geometry_that_gives_no_position_is_skipped(town, lonlat, tmp_path, wkt):
+    (tmp_path / "a.csv").write_text(f"class;wkt\nbench;{shapely.Point(lonlat(0, 0))}\nbench;{wkt}\n")
+    report = town.ingest_assets(tmp_path / "a.csv")
+    assert report.counts["added"] == 1 and "line 3: its geometry is not" in report.problems[0]

@@ -1,12 +1,21 @@
 import json
 import logging
+import math
 from pathlib import Path
+from random import Random
 
+import numpy as np
+import pyproj
 import pytest
 import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.inventory.service import BBOX, JUNE_2024_MS, LAT, LOGIN, LON, TOKEN, UNKNOWN, WIDE_BBOX, error, jpeg
+from tests.sources.garbling import MUTATIONS, mutated
 from urbanloc.errors import InputError
+from urbanloc.geo.placement import transformer
+from urbanloc.ingest.georeference import WGS84
 from urbanloc.ingest.mapillary import tiles
 
 YEAR_MS = 365 * 86_400_000
@@ -250,3 +259,31 @@ def test_tiles_are_paced_after_a_burst(monkeypatch):
     monkeypatch.setattr(tiles.time, "sleep", waits.append)
     list(tiles.paced(range(tiles.BURST + 3)))
     assert max(waits[: tiles.BURST]) == 0 and waits[-2:] == pytest.approx([1, 2], abs=0.5)
+
+
+def test_a_garbled_reply_is_used_or_reported(service, new_region, in_process):
+    service.add(), service.add(camera_type="spherical", is_pano=True)
+    answer, crashes = service.answer, []
+    for seed in range(2 * MUTATIONS):
+        random = Random(seed)
+
+        def garbled(path, query, headers, random=random):
+            status, body, *rest = answer(path, query, headers)
+            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            return status, mutated(body, random) if random.random() < (0.2 if "/vtp/" in path else 0.7) else body, *rest
+
+        service.answer, region = garbled, new_region(bbox=BBOX)
+        try:
+            region.ingest_mapillary(images=False)
+            region.refresh()
+        except Exception as error:
+            crashes.append(f"seed {seed}: {error!r}")
+    assert not crashes, "\n".join(crashes)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(st.floats(-179.9, 179.9), st.floats(-84, 84))
+def test_a_place_is_covered_by_the_tile_that_proj_puts_it_in(lon, lat):
+    mercator = np.array(transformer(WGS84, pyproj.CRS(3857)).transform(lon, lat)) * (1, -1)
+    x, y = np.floor((mercator / (math.tau * 6378137) + 0.5) * 2**14).astype(int)
+    assert f"14/{x}/{y}" in tiles.covering(shapely.Point(lon, lat).buffer(1e-7))

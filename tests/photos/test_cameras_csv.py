@@ -2,6 +2,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL.ExifTags import Base
 
 from tests.photos.make import cameras, photo, save, street
@@ -129,3 +131,19 @@ def test_rows_may_be_in_subfolders_or_give_whole_paths(region, tmp_path):
     (tmp_path / "cameras.csv").write_text(f"name,alt\n{second},7\n")
     region.ingest_photos(tmp_path)
     assert cameras(region).alt.tolist() == [5, 7]
+
+
+@pytest.mark.parametrize("name", ["İstanbul", "€ 5", "São Paulo", "東京"])
+def test_utf_8_is_never_taken_for_another_encoding(tmp_path, name):
+    assert read(tmp_path, f"name,alt\n{name},\u221248.2\n") == {name: {"alt": -48.2}}
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(st.integers(-179 * 36_000, 179 * 36_000), st.integers(-9999, 99_999), st.sampled_from(".,"))
+def test_a_position_is_the_same_in_every_notation(tmp_path_factory, tenths, decimetres, mark):
+    minutes, seconds = divmod(abs(tenths), 600)
+    angle = f"{minutes // 60}°{minutes % 60}'{seconds / 10}\u2033{'W' if tenths < 0 else 'E'}"
+    alt = f"{decimetres / 10:_.1f}".replace("_", "\u00a0")
+    text = f"name;lon;lat;alt\na;{angle};1;{alt}\nb;{tenths / 36_000:.9f};1;{decimetres / 10}\n".replace(".", mark)
+    for row in read(tmp_path_factory.mktemp("table"), text).values():
+        assert row == pytest.approx({"lon": tenths / 36_000, "lat": 1, "alt": decimetres / 10}, abs=1e-9)

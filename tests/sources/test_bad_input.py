@@ -1,7 +1,6 @@
 """Files that are garbled, too large, or point to something else."""
 
 import json
-import os
 import re
 import socket
 import sqlite3
@@ -12,47 +11,39 @@ from contextlib import closing, suppress
 from random import Random
 
 import geopandas as gpd
+import numpy as np
 import pytest
 import rasterio
 import shapely
 
 from tests.buildings.make import citygml, cityjson, cube, solid_gml
+from tests.inventory.service import TOKEN, Service
 from tests.photos.make import DJI, packet, photo
+from tests.photos.test_coco import packed
 from tests.rasters.samples import NORTH, UTM, WEST, lattice, level, write_cloud, write_raster
-from tests.sources.make import LAT, LON, content, ingest
+from tests.sources.garbling import MUTATIONS, mutated
+from tests.sources.make import LAT, LON, content, ingest, write_coco
 from urbanloc.errors import InputError
 
-MUTATIONS = int(os.environ.get("URBANLOC_TEST_MUTATIONS", "10"))
-_TOKENS = [
-    *b'0 -1 1e308 -1e999 NaN 99999999999999999999 0.0000001 null true [] {} [[]] "" "x" " , ; \xff \0'.split(),
-    b"",
-]
 _HALL = cube((WEST, NORTH, 30))
-
-
-def mutated(data, random):
-    for _ in range(random.randint(1, 3)):
-        start = random.randrange(len(data) + 1)
-        if data.isascii() and (words := list(re.finditer(rb'"[^"]{0,24}"|[\w.+-]+', data))) and random.random() < 0.8:
-            start, end = random.choice(words).span()
-            data = data[:start] + random.choice([*_TOKENS, random.choice(words)[0]]) + data[end:]
-        elif random.random() < 0.15:
-            data = data[:start] + data[start + random.choice([1, 30, len(data)]) :]
-        else:
-            start %= 800  # Headers and tags.
-            data = data[:start] + random.choice([b"\0\0", b"\xff\xff", random.randbytes(2)]) + data[start + 2 :]
-    return data
 
 
 def samples(folder):
     model = cityjson({"hall": _HALL}, 25832) | {"transform": {"scale": [1, 1, 1], "translate": [0, 0, 0]}}
     feature = {"type": "CityJSONFeature", "CityObjects": model["CityObjects"], "vertices": model["vertices"]}
     shapes = {"bbox": [1, 2, 30, 20], "score": 0.5}, {"segmentation": [[1, 2, 30, 2, 9, 9]]}
-    shapes += ({"segmentation": {"size": [60, 80], "counts": [70, 9, 4721]}},)
+    shapes += (
+        {"segmentation": {"size": [60, 80], "counts": [70, 9, 4721]}},
+        {"segmentation": packed(np.eye(60, 80, 9, "u1"))},
+    )
     annotations = [{"image_id": 1, "category_id": 1} | shape for shape in shapes]
     images, categories = [{"id": 1, "file_name": "a.jpg", "width": 80, "height": 60}], [{"id": 1, "name": "bench"}]
     drone = packet(DJI, GimbalYawDegree=10, GimbalPitchDegree=-90, DewarpData="d;70,70,0,0,0,0,0,0,0")
     points = lattice(WEST, NORTH, 3, 3, 1)
+    plot = shapely.box(LON, LAT, LON + 1e-4, LAT + 1e-4)
+    plots = gpd.GeoDataFrame({"id": [1], "class": "bench", "height": "30'"}, geometry=[plot], crs=4326).to_json()
+    with zipfile.ZipFile(folder / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.asc", f"ncols 2\nnrows 1\nxllcorner {WEST}\nyllcorner {NORTH}\ncellsize 1\n30 31\n")
     return {
         "b.jpg": ("photos", photo((LON, LAT), "2024:05:01 10:00:00", xmp=drone)),
         "cameras.csv": (
@@ -62,6 +53,10 @@ def samples(folder):
         ),
         "a.json": ("detections", json.dumps({"images": images, "categories": categories, "annotations": annotations})),
         "a.csv": ("assets", f"id,class,wkt\n1,bench,POINT Z ({LON} {LAT} 4)\n2,pole,POINT ({LON} {LAT})\n"),
+        "b.csv": ("assets", f"Lamps\nid;class;lon;lat;alt\n1;pole;{LON};{LAT:.0f}°{LAT % 1 * 60:.4f}'N;1.520,5 m\n"),
+        "a.geojson": ("assets", plots),
+        "b.geojson": ("buildings", plots),
+        "a.zip": ("dsm", (folder / "a.zip").read_bytes()),
         "a.city.json": ("buildings", json.dumps(model)),
         "a.jsonl": ("buildings", f"{json.dumps(model | {'CityObjects': {}, 'vertices': []})}\n{json.dumps(feature)}"),
         "a.gml": ("buildings", citygml({"hall": solid_gml(_HALL)})),
@@ -91,11 +86,14 @@ def test_a_garbled_file_is_read_or_refused_with_a_cause(town, tmp_path):
 
 def test_a_garbled_first_row_of_heights_is_no_title(town, tmp_path):
     rows = [f"{x} {y} 31\n" for x, y in zip(*lattice(WEST, NORTH, 3, 3, 1), strict=True)]
-    (path := tmp_path / "a.xyz").write_text("".join([f"DGM 1 2024\nTile {WEST} {NORTH}\n# {WEST} {NORTH}\n", *rows]))
+    (path := tmp_path / "a.xyz").write_text(
+        "".join([f"DGM 1 2024\n2024-05-01\n9\nTile {WEST} {NORTH}\n# {WEST} {NORTH}\n", *rows])
+    )
     assert town.ingest_dsm(path, crs=UTM).complete
-    path.write_text("".join([rows[0].replace("0", "O", 1), *rows[1:]]))
-    with pytest.raises(InputError, match=r"not all of its rows are x, y and z \('69O"):
-        town.ingest_dsm(path, crs=UTM)
+    for old, new in [("00.", "OO."), (" ", ""), (".5 ", ".5/"), (".", ".."), ("690000.5 ", "?")]:
+        path.write_text("".join([garbled := rows[0].replace(old, new), *rows[1:]]))
+        with pytest.raises(InputError, match=re.escape(f"not all of its rows are x, y and z ('{garbled[:4]}")):
+            town.ingest_dsm(path, crs=UTM)
 
 
 def test_links_that_double_at_every_step_are_followed_once(town, tmp_path):
@@ -176,6 +174,12 @@ def test_a_virtual_table_reads_no_other_file(town, tmp_path):
     assert town.ingest_assets(path, layer="t", asset_class="bench").counts["added"] == 1
 
 
+@pytest.fixture
+def service():
+    with closing(Service()) as served:
+        yield served
+
+
 _REFUSE = """
 import sys, urbanloc
 with urbanloc.Workspace() as workspace:
@@ -185,14 +189,18 @@ with urbanloc.Workspace() as workspace:
         except urbanloc.errors.InputError as error:
             print(error)
 print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])
+print(open("/proc/self/io").readline().split()[1])
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_input_past_a_limit_is_refused_in_little_memory(town, originals, tmp_path):
+def test_input_past_a_limit_is_refused_unread_and_in_little_memory(town, originals, tmp_path, service, monkeypatch):
+    monkeypatch.setenv("MAPILLARY_TOKEN", TOKEN)
+    for name in ("GRAPH", "TILES"):
+        monkeypatch.setenv(f"URBANLOC_MAPILLARY_{name}_URL", service.url)
     ingest(town, originals, ["photos"])
     large = {"a.jpg": "photos", "table/cameras.csv": "photos", "a.json": "detections", "a.csv": "assets"}
-    large |= {"a.gpkg": "assets"}
+    large |= {"a.gpkg": "assets", "list.geojson": "mapillary"}
     (tmp_path / "table").mkdir()
     for name in large:
         with (tmp_path / name).open("wb") as file:
@@ -202,11 +210,21 @@ def test_input_past_a_limit_is_refused_in_little_memory(town, originals, tmp_pat
     shape = {"width": 10**6, "height": 10**6, "count": 3, "dtype": "uint8", "blockxsize": 8192, "blockysize": 8192}
     place = {"crs": UTM, "transform": rasterio.Affine(0.01, 0, WEST, 0, -0.01, NORTH)}
     rasterio.open(tmp_path / "a.tif", "w", "GTiff", tiled=True, sparse_ok=True, bigtiff="yes", **shape, **place).close()
-    large |= {"wide.jpg": "photos", "a.tif": "ortho"}
+    with (tmp_path / "a.jsonl").open("wb") as file:
+        file.write(b'{"type": "CityJSONFeature"')
+        file.truncate(2**33)
+    (tmp_path / "a.xyz").write_text("".join(f"{WEST + step} {NORTH + step} 1\n" for step in (0, 1, 10**5)))
+    (tmp_path / "a.prj").write_text(rasterio.CRS.from_string(UTM).to_wkt())
+    write_coco(mask := tmp_path / "mask.json", "00.jpg")
+    mask.write_text(
+        mask.read_text().replace('"bbox"', '"segmentation": {"size": [99999, 99999], "counts": [1]}, "bbox"')
+    )
+    large |= {"wide.jpg": "photos", "a.tif": "ortho", "a.jsonl": "buildings", "a.xyz": "dsm", "mask.json": "detections"}
     arguments = [part for name, kind in large.items() for part in (kind, tmp_path / name.removesuffix("cameras.csv"))]
     done = subprocess.run([sys.executable, "-c", _REFUSE, town.name, *arguments], capture_output=True, text=True)
-    *messages, peak_kb = done.stdout.splitlines() or [done.stderr]
-    assert [bool(re.search("limit of|would be 1,000,000 x", text)) for text in messages] == [True] * len(large), (
-        messages
-    )
-    assert int(peak_kb) < 1_000_000
+    assert not done.returncode, done.stderr
+    *messages, peak_kb, bytes_read = done.stdout.splitlines()
+    assert [bool(re.search("limit of|would (be|span) (1,000,000|100,001) x", text)) for text in messages] == [
+        True
+    ] * len(large), messages
+    assert int(peak_kb) < 1_000_000 and int(bytes_read) < 2**29

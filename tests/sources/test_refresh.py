@@ -15,6 +15,7 @@ from tests.rasters.samples import NORTH, WEST, level, write_raster
 from tests.sources.make import KINDS, LAT, LON, content, ingest, write_coco
 from urbanloc import Workspace
 from urbanloc.errors import InputError, UnavailableError
+from urbanloc.ingest.sources import SourceReader
 from urbanloc.ingest.stored import Stored, UnreadableError
 from urbanloc.storage.database import Database, connect
 
@@ -179,3 +180,33 @@ def test_two_readings_of_one_source_take_turns(region, tmp_path, in_process):
         other._session.progress = meanwhile
         assert other.region(region.name).ingest_photos(photos).counts["added"] == 3
         assert +second[0].result().counts == {"unchanged": 3}
+
+
+def test_single_photos_ingested_at_once_are_all_remembered(region, tmp_path, monkeypatch):
+    street(tmp_path, 4)
+    region.ingest_photos(tmp_path / "00.jpg")
+    read = SourceReader.read
+
+    def overtaken(reader, source):
+        monkeypatch.undo()
+        region.ingest_photos(tmp_path / "01.jpg")
+        read(reader, source)
+
+    monkeypatch.setattr(SourceReader, "read", overtaken)
+    region.ingest_photos(tmp_path / "02.jpg")
+    assert region.sources()[0]["options"]["only"] == ["00.jpg", "01.jpg", "02.jpg"]
+
+
+_INGEST = """
+import sys, urbanloc
+with urbanloc.Workspace() as workspace:
+    for kind, path in [("detections", "0.json"), ("buildings", "model.gml"), ("assets", "lamps.csv")]:
+        getattr(workspace.region(sys.argv[1]), f"ingest_{kind}")(f"{sys.argv[2]}/{kind}/{path}")
+print({"cv2", "httpx", "numba", "pandas", "pyarrow", "rasterio", "scipy.spatial"} & set(sys.modules))
+"""
+
+
+def test_readers_of_text_load_no_library_that_they_do_not_use(town, originals):
+    ingest(town, originals, ["photos"])
+    done = subprocess.run([sys.executable, "-c", _INGEST, town.name, originals], capture_output=True, text=True)
+    assert done.stdout == "set()\n", done.stderr

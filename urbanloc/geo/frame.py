@@ -1,20 +1,16 @@
 """A region's metric frame: x along grid east, y along grid north, z up. See docs/coordinates.md."""
 
-import warnings
 from functools import cache
 
 import numpy as np
 import pyproj
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from urbanloc.errors import InputError
+from urbanloc.geo import attitude
 from urbanloc.vision.arrays import Array
 
 MAX_SCALE_ERROR = 0.01
-
-_ENU_FROM_NED = np.array([[0.0, 1, 0], [1, 0, 0], [0, 0, -1]])
-_BODY_FROM_CAMERA = np.array([[0.0, 0, 1], [1, 0, 0], [0, 1, 0]])
 
 
 def parse_crs(text: str) -> pyproj.CRS:
@@ -77,14 +73,11 @@ class Frame:
         """`cam_from_world` matrices from rows of true heading, pitch and roll in degrees."""
         angles = np.array(attitudes, float).reshape(-1, 3)
         angles[:, 0] += self.north(lon, lat)
-        ned_from_body = Rotation.from_euler("ZYX", angles, degrees=True).as_matrix()
-        return np.ascontiguousarray((_ENU_FROM_NED @ ned_from_body @ _BODY_FROM_CAMERA).transpose(0, 2, 1))
+        return attitude.to_rotations(angles)
 
     def attitudes(self, lon: ArrayLike, lat: ArrayLike, rotations: Array) -> Array:
         """Rows of true heading, pitch and roll in degrees from `cam_from_world` matrices."""
-        ned_from_body = _ENU_FROM_NED @ rotations.reshape(-1, 3, 3).transpose(0, 2, 1) @ _BODY_FROM_CAMERA.T
-        with warnings.catch_warnings(action="ignore"):  # Looking straight down, SciPy rightly sets roll to 0.
-            angles: Array = Rotation.from_matrix(ned_from_body).as_euler("ZYX", degrees=True)
+        angles = attitude.from_rotations(rotations)
         angles[:, 0] = (angles[:, 0] - self.north(lon, lat)) % 360
         return angles
 

@@ -62,8 +62,14 @@ def _in_metres(vertical: pyproj.CRS) -> str | None:
     if datum.startswith(("unknown", "unnamed", "undefined")):
         return None
     if code := vertical.to_epsg():
-        datum = _datum_name(pyproj.CRS.from_epsg(code))
+        if _is_metric(listed := pyproj.CRS.from_epsg(code)) and not listed.is_deprecated:
+            return f"EPSG:{code}"  # EPSG lists one such CRS for each datum.
+        datum = _datum_name(listed)
     return _metric_references().get(datum) or vertical.to_wkt()
+
+
+def _is_metric(vertical: pyproj.CRS) -> bool:
+    return vertical.axis_info[0].direction == "up" and vertical.axis_info[0].unit_conversion_factor == 1
 
 
 def _datum_name(vertical: pyproj.CRS) -> str:
@@ -74,8 +80,7 @@ def _datum_name(vertical: pyproj.CRS) -> str:
 def _metric_references() -> dict[str, str]:
     references: dict[str, str] = {}
     for entry in query_crs_info("EPSG", PJType.VERTICAL_CRS):
-        crs = pyproj.CRS.from_epsg(entry.code)
-        if crs.axis_info[0].direction == "up" and crs.axis_info[0].unit_conversion_factor == 1:
+        if _is_metric(crs := pyproj.CRS.from_epsg(entry.code)):
             references.setdefault(_datum_name(crs), f"EPSG:{entry.code}")
     return references
 

@@ -8,6 +8,9 @@ import shapely
 from urbanloc.errors import InputError
 from urbanloc.geo.frame import Frame, crs_name, parse_crs, utm_crs
 from urbanloc.geo.heights import parse_heights, stated_heights
+from urbanloc.ingest.files import GEODATABASE, VECTOR_SUFFIXES, list_files
+from urbanloc.ingest.listing import list_location
+from urbanloc.ingest.stored import resolved
 
 
 def read_area(bbox: Sequence[float] | None, path: str | os.PathLike[str] | None) -> shapely.Geometry | None:
@@ -22,14 +25,15 @@ def read_area(bbox: Sequence[float] | None, path: str | os.PathLike[str] | None)
 
 
 def _read_polygons(path: str | os.PathLike[str]) -> shapely.Geometry:
-    import geopandas as gpd
-    import pyogrio.errors
+    from urbanloc.ingest.formats.vectors import read_frame
 
-    try:
-        shapes = gpd.read_file(path, columns=[])
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise InputError(f"Cannot read the area {path}: {error}") from None
-    if getattr(shapes, "crs", None) is None:
+    faults: list[str] = []
+    listing, suffixes = list_location(resolved(path)), {*VECTOR_SUFFIXES, GEODATABASE}
+    files = list_files(listing, suffixes, lambda file, cause: faults.append(f"{file}: {cause}"))
+    if len(files) != 1:
+        raise InputError(faults[0] if faults else f"{path} holds {len(files)} vector files, and an area needs one.")
+    shapes = read_frame(files[0], None, "Save the one with the area by itself.")
+    if shapes.crs is None:
         raise InputError(f"{path} has no CRS. Save it with one, or give a bounding box.")
     if not (shapes.crs.is_geographic or shapes.crs.is_projected):
         raise InputError(f"{path} is in {shapes.crs.name}, which is not tied to the Earth. Save it in a real CRS.")

@@ -2,13 +2,13 @@
 
 import logging
 import re
-import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.formats.table import Record, Table
+from urbanloc.ingest.listing import normal_name
 from urbanloc.ingest.stored import Stored
 from urbanloc.vision.camera import Camera
 
@@ -31,11 +31,6 @@ _RANGES = {
 _ALIASES = {"longitude": "lon", "lng": "lon", "latitude": "lat", "altitude": "alt", "yaw": "heading"}
 _ALIASES |= {"filename": "name", "file_name": "name", "long": "lon"}
 _TEXTS = ("name", "camera_model", "camera_params", "captured_at", "sequence")
-
-
-def normal_name(name: str) -> str:
-    """A relative path, spelled the same whichever system wrote it."""
-    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
 
 def read_cameras(path: Stored | Path, warn: Callable[[str], None] = log.warning) -> dict[str, dict[str, Any]]:

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Self, cast
@@ -17,12 +17,16 @@ from typing import IO, Self, cast
 from urbanloc.errors import InputError
 from urbanloc.ingest.listing import Listing, is_hidden
 from urbanloc.ingest.run import Ingestion, ReaderOptions
-from urbanloc.ingest.stored import Stored
+from urbanloc.ingest.stored import Stored, too_large
 
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 Skip = Callable[[str, object], None]
 
 GEODATABASE = ".gdbtable"
 """A geodatabase is a folder of tables. Its first stands for it, with the rest of the folder beside."""
+VECTOR_SUFFIXES = {
+    *(".gpkg", ".shp", ".geojson", ".json", ".fgb", ".kml", ".kmz", ".gml", ".tab", ".parquet", ".geoparquet"),
+}
 _COMPANIONS = {
     *(".prj", ".wld", ".tfw", ".tifw", ".tiffw", ".jgw", ".jpgw", ".jpegw", ".j2w", ".jp2w", ".pgw", ".pngw", ".wpw"),
     *(".bpw", ".gfw", ".blw", ".tab", ".hdr", ".aux", ".msk", ".ovr", ".ige", ".sgrd", ".rdc"),
@@ -40,6 +44,11 @@ class SourceFile:
     member: str | None = None
     """Its name inside `stored`, which is then a zip."""
     beside: tuple["SourceFile", ...] = ()
+
+    @classmethod
+    def scratch(cls, path: Path) -> Self:
+        """A file that a reader has made for itself."""
+        return cls(path.name, Stored.at(path), "")
 
     def __str__(self) -> str:
         return f"{self.stored}/{self.member}" if self.member else str(self.stored)
@@ -97,11 +106,17 @@ class SourceFile:
         with self.open() as file:
             return file.read(size)
 
-    def exceeds(self, size: int) -> bool:
+    def check_size(self, max_bytes: int) -> None:
         """Once unpacked."""
         with self.open() as file:
-            file.seek(size)
-            return bool(file.read(1))
+            file.seek(max_bytes)
+            if file.read(1):
+                raise too_large(max_bytes)
+
+    def read(self, max_bytes: int) -> bytes:
+        self.check_size(max_bytes)
+        with self.open() as file:
+            return file.read()
 
     def unpacked(self, path: Path) -> Path:
         """The plain file at a path of our choice, for programs that read meaning into names."""

@@ -11,8 +11,7 @@ import numpy as np
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import cameras_csv, pixels
-from urbanloc.ingest.cameras_csv import normal_name
-from urbanloc.ingest.listing import Listing, list_location
+from urbanloc.ingest.listing import Listing, list_location, normal_name
 from urbanloc.ingest.stored import Stored
 from urbanloc.ingest.tags import PhotoTags
 from urbanloc.vision.camera import SPHERICAL, Camera

@@ -61,7 +61,7 @@ def place(
         )
     operation = operation_at(horizontal, frame.crs, x, y)
     if "Ballpark" in operation.description and not _is_modern(horizontal):
-        warn_once(run, f"no shift is known for the datum of {horizontal.name}; it may be far off.")
+        run.warn_once(f"no shift is known for the datum of {horizontal.name}; it may be far off.")
     placement = Placement(_name(horizontal), operation.definition)
     if not isinstance(options, HeightOptions):
         return placement
@@ -74,7 +74,7 @@ def place(
         unit = horizontal.axis_info[0].unit_conversion_factor if horizontal.is_projected else 1.0
         if unit != 1:
             name = horizontal.axis_info[0].unit_name
-            warn_once(run, f"heights are taken to be in the CRS's {name}. If not, use --height-unit.")
+            run.warn_once(f"heights are taken to be in the CRS's {name}. If not, use --height-unit.")
     return _with_heights(run, replace(placement, unit=unit), reference, horizontal, (x, y), options)
 
 
@@ -94,7 +94,7 @@ def _locate(run: Ingestion, crs: pyproj.CRS, x: float, y: float, is_given: bool)
         if beyond_west > width + 2 * reach or not area.south - 2 <= lat <= area.north + 2:
             if not is_given:
                 raise InputError(f"{misfit}: they would lie at {lon:.2f}, {lat:.2f}, outside its area. {advice}")
-            warn_once(run, f"its coordinates do not fit the area that {crs.name} is for. Check --crs.")
+            run.warn_once(f"its coordinates do not fit the area that {crs.name} is for. Check --crs.")
     return lon, lat
 
 
@@ -142,7 +142,7 @@ def _with_heights(
     if not options.geoid:
         if source is None:
             taken = f"the region's {heights.describe(target)}" if target else "that of the region's other heights"
-            warn_once(run, f"it states no height reference. That is taken to be {taken}; see --heights.")
+            run.warn_once(f"it states no height reference. That is taken to be {taken}; see --heights.")
             return replace(placement, note="reference not stated; unchanged")
         if target is None:
             _adopt(run, source)
@@ -180,8 +180,3 @@ def _adopt(run: Ingestion, reference: str) -> None:
         )
     db.execute("regions.set_height_reference", region=run.region.id, height_reference=reference)
     run.region = regions.get(db, run.region.name)
-
-
-def warn_once(run: Ingestion, message: str) -> None:
-    if (told := f"{run.location}: {message}") not in run.report.warnings:
-        run.report.warn(told)

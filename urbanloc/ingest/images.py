@@ -13,6 +13,7 @@ from urbanloc.ingest.strays import isolated, off_track
 from urbanloc.storage.database import query
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
+from urbanloc.vision.arrays import Array
 
 DEFAULT_ACCURACY_M = 5.0
 
@@ -93,6 +94,10 @@ def replace_detections(
         db.execute("images.replace_inspections", source=run.source_id, images=images, **searched)
     prefix = "" if images is None else "detections "
     run.report.counts.update({prefix + outcome: count for outcome, count in counts._asdict().items() if count})
+
+
+def ring_area(ring: Array) -> float:
+    return float(abs(ring[:, 0] @ np.roll(ring[:, 1], 1) - ring[:, 1] @ np.roll(ring[:, 0], 1)) / 2)
 
 
 def detection_uid(detection: Mapping[str, Any]) -> str:

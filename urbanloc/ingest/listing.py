@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import unicodedata
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -53,6 +54,11 @@ def list_location(location: str, recurse: bool = True) -> Listing:
     listing = _in_bucket(location, recurse) if location.startswith(S3) else _on_disk(location, recurse)
     listing.files = dict(sorted(listing.files.items()))
     return listing
+
+
+def normal_name(name: str) -> str:
+    """A relative path, spelled the same whichever system wrote it."""
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
 
 
 def is_hidden(path: str) -> bool:

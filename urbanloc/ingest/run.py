@@ -35,7 +35,7 @@ MAX_MESSAGES = 1000
 
 
 class ReaderOptions(pydantic.BaseModel, extra="forbid", frozen=True):
-    pass
+    """What is remembered with a source, for its refreshes."""
 
 
 @dataclass
@@ -95,6 +95,10 @@ class Ingestion:
     @property
     def location(self) -> str:
         return self.listing.location
+
+    def warn_once(self, message: str) -> None:
+        if (told := f"{self.location}: {message}") not in self.report.warnings:
+            self.report.warn(told)
 
     def settle(self, lon: float, lat: float, crs: str | None = None) -> None:
         """Give a region that has no CRS yet the one named, or else the UTM zone of this place."""

@@ -51,6 +51,7 @@ class SourceReader:
         turn = repr((self.region_name, source.kind, source.location))
         self.stores.db.execute("sources.take_turn", source=turn)
         try:
+            source = self._with_earlier_names(source)
             recurse = source.options.get("only") is None
             self._read(source, list_location(source.location, recurse) if has_files else Listing(source.location))
         except (InputError, BucketError) as error:
@@ -61,6 +62,16 @@ class SourceReader:
             self.stores.db.execute("sources.end_turn", source=turn)
         if is_new_region:
             log.info("Created the region %s", self.region_name)
+
+    def _with_earlier_names(self, source: Source) -> Source:
+        """Single photos join those taken from their folder before, which only the holder of the turn can know."""
+        db, names = self.stores.db, source.options.get("only")
+        if names is None or (region := regions.find(db, self.region_name)) is None:
+            return source
+        if (known := db.row("sources.find", region=region.id, kind=source.kind, location=source.location)) is None:
+            return source
+        earlier = known.options["only"]
+        return source._replace(options=source.options | {"only": earlier and sorted({*earlier, *names})})
 
     def _read(self, source: Source, listing: Listing, folder: int | None = None) -> None:
         db, files = self.stores.db, listing.digest()

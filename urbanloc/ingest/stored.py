@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Protocol, Self
 
 from urbanloc.errors import InputError, SetupError, UrbanlocError
 from urbanloc.storage import buckets
@@ -31,6 +31,10 @@ class UnreadableError(InputError):
 
 class BucketError(UrbanlocError):
     """A source's bucket does not answer, so its other files are not worth trying."""
+
+
+def too_large(max_bytes: int) -> InputError:
+    return InputError(f"it is larger than the limit of {max_bytes >> 20} MB")
 
 
 def resolved(path: str | os.PathLike[str]) -> str:
@@ -85,7 +89,7 @@ class Stored:
 
     def read(self, max_bytes: int) -> bytes:
         if self.size > max_bytes:
-            raise InputError(f"it is larger than the limit of {max_bytes >> 20} MB")
+            raise too_large(max_bytes)
         with self.open() as file:
             return file.read(self.size or max_bytes)  # A pipe has no size.
 
@@ -124,12 +128,16 @@ class Stored:
         return path
 
 
-def read_whole(file: Stored | Path, max_bytes: int) -> bytes:
-    """Like `Stored.read`, with errors that name the file."""
+class Readable(Protocol):
+    def read(self, max_bytes: int) -> bytes: ...
+
+
+def read_whole(file: Readable | Path, max_bytes: int) -> bytes:
+    """With errors that name the file."""
     try:
-        return (file if isinstance(file, Stored) else Stored.at(file)).read(max_bytes)
+        return (Stored.at(file) if isinstance(file, Path) else file).read(max_bytes)
     except InputError as error:
-        raise type(error)(f"{file}: {error}.") from None
+        raise type(error)(f"{file}: {str(error).rstrip('.')}.") from None
 
 
 class _Ranges(io.RawIOBase):

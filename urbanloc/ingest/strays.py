@@ -1,8 +1,8 @@
 """Finds wild GPS fixes, before they can stretch a region or choose its CRS."""
 
 import numpy as np
+import scipy  # It loads `spatial` at first use, which only a suspect fix comes to.
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.spatial import KDTree
 
 from urbanloc.vision.arrays import Array
 
@@ -18,7 +18,10 @@ def isolated(lon: Array, lat: Array) -> Array:
     if len(lon) < 3:
         return np.zeros(len(lon), bool)
     places = _on_globe(lon, lat)
-    nearest = KDTree(places).query(places, k=2)[0][:, 1]
+    steps = np.pad(np.linalg.norm(np.diff(places, axis=0), axis=1), 1, constant_values=np.inf)
+    if (np.minimum(steps[:-1], steps[1:]) <= ISOLATED_M).all():
+        return np.zeros(len(lon), bool)
+    nearest = scipy.spatial.KDTree(places).query(places, k=2)[0][:, 1]
     return np.asarray(nearest > max(ISOLATED_M, 20 * np.median(nearest)))
 
 
@@ -27,9 +30,8 @@ def off_track(lon: Array, lat: Array, seconds: Array, sequences: Array) -> Array
 
     The arrays are ordered by sequence and time. NaN is an unknown time.
     """
-    wild = np.zeros(len(lon), bool)
     if len(lon) < WINDOW:
-        return wild
+        return np.zeros(len(lon), bool)
     places = _on_globe(lon, lat)
     first = np.clip(np.arange(len(lon)) - WINDOW // 2, 0, len(lon) - WINDOW)
     last = first + WINDOW - 1
@@ -37,7 +39,9 @@ def off_track(lon: Array, lat: Array, seconds: Array, sequences: Array) -> Array
     reach = JUMP_M + TOP_SPEED_M_S * (seconds[last] - seconds[first])
     wild = (np.linalg.norm(places - usual, axis=1) > reach) & (sequences[first] == sequences[last])
     # Two cameras of one model, out at the same time, look like one that jumps. Each has company where it lands.
-    wild[wild] = KDTree(places).query_ball_point(places[wild], JUMP_M, return_length=True) <= WINDOW // 2
+    if wild.any():
+        company = scipy.spatial.KDTree(places).query_ball_point(places[wild], JUMP_M, return_length=True)
+        wild[wild] = company <= WINDOW // 2
     return np.asarray(wild)
 
 

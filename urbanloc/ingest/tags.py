@@ -14,6 +14,7 @@ from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
 from urbanloc.geo.magnetic import declination
+from urbanloc.ingest.formats.text import decoded
 from urbanloc.ingest.pixels import opened, orientation_of
 from urbanloc.vision.camera import PANORAMA
 
@@ -98,10 +99,9 @@ def _read_xmp(image: Image.Image) -> dict[str, str]:
 
 
 def _text(value: object) -> str | None:
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value or "")
-    with suppress(UnicodeError):  # Pillow reads as Latin-1 what cameras write in UTF-8.
-        text = text.encode("latin-1").decode()
-    return text.replace("\0", "").strip() or None
+    """Pillow gives each byte as a character, though most cameras write UTF-8."""
+    data = value if isinstance(value, bytes) else str(value or "").encode("latin-1", "replace")
+    return str(decoded(data, "latin_1")).replace("\0", "").strip() or None
 
 
 def _number(value: Any) -> float | None:

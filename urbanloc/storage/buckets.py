@@ -1,4 +1,4 @@
-"""The one way to S3, for the blob store and for sources. GDAL and PDAL are only ever given local files."""
+"""The one way to S3, for the blob store and for sources. GDAL and PDAL never speak to it themselves."""
 
 import os
 import re

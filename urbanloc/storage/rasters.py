@@ -9,7 +9,6 @@ import numpy as np
 from urbanloc.errors import InputError
 from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.geo.tiles import Bounds
-from urbanloc.storage import cogs
 from urbanloc.storage.database import Database, Row
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -69,6 +68,8 @@ def _stack(db: Database, region: RegionRecord, layer: Layer, bounds: Bounds) -> 
 
 def _mosaic(stores: Stores, layer: Layer, tiles: list[Row], grid: Grid) -> Raster | None:
     """Tiles are joined on their own pixels and resampled as one, which leaves no seam between them."""
+    from urbanloc.storage import cogs
+
     halvings = min(max(math.floor(math.log2(grid.resolution / tiles[0].resolution) + 1e-9), 0), cogs.OVERVIEWS)
     resolution = tiles[0].resolution * 2**halvings
     is_aligned = math.isclose(resolution, grid.resolution, rel_tol=1e-12)

@@ -1,4 +1,4 @@
-"""Regions and their sources."""
+"""A region's row: finding it, and creating it."""
 
 import re
 from dataclasses import dataclass

@@ -13,8 +13,9 @@ import pydantic
 import shapely
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.assets.entries import Entry, Register, column_name, files_in, read_file, read_map_features
-from urbanloc.ingest.classes import STREET_CLASSES, class_of, mapillary_class
+from urbanloc.ingest.assets.entries import MAPILLARY, Entry, Register, files_in, read_file
+from urbanloc.ingest.classes import STREET_CLASSES, class_of
+from urbanloc.ingest.formats.table import column_name
 from urbanloc.ingest.georeference import CrsOptions, place
 from urbanloc.ingest.pairing import MAX_DISPLACED_M, pair_assets
 from urbanloc.ingest.run import Ingestion
@@ -23,7 +24,6 @@ from urbanloc.vision.arrays import Array
 
 __all__ = ["Options", "files_in", "ingest"]
 
-MAPILLARY = "mapillary"
 _CLASS_COLUMNS = ("class", "asset_class", "asset_type", "type", "category", "kind", "object_value", "value")
 _ID_COLUMNS = ("asset_id", "id", "ref", "objectid", "fid", "name")
 
@@ -42,8 +42,9 @@ class Options(CrsOptions):
 
 def ingest(run: Ingestion, options: Options) -> None:
     if run.location == MAPILLARY:
-        register = read_map_features(run, _mapped_area(run))
-        register.entries = [entry for entry in register.entries if mapillary_class(entry.cells["class"])]
+        from urbanloc.ingest.assets.map_features import read_map_features
+
+        register = read_map_features(run)
     else:
         register = read_file(run, options.layer, bool(options.crs))
         if not register.entries:
@@ -71,13 +72,6 @@ def ingest(run: Ingestion, options: Options) -> None:
             f"{twin.entries} entries are also in {twin.location}, and only one of each can match. "
             f"If that file is out of date, remove source {twin.id}."
         )
-
-
-def _mapped_area(run: Ingestion) -> shapely.Geometry:
-    area = run.region.area or shapely.from_wkb(run.stores.db.value("assets.mapped_area", region=run.region.id))
-    if area is None:
-        raise InputError(f"The region {run.region.name} has no area and no images, so there is nowhere to list.")
-    return area
 
 
 def _rows(run: Ingestion, register: Register, options: Options) -> Iterator[dict[str, Any]]:

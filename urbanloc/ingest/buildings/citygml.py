@@ -10,7 +10,8 @@ import numpy as np
 from lxml import etree
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.buildings.model import Building, Face, Opener, Other, Shape, choose_detail, number
+from urbanloc.ingest.buildings.model import Building, Face, Other, Shape, choose_detail, number
+from urbanloc.ingest.files import Opener
 from urbanloc.vision.arrays import Array
 
 Element = Any

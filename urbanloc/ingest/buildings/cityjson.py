@@ -1,24 +1,24 @@
 """CityJSON 1.0 to 2.0, and CityJSONSeq."""
 
-import codecs
-import io
 import json
 import marshal
 import mmap
+import re
 import sqlite3
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from itertools import islice
-from types import SimpleNamespace
 from typing import Any
 
 import ijson
 import numpy as np
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.buildings.model import Building, Face, Opener, Other, Shape, choose_detail
+from urbanloc.ingest.buildings.model import Building, Face, Other, Shape, choose_detail
+from urbanloc.ingest.files import Opener
+from urbanloc.ingest.formats.json_file import stream_json
 from urbanloc.vision.arrays import Array
 
 MAX_LINE_BYTES = 2**27
@@ -26,6 +26,7 @@ MAX_LINE_BYTES = 2**27
 Json = Any
 _NESTING = {"MultiSurface": 0, "CompositeSurface": 0, "Solid": 1, "MultiSolid": 2, "CompositeSolid": 2}
 _BODIES = {"BuildingPart", "BuildingConstructiveElement"}
+_TYPE = re.compile(r"\+.+|[A-Z]+[a-z][A-Za-z]*")
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError)
 
 
@@ -37,7 +38,7 @@ def read_cityjson(open_file: Opener) -> Iterator[Building | Other]:
     """Any object may name any vertex or any other object, so both wait on disk, where they take no memory."""
     header = _Header({key: _member(open_file, key) for key in ("type", "transform", "metadata", "geometry-templates")})
     with tempfile.TemporaryFile() as spill, closing(sqlite3.connect("")) as objects:
-        corners = _stream(open_file, ijson.items, "vertices.item")
+        corners = stream_json(open_file, ijson.items, "vertices.item")
         while some := list(islice(corners, 50_000)):
             spill.write(header.vertices(some).tobytes())
         spill.write(b"\0")  # An empty file cannot be mapped.
@@ -46,7 +47,7 @@ def read_cityjson(open_file: Opener) -> Iterator[Building | Other]:
         vertices = np.frombuffer(mapped, count=spill.tell() // 8).reshape(-1, 3)
         objects.execute("create table object (uid text, is_root integer, body blob)")
         objects.execute("create index by_uid on object (uid)")
-        listed = _stream(open_file, ijson.kvitems, "CityObjects")
+        listed = stream_json(open_file, ijson.kvitems, "CityObjects")
         rows = ((uid, _is_root(body), marshal.dumps(body)) for uid, body in listed)
         objects.executemany("insert into object values (?, ?, ?)", rows)
 
@@ -62,23 +63,22 @@ def read_cityjson(open_file: Opener) -> Iterator[Building | Other]:
 
 def read_cityjson_seq(open_file: Opener) -> Iterator[Building | Other]:
     """Each line is a feature with its own vertices, or a header for the lines after it."""
-    header, encoding = None, _encoding(open_file)
+    header = None
     with open_file() as file:
-        text = io.TextIOWrapper(file, encoding, errors="replace")
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES), ""), 1):
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
             if len(line) == MAX_LINE_BYTES:
                 raise InputError(f"its line {number} is longer than the limit of {MAX_LINE_BYTES >> 20} MB.")
             if not line.strip():
                 continue
             try:
-                feature = json.loads(line.strip("\x1e"))
+                feature = json.loads(line.strip(b"\x1e").decode("utf-8-sig"))
                 header = _Header(feature) if header is None or feature["type"] == "CityJSON" else header
                 objects, vertices = feature.get("CityObjects", {}), header.vertices(feature.get("vertices", []))
                 roots = [(uid, body) for uid, body in objects.items() if _is_root(body)]
             except (*_MALFORMED, InputError) as error:
                 if header is None:
-                    raise InputError(f"its first line is not a CityJSONSeq header ({error})") from None
-                yield Building(f"on line {number}", {}, fault="the line is not a whole CityJSONFeature")
+                    raise InputError(f"its first line is not a CityJSONSeq header in UTF-8 ({error})") from None
+                yield Building(f"on line {number}", {}, fault="the line is not a whole CityJSONFeature in UTF-8")
             else:
                 yield from (header.read(uid, body, objects.get, vertices) for uid, body in roots)
 
@@ -105,6 +105,8 @@ class _Header:
     def read(self, uid: str, body: Json, find: Callable[[str], Json], vertices: Array) -> Building | Other:
         building = Building(uid, {}, srs=self._srs)
         try:
+            if not _TYPE.fullmatch(body["type"] or ""):
+                return Building(uid, {}, fault=f"its type, {body['type']!r}, is not one of CityJSON's")
             if body["type"] != "Building":
                 return Other(body["type"])
             building.attributes = dict(body.get("attributes") or {})
@@ -172,28 +174,9 @@ def _is_fitting(body: Json) -> bool:
 
 
 def _is_root(body: Json) -> bool:
-    """A building is one even where it has a group for a parent."""
-    return not isinstance(body, dict) or body.get("type") == "Building" or not str(body.get("type")).startswith("Build")
+    """All but a building's parts, rooms and fittings. A building is one even where it has a group for a parent."""
+    return not isinstance(body, dict) or not re.fullmatch("Building[A-Z][A-Za-z]+", str(body.get("type")))
 
 
 def _member(open_file: Opener, key: str) -> Json:
-    return next(_stream(open_file, ijson.items, key), None)
-
-
-def _stream(open_file: Opener, parse: Callable[..., Iterator[Json]], prefix: str) -> Iterator[Json]:
-    encoding = _encoding(open_file)
-    with open_file() as file:
-        try:
-            # With a `readinto` to call, ijson would go around the decoder.
-            text = (
-                file if encoding == "utf-8" else SimpleNamespace(read=codecs.EncodedFile(file, "utf-8", encoding).read)
-            )
-            yield from parse(text, prefix, use_float=True, multiple_values=True)
-        except (ijson.JSONError, UnicodeError) as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"it is not valid JSON in UTF-8 ({cause}). If it was cut short, get it again.") from None
-
-
-def _encoding(open_file: Opener) -> str:
-    with open_file() as file:
-        return json.detect_encoding(file.read(4))
+    return next(stream_json(open_file, ijson.items, key), None)

@@ -15,7 +15,6 @@ from urbanloc.ingest.buildings.model import (
     HEIGHT_NAMES,
     STOREY_NAMES,
     Building,
-    Opener,
     Other,
     Shape,
     named,
@@ -23,7 +22,7 @@ from urbanloc.ingest.buildings.model import (
     positive,
 )
 from urbanloc.ingest.buildings.options import Options
-from urbanloc.ingest.files import SourceFile
+from urbanloc.ingest.files import Opener, SourceFile
 from urbanloc.ingest.formats.vectors import vector_path
 from urbanloc.vision.arrays import Array
 

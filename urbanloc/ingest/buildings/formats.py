@@ -1,19 +1,30 @@
 """Which files of a source hold buildings, and which reader each needs. That is told by content, not by suffix."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from urbanloc.ingest.buildings import citygml, cityjson, footprints
+from urbanloc.ingest.buildings import citygml, cityjson
 from urbanloc.ingest.buildings.model import Building, Other
 from urbanloc.ingest.buildings.options import Options
-from urbanloc.ingest.files import SourceFile
+from urbanloc.ingest.files import GEODATABASE, VECTOR_SUFFIXES, SourceFile
 
 SUFFIXES = {
-    *(".gml", ".xml", ".citygml", ".json", ".jsonl", ".cityjson", ".geojson", ".geojsonl", ".geojsons", ".ndjson"),
-    *(".gpkg", ".sqlite", ".shp", ".fgb", ".gdbtable", ".kml", ".kmz", ".tab", ".mif", ".parquet", ".geoparquet"),
-    *(".osm", ".pbf"),
+    *(
+        ".xml",
+        ".citygml",
+        ".jsonl",
+        ".cityjson",
+        ".geojsonl",
+        ".geojsons",
+        ".ndjson",
+        ".sqlite",
+        ".mif",
+        ".osm",
+        ".pbf",
+    ),
+    *VECTOR_SUFFIXES,
+    GEODATABASE,
 }
 HEAD_BYTES = 2**20
 
@@ -25,7 +36,7 @@ class Reading(NamedTuple):
 
 def open_reading(file: SourceFile, is_named: bool, options: Options) -> Reading | None:
     """None for the code lists, schemas and metadata that come in a folder with the data."""
-    head = _head(file)
+    head = file.head(HEAD_BYTES).decode("ascii", "ignore").replace("\0", "")  # Every sign is in ASCII.
     start = head.lstrip()[:1]
     if start == "<" and re.search(r"<(\w+:)?CityModel\b|xmlns(:\w+)?=.http://www.opengis.net/citygml/building", head):
         return Reading(citygml.read_citygml(file.open), True)
@@ -33,14 +44,11 @@ def open_reading(file: SourceFile, is_named: bool, options: Options) -> Reading 
         return Reading(cityjson.read_cityjson_seq(file.open), True)
     if start == "{" and '"Feature' not in head and cityjson.is_cityjson(file.open):
         return Reading(cityjson.read_cityjson(file.open), True)
-    if head.startswith("PAR1"):
-        return Reading(footprints.read_geoparquet(file.open, options), False)
     may_be_anything = file.suffix in (".xml", ".json") and not is_named
     if may_be_anything and not any(sign in head for sign in ('"Feature', '"rings"', "posList")):
         return None
+    from urbanloc.ingest.buildings import footprints
+
+    if head.startswith("PAR1"):
+        return Reading(footprints.read_geoparquet(file.open, options), False)
     return Reading(footprints.read_vectors(file, options), False)
-
-
-def _head(file: SourceFile) -> str:
-    head = file.head(HEAD_BYTES)
-    return head.decode(json.detect_encoding(head), "replace")

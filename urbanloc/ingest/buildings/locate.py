@@ -12,7 +12,7 @@ from urbanloc.geo.frame import parse_crs
 from urbanloc.geo.placement import Placement, transformer
 from urbanloc.ingest.buildings.model import Building
 from urbanloc.ingest.buildings.options import Options
-from urbanloc.ingest.georeference import METRES_IN, WGS84, CrsOptions, place, warn_once
+from urbanloc.ingest.georeference import METRES_IN, WGS84, CrsOptions, place
 from urbanloc.ingest.run import Ingestion
 from urbanloc.vision.arrays import Array
 
@@ -67,7 +67,7 @@ def site(run: Ingestion, sample: Sequence[Building], options: Options, is_model:
     assert crs is not None
     unit = crs.axis_info[0].unit_conversion_factor if crs.is_projected else 1.0
     if unit != 1 and not options.height_unit and any(building.height for building in sample):
-        warn_once(run, f"heights are taken to be in {crs.axis_info[0].unit_name}. If not, use --height-unit.")
+        run.warn_once(f"heights are taken to be in {crs.axis_info[0].unit_name}. If not, use --height-unit.")
     return Siting(placement, is_swapped, METRES_IN[options.height_unit] if options.height_unit else unit)
 
 
@@ -95,8 +95,7 @@ def _is_swapped(run: Ingestion, crs: pyproj.CRS, x: float, y: float, sample: Seq
     # Swapping axes mirrors a model, which turns its faces inside out.
     is_swapped = sum(np.sign(_volume(building)) for building in sample[:200]) < 0
     used, other = ("yx", "xy") if is_swapped else ("xy", "yx")
-    warn_once(
-        run,
+    run.warn_once(
         f"its axes could be in either order. They are read as {used}, which puts it near longitude "
         f"{lon[int(is_swapped)]:.1f}, latitude {lat[int(is_swapped)]:.1f}. If that is wrong, use --axes {other}.",
     )

@@ -2,16 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from urbanloc.vision.arrays import Array
 
-Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 Face = list[Array]
 """An outer ring and its holes, each of (n, 3) corners in the file's coordinates. They need not be closed."""
 

@@ -14,7 +14,6 @@ from urbanloc.ingest.buildings.model import Building, Other
 from urbanloc.ingest.buildings.options import Options
 from urbanloc.ingest.buildings.rows import Batch, Made, make_rows
 from urbanloc.ingest.files import SourceFile, find_files, nothing_usable
-from urbanloc.ingest.georeference import warn_once
 from urbanloc.ingest.run import Ingestion
 
 BATCH = 500
@@ -85,9 +84,7 @@ class _Reader:
         if not stored:
             run.report.warn(f"{file} holds no buildings{' inside the area' if whole.counts['outside'] else ''}.")
         if whole.ungrounded:
-            warn_once(
-                run, "footprints stand at a height of 0 until a DSM or LiDAR covers them; see also --base-column."
-            )
+            run.warn_once("footprints stand at a height of 0 until a DSM or LiDAR covers them; see also --base-column.")
 
     def _batches(self, reading: Reading, whole: Made) -> Iterator[Batch]:
         sitings: dict[str | None, Siting] = {}

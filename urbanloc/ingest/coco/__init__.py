@@ -4,13 +4,13 @@ import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
-import cv2
 import numpy as np
 import pydantic
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import images, pixels
 from urbanloc.ingest.classes import TRANSIENT, class_of
+from urbanloc.ingest.coco.masks import Mask, mask_outlines, traced
 from urbanloc.ingest.coco.photo_names import find_photos
 from urbanloc.ingest.formats.json_file import read_json
 from urbanloc.ingest.listing import Listing
@@ -18,7 +18,8 @@ from urbanloc.ingest.run import Ingestion, ReaderOptions
 from urbanloc.ingest.stored import Stored
 from urbanloc.storage.database import Row
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.camera import PANORAMA
+
+__all__ = ["Options", "files_in", "ingest", "mask_outlines"]
 
 MAX_BYTES = 2**30
 
@@ -51,16 +52,11 @@ class _Category(_Entry):
         return " ".join(unicodedata.normalize("NFC", name).split())
 
 
-class _Mask(_Entry):
-    size: tuple[pydantic.PositiveInt, pydantic.PositiveInt]
-    counts: list[pydantic.NonNegativeInt] | str
-
-
 class _Annotation(_Entry):
     image_id: str
     category_id: str
     bbox: list[float] | None = None
-    segmentation: _Mask | list[list[float]] | list[float] | None = None
+    segmentation: Mask | list[list[float]] | list[float] | None = None
     score: float | None = pydantic.Field(
         None, ge=0, le=1, validation_alias=pydantic.AliasChoices("score", "confidence")
     )
@@ -154,7 +150,7 @@ def _detections(run: Ingestion, document: _Document, photos: dict[str, Row]) -> 
 def _shape(annotation: _Annotation, size: Array, photo: Row) -> dict[str, Any]:
     """The box and outline as fractions of the upright photo, whether it was labelled resized or as stored."""
     parts = [part for part in _outlines(annotation.segmentation, size) if np.ptp(part, axis=0).all()]
-    wraps = photo.camera_model == PANORAMA and len(photo.camera_params) < 4
+    wraps = photo.is_whole_panorama
     if parts:
         parts = _joined_at_seam(parts, size[0]) if wraps else parts
         corners = np.vstack(parts)
@@ -184,7 +180,7 @@ def _shape(annotation: _Annotation, size: Array, photo: Row) -> dict[str, Any]:
         raise InputError("it lies outside its image")
     outline = None
     if parts:
-        largest = max(parts, key=lambda part: cv2.contourArea(part.astype(np.float32)))
+        largest = max(parts, key=images.ring_area)
         outline = pixels.upright(largest / size, orientation).clip(0, (1 + wraps, 1)).ravel().round(6).tolist()
     return {"box": box.round(6).tolist(), "outline": outline}
 
@@ -195,48 +191,12 @@ def _joined_at_seam(parts: list[Array], width: int) -> list[Array]:
     return min(parts, joined, key=lambda whole: float(np.ptp(np.vstack(whole)[:, 0])) + (whole is joined))
 
 
-def _outlines(segmentation: _Mask | list[list[float]] | list[float] | None, size: Array) -> list[Array]:
-    if isinstance(segmentation, _Mask):
-        return [outline * size / segmentation.size[::-1] for outline in _traced(segmentation)]
+def _outlines(segmentation: Mask | list[list[float]] | list[float] | None, size: Array) -> list[Array]:
+    if isinstance(segmentation, Mask):
+        return [outline * size / segmentation.size[::-1] for outline in traced(segmentation)]
     rings: list[Any] = segmentation or []
     if rings and not isinstance(rings[0], list):
         rings = [rings]
     if any(len(ring) % 2 for ring in rings):
         raise InputError("its polygon has an odd number of coordinates")
     return [np.reshape(ring, (-1, 2)) for ring in rings if len(ring) >= 6]
-
-
-def _traced(mask: _Mask) -> list[Array]:
-    height, width = mask.size
-    if height * width > pixels.MAX_PIXELS:
-        raise InputError(f"its mask is larger than the limit of {pixels.MAX_PIXELS // 10**6} megapixels")
-    runs = _unpacked(mask.counts) if isinstance(mask.counts, str) else mask.counts
-    if sum(runs) != height * width or min(runs) < 0:
-        raise InputError("its run lengths do not add up to its size")
-    # Only the columns from the first set pixel to the last are filled in: the rest may be 100 megapixels.
-    skipped = min(runs[0] // height, width - 1)
-    runs = [runs[0] - skipped * height, *runs[1 : len(runs) // 2 * 2]]
-    filled = np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs)
-    columns = np.pad(filled, (0, height - len(filled) % height)).reshape(-1, height)
-    return [outline + np.array([skipped, 0]) for outline in mask_outlines(np.ascontiguousarray(columns.T))]
-
-
-def _unpacked(text: str) -> list[int]:
-    """COCO's packed run lengths. pycocotools leaves pixels unset when they fall short of the mask's size."""
-    runs: list[int] = []
-    value = shift = 0
-    for code in (ord(character) - 48 for character in text):
-        value, shift = value | (code & 31) << shift, shift + 5
-        if not code & 32 or shift > 60:
-            value -= (code >> 4 & 1) << shift
-            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
-    return runs
-
-
-def mask_outlines(mask: Array) -> list[Array]:
-    """Polygons along the outer edges of a mask's pixels."""
-    # Each set pixel stands for its four corners.
-    corners = cv2.dilate(np.pad(mask, ((0, 1), (0, 1))), np.ones((2, 2), np.uint8), anchor=(1, 1))
-    contours = cv2.findContours(corners, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    return [contour.reshape(-1, 2).astype(float) for contour in contours]

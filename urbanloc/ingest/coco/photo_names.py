@@ -6,14 +6,14 @@ from itertools import takewhile
 from pathlib import PurePosixPath
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.cameras_csv import normal_name
+from urbanloc.ingest.listing import normal_name
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage.database import Row
 
 
 def find_photos(run: Ingestion, names: Mapping[str, str], folder: str | None) -> dict[str, Row]:
     """The ingested photo for each key of `names`: the one whose path ends most alike, then the one nearest the file."""
-    paths = {key: PurePosixPath(normal_name(name).replace("\0", "").lower()) for key, name in names.items()}
+    paths = {key: PurePosixPath(normal_name(name).replace("\0", "").strip().lower()) for key, name in names.items()}
     by_stem = defaultdict(list)
     for row in run.stores.db.rows("photos.ending_in", region=run.region.id, stems=[p.stem for p in paths.values()]):
         if folder is None or PurePosixPath(row.path).is_relative_to(folder):

@@ -12,9 +12,9 @@ from urbanloc.geo.heights import HIGHEST_M, LOWEST_M
 from urbanloc.geo.raster import Layer
 from urbanloc.ingest.dsm import xyz
 from urbanloc.ingest.files import SourceFile, find_files, scratch_folder
-from urbanloc.ingest.georeference import METRES_IN, HeightOptions, place, warn_once
+from urbanloc.ingest.georeference import METRES_IN, HeightOptions, place
 from urbanloc.ingest.rasters.datasets import Warp, place_dataset
-from urbanloc.ingest.rasters.gdal import opened, own_file, prj_crs
+from urbanloc.ingest.rasters.gdal import opened, prj_crs
 from urbanloc.ingest.rasters.source import Plan, RasterOptions, read_files
 from urbanloc.ingest.rasters.tasks import Task
 from urbanloc.ingest.rasters.tiling import TileRow
@@ -82,7 +82,7 @@ def ingest(run: Ingestion, options: Options) -> None:
     files = find_files(run, SUFFIXES, "height models")
     data = [file for file in files if not _is_notes(file)] or files
     if notes := [file.name for file in {*files} - {*data}]:
-        warn_once(run, f"text without rows of x, y and z is left out: {len(notes)} in all, such as {min(notes)}")
+        run.warn_once(f"text without rows of x, y and z is left out: {len(notes)} in all, such as {min(notes)}")
     read_files(run, data, options, plan, f"{layer} tiles")
 
 
@@ -116,6 +116,5 @@ class _XyzTask(Task):
     def __call__(self, stores: Stores) -> list[TileRow]:
         with scratch_folder() as folder:
             xyz.write_geotiff(self.file, self.layout, path := folder / "heights.tif")
-            warp = Warp(self.region, own_file(path), self.placement, self.layer, self.heights)
-            with opened(warp.file) as dataset:
-                return warp.store(stores, dataset, warp.grids(dataset))
+            warp = Warp(self.region, SourceFile.scratch(path), self.placement, self.layer, self.heights)
+            return warp.store_whole(stores)

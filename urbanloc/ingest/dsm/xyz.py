@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from rasterio.windows import Window
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.files import SourceFile
+from urbanloc.ingest.formats.text import decoded
 from urbanloc.ingest.rasters.datasets import applied
 from urbanloc.vision.arrays import Array
 
@@ -43,9 +45,9 @@ class Layout:
 
 def read_layout(file: SourceFile) -> Layout | None:
     """None for text that has no row near its top that starts with two numbers and has a third cell."""
-    head = file.head(_HEAD_BYTES)
-    encoding = "utf-16" if head.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    lines = re.split(r"\r\n|\r|\n", head.decode(encoding, "replace"))
+    if (head := decoded(file.head(_HEAD_BYTES), "latin_1")) is None:
+        return None
+    lines = re.split(r"\r\n|\r|\n", str(head))
     for number, line in enumerate(lines):
         for separator, decimal in _DIALECTS:
             cells = _cells(line, separator)
@@ -54,21 +56,26 @@ def read_layout(file: SourceFile) -> Layout | None:
                 above = [line for line in lines[:number] if line.strip()]
                 columns = _columns(_cells(above[-1].lstrip("#/ "), separator) if above else [], len(cells))
                 x, y = (float(cells[column].replace(",", ".")) for column in columns[:2])
-                for line in above:
-                    _check_title(line, _cells(line, separator), columns, (x, y))
+                for title in above:
+                    if _is_garbled(title, line, separator, dict(zip(columns, (x, y), strict=False))):
+                        raise InputError(f"not all of its rows are x, y and z ({title[:80]!r}).")
                 # A first row of whole numbers does not show the decimal mark.
                 if separator != "," and any(re.search(r"\d,\d", line) for line in lines[number:]):
                     decimal = ","
-                return Layout(encoding, number, separator, decimal, columns, (x, y))
+                return Layout(head.encoding, number, separator, decimal, columns, (x, y))
     return None
 
 
-def _check_title(line: str, cells: list[str], columns: tuple[int, ...], first: tuple[float, float]) -> None:
-    """A line that has an x or a y where the rows below have theirs is a garbled row."""
-    for column, value in zip(columns, first, strict=False):
-        cell = cells[column] if column < len(cells) and not line.lstrip().startswith(("#", "//")) else ""
+def _is_garbled(title: str, row: str, separator: str, position: dict[int, float]) -> bool:
+    """A line above the first row is a damaged one if it has that row's x or y, or is alike and starts with no word."""
+    if title.lstrip().startswith(("#", "//")):
+        return False
+    cells = dict(enumerate(_cells(title, separator)))
+    for column, value in position.items():
+        cell = cells.get(column, "")
         if re.fullmatch(_NUMBER, cell) and math.isclose(float(cell.replace(",", ".")), value, rel_tol=0.01):
-            raise InputError(f"not all of its rows are x, y and z ({line[:80]!r}).")
+            return True
+    return not re.match(r"\W*[^\W\d]{3}", title) and SequenceMatcher(None, title, row).ratio() > 0.5
 
 
 def _cells(line: str, separator: str) -> list[str]:

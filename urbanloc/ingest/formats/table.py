@@ -12,12 +12,12 @@ from datetime import UTC, datetime, tzinfo
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import dateutil.parser
 import dateutil.tz
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.stored import Stored, read_whole
+from urbanloc.ingest.formats.text import decoded
+from urbanloc.ingest.stored import Readable, read_whole
 
 MAX_BYTES = 2**30
 HEADER_WITHIN_ROWS = 30
@@ -128,7 +128,7 @@ class Table:
     """A delimited text file. Its header is the first row that has one of the `expected` columns."""
 
     def __init__(
-        self, path: Stored | Path, expected: Collection[str], aliases: Mapping[str, str] | None = None
+        self, path: Readable | Path, expected: Collection[str], aliases: Mapping[str, str] | None = None
     ) -> None:
         self.path = path
         self._aliases = aliases or {}
@@ -170,7 +170,7 @@ class Table:
         return self._date_orders[column]
 
     def _column(self, cell: str) -> str:
-        name = re.sub(r"[\s-]+", "_", cell.lstrip("# ").casefold())
+        name = column_name(cell.lstrip("# "))
         return self._aliases.get(name, name)
 
     def _rows(self, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -189,15 +189,18 @@ class Table:
         return None
 
 
+def column_name(text: str) -> str:
+    return re.sub(r"[\s-]+", "_", text.strip().casefold())
+
+
 def _is_units(row: list[str]) -> bool:
     """As stands under some headers."""
     return all(re.fullmatch(rf"[\[(]?({_UNITS}|-|)[\])]?", cell) for cell in row)
 
 
-def _read_text(path: Stored | Path) -> str:
-    data = read_whole(path, MAX_BYTES)
-    text = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    unpadded = re.sub(r'(?<=\w)\0+(?=[,;|"\s])', "", str(text))
+def _read_text(path: Readable | Path) -> str:
+    text = decoded(read_whole(path, MAX_BYTES))
+    unpadded = re.sub(r'(?<=\w)\0+(?=[,;|"\s])', "", str(text))  # Databases fill fixed-width fields with zeros.
     if text is None or "\0" in unpadded:
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8.")
     return unicodedata.normalize("NFC", unpadded)

@@ -4,13 +4,18 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import geopandas as gpd
+import ijson
 import pyogrio
 import pyogrio.errors
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.files import GEODATABASE, SourceFile
+from urbanloc.ingest.formats.json_file import JsonError, stream_json
+
+MAX_BYTES = 2**30
 
 # GDAL tells formats by their first kilobytes, whatever the suffix, and pyogrio takes no list of drivers.
 _POINTERS = re.compile(
@@ -27,6 +32,25 @@ _OFFLINE = {
 }
 
 
+def read_frame(file: SourceFile, layer: str | None, how_to_choose: str) -> gpd.GeoDataFrame:
+    """A whole layer. Errors name the file."""
+    try:
+        for part in file.parts:
+            part.check_size(MAX_BYTES)
+        with vector_path(file, "a vector file") as (path, how):
+            if file.suffix in (".parquet", ".geoparquet"):
+                with file.open() as stream:
+                    return gpd.read_parquet(stream).reset_index(drop=True)
+            layers = gpd.list_layers(path).dropna()["name"].tolist()
+            if not layers:
+                raise InputError("it holds no geometries. Save a table of coordinates as CSV.")
+            if layer not in layers and (layer or len(layers) > 1):
+                raise InputError(f"it has the layers {', '.join(layers)}. {how_to_choose}")
+            return gpd.read_file(path, layer=layer or layers[0], on_invalid="fix", **how)
+    except InputError as error:
+        raise type(error)(f"{file}: {error}") from None
+
+
 @contextmanager
 def vector_path(file: SourceFile, what: str) -> Iterator[tuple[str, dict[str, str]]]:
     """The path and the options to give pyogrio, whose errors in the block become ours."""
@@ -35,6 +59,8 @@ def vector_path(file: SourceFile, what: str) -> Iterator[tuple[str, dict[str, st
             raise InputError("it points to other files or addresses, which are not followed. Give the data itself.")
         if local.suffix == ".shp" and not any(part.suffix == ".dbf" for part in local.beside):
             raise InputError("its .dbf, which holds its columns, is missing. Copy all the parts of the shapefile.")
+        if local.suffix in (".geojson", ".json"):
+            _check_features(local)
         path = local.gdal_path.rpartition("/")[0] if local.suffix == GEODATABASE else local.gdal_path
         earlier = {name: pyogrio.get_gdal_config_option(name) for name in _OFFLINE}
         pyogrio.set_gdal_config_options(_OFFLINE)
@@ -46,6 +72,14 @@ def vector_path(file: SourceFile, what: str) -> Iterator[tuple[str, dict[str, st
             raise InputError(f"it cannot be read as {what}: {cause.replace(path, file.base_name)}") from None
         finally:
             pyogrio.set_gdal_config_options(earlier)
+
+
+def _check_features(file: SourceFile) -> None:
+    """GDAL drops a member of another type without a word. Esri's JSON has `attributes` and no type."""
+    with suppress(JsonError):  # GDAL also takes NaN and trailing commas, and names what it does not take.
+        for number, feature in enumerate(stream_json(file.open, ijson.items, "features.item"), 1):
+            if isinstance(feature, dict) and feature.get("type") != "Feature" and "attributes" not in feature:
+                raise InputError(f'its feature {number} has the type {feature.get("type")!r}. Write "Feature".')
 
 
 @contextmanager

@@ -19,7 +19,6 @@ from urbanloc.ingest.lidar import clouds
 from urbanloc.ingest.lidar.clouds import Cloud
 from urbanloc.ingest.rasters import pdal, tiling
 from urbanloc.ingest.rasters.datasets import in_region_heights
-from urbanloc.ingest.rasters.gdal import own_file
 from urbanloc.ingest.rasters.source import Plan, RasterOptions, read_files
 from urbanloc.ingest.rasters.tasks import Task
 from urbanloc.ingest.run import Ingestion
@@ -88,7 +87,7 @@ class Gridding(Task):
         with scratch_folder() as folder:
             path = self.file.unpacked(folder / "cloud.las")
             clouds.check_complete(path)
-            if (grid := self._grid(clouds.whole_bounds(own_file(path), self.cloud))) is None:
+            if (grid := self._grid(clouds.whole_bounds(SourceFile.scratch(path), self.cloud))) is None:
                 return []
             if grid.width * grid.height <= MAX_CELLS:
                 return self._store(stores, path, grid, None, folder)

@@ -21,6 +21,8 @@ _CRS_RECORDS = "LASF_Projection", "liblas"
 _VERTICAL_UNIT_KEY = 4099
 _METRES_IN_UNIT = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
 _SAMPLES, _SAMPLE_POINTS = 12, 2000
+_CHUNK_POINTS = 50_000
+"""LAZ's usual chunk. Reaching a point inside one means unpacking those before it."""
 _DAMAGED = laspy.LaspyException, RuntimeError, ValueError, struct.error, IndexError, MemoryError, OverflowError
 
 
@@ -93,6 +95,8 @@ def _sample(file: SourceFile, cloud: Cloud) -> Array:
                 samples = [reader.read_points(cloud.count)]
             else:
                 starts = np.linspace(0, cloud.count - _SAMPLE_POINTS, _SAMPLES).astype(int)
+                if cloud.count > _SAMPLES * _CHUNK_POINTS:
+                    starts -= starts % _CHUNK_POINTS
                 samples = [_points_at(reader, int(start)) for start in starts]
     except _DAMAGED as error:
         raise InputError(f"it is damaged ({error}). Is the file complete?") from None

@@ -8,6 +8,7 @@ import mapbox_vector_tile
 import numpy as np
 
 from urbanloc.ingest.classes import mapillary_class
+from urbanloc.ingest.images import ring_area
 from urbanloc.ingest.mapillary.client import Record
 from urbanloc.vision.arrays import Array
 
@@ -58,7 +59,7 @@ def _shape(rings: list[Array], is_panorama: bool) -> dict[str, Any] | None:
     if (box[2:] <= box[:2]).any():
         return None
     is_box = ((corners == box[:2]) | (corners == box[2:])).all() and len(corners) == 4
-    outline = None if is_box else max(rings, key=_area).ravel().round(6).tolist()
+    outline = None if is_box else max(rings, key=ring_area).ravel().round(6).tolist()
     return {"box": box.round(6).tolist(), "outline": outline}
 
 
@@ -69,10 +70,6 @@ def _across_seam(rings: list[Array]) -> list[Array]:
     if gaps.max() > 0.5:
         return [ring + np.outer(ring[:, 0] <= columns[gaps.argmax()], (1, 0)) for ring in rings]
     return [ring - (np.floor(columns[0]), 0) for ring in rings]
-
-
-def _area(ring: Array) -> float:
-    return float(abs(ring[:, 0] @ np.roll(ring[:, 1], 1) - ring[:, 1] @ np.roll(ring[:, 0], 1)) / 2)
 
 
 def _same(first: list[float], second: list[float]) -> bool:

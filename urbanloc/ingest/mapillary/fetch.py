@@ -136,7 +136,7 @@ class _Fetch:
         try:
             pixels.decode(data, longest_side=64)
             with pixels.opened(data) as image:
-                is_turned = image.getexif().get(0x0112, 1) >= 5
+                is_turned = pixels.orientation_of(image) >= 5
                 size = (image.height, image.width) if is_turned else image.size
         except InputError as error:
             raise ServiceError(str(error)) from None

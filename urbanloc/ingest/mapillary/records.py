@@ -1,16 +1,15 @@
 """Mapillary's record of an image as columns of `image`. Any field may be absent."""
 
 import math
-import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-import numpy as np
 import pydantic
 from scipy.spatial.transform import Rotation
 
 from urbanloc.errors import InputError
+from urbanloc.geo.attitude import from_rotations
 from urbanloc.vision.camera import PANORAMA
 
 LICENCE = "CC BY-SA 4.0"
@@ -23,8 +22,6 @@ GPS_ACCURACY = {"accuracy_m": None, "accuracy_deg": 45.0}
 
 _MODELS = {"perspective": "RADIAL", "fisheye": "RADIAL_FISHEYE", "spherical": PANORAMA, "equirectangular": PANORAMA}
 _TURNS_DEG = {0: 0, 1: 0, 6: 90, 3: 180, 8: 270}
-_NED_FROM_ENU = np.array([[0.0, 1, 0], [1, 0, 0], [0, 0, -1]])
-_CAMERA_FROM_BODY = np.array([[0.0, 1, 0], [0, 0, 1], [1, 0, 0]])
 
 
 def time_of(value: object) -> datetime | None:
@@ -143,9 +140,8 @@ class Image(_Part):
 def attitude(rotation: tuple[float, float, float], turn: int = 0) -> tuple[float, float, float]:
     """True heading, pitch and roll from an axis-angle `cam_from_enu`, for an image turned clockwise to be upright."""
     cam_from_enu = (Rotation.from_euler("z", turn, degrees=True) * Rotation.from_rotvec(rotation)).as_matrix()
-    with warnings.catch_warnings(action="ignore"):  # Looking straight down, SciPy rightly sets roll to 0.
-        angles = Rotation.from_matrix(_NED_FROM_ENU @ cam_from_enu.T @ _CAMERA_FROM_BODY).as_euler("ZYX", degrees=True)
-    return float(angles[0] % 360), float(angles[1]), float(angles[2])
+    heading, pitch, roll = from_rotations(cam_from_enu)[0].tolist()
+    return heading % 360, pitch, roll
 
 
 def _metres_apart(first: tuple[float, float], second: tuple[float, float]) -> float:

@@ -13,7 +13,7 @@ from rasterio.io import DatasetReader
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.files import SourceFile, find_files, list_files
-from urbanloc.ingest.georeference import place, warn_once
+from urbanloc.ingest.georeference import place
 from urbanloc.ingest.listing import list_location
 from urbanloc.ingest.ortho import slippy
 from urbanloc.ingest.ortho.colours import Colours, Stretch, choose_colours, choose_stretch
@@ -76,8 +76,8 @@ def ingest(run: Ingestion, options: Options) -> None:
                     colours, stretch=options.stretch or stretch() or choose_stretch(colours.sample(dataset))
                 )
             if not options.bands and not colours.alpha and ColorInterp.alpha in dataset.colorinterp:
-                warn_once(
-                    run, "band 4 is tagged as alpha but looks like infrared, and is left out. If not: --bands rgba"
+                run.warn_once(
+                    "band 4 is tagged as alpha but looks like infrared, and is left out. If not: --bands rgba"
                 )
             tasks = Warp(run.region, file, placement, "ortho", colours).tasks(dataset)
         return Plan(placement, tasks, stretch=None if options.stretch else colours.stretch)

@@ -16,7 +16,6 @@ from urbanloc.ingest import pixels
 from urbanloc.ingest.files import SourceFile, scratch_folder
 from urbanloc.ingest.ortho.colours import Colours
 from urbanloc.ingest.rasters.datasets import Warp
-from urbanloc.ingest.rasters.gdal import opened, own_file
 from urbanloc.ingest.rasters.tasks import Task
 from urbanloc.ingest.rasters.tiling import TileRow
 from urbanloc.storage.stores import Stores
@@ -121,6 +120,7 @@ class Mosaic(Task):
             with rasterio.open(path := folder / "tiles.tif", "w", "GTiff", **profile) as tiff:
                 for (column, row), picture in zip(places * side, pictures, strict=True):
                     tiff.write(picture.transpose(2, 0, 1), window=((row, row + side), (column, column + side)))
-            warp = Warp(self.region, own_file(path), self.placement, "ortho", Colours((1, 2, 3), 4, None, False))
-            with opened(warp.file) as dataset:
-                return warp.store(stores, dataset, warp.grids(dataset))
+            warp = Warp(
+                self.region, SourceFile.scratch(path), self.placement, "ortho", Colours((1, 2, 3), 4, None, False)
+            )
+            return warp.store_whole(stores)

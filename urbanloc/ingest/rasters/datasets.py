@@ -52,12 +52,12 @@ class Warp(Task):
 
     def tasks(self, dataset: DatasetReader) -> list[Task]:
         """One for each tile, or one for all where the file can only be read from its start."""
-        grids = self.grids(dataset)
+        grids = self._grids(dataset)
         if len(grids) > 1 and (self.file.is_packed or not _has_random_access(dataset)):
             return [replace(self, targets=tuple(grids))]
         return [replace(self, targets=(grid,)) for grid in grids]
 
-    def grids(self, dataset: DatasetReader) -> list[Grid]:
+    def _grids(self, dataset: DatasetReader) -> list[Grid]:
         left, top, right, bottom = 0, 0, dataset.width, dataset.height
         if (area := tiling.area_of(self.region)) is not None:
             if (window := self._window(dataset, area.bounds)) is None:
@@ -91,13 +91,17 @@ class Warp(Task):
         with gdal.opened(self.file) as dataset:
             size = dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
             if len(self.targets) == 1 or size <= gdal.CACHE_BYTES / 2:
-                return self.store(stores, dataset, self.targets)
+                return self._store(stores, dataset, self.targets)
             with scratch_folder() as folder:
                 rasterio.shutil.copy(dataset, path := folder / "tiled.tif", driver="GTiff", tiled=True)
-                with gdal.opened(gdal.own_file(path)) as tiled:
-                    return self.store(stores, tiled, self.targets)
+                with gdal.opened(SourceFile.scratch(path)) as tiled:
+                    return self._store(stores, tiled, self.targets)
 
-    def store(self, stores: Stores, dataset: DatasetReader, grids: Iterable[Grid]) -> list[tiling.TileRow]:
+    def store_whole(self, stores: Stores) -> list[tiling.TileRow]:
+        with gdal.opened(self.file) as dataset:
+            return self._store(stores, dataset, self._grids(dataset))
+
+    def _store(self, stores: Stores, dataset: DatasetReader, grids: Iterable[Grid]) -> list[tiling.TileRow]:
         rasters = filter(None, (self._warped(dataset, grid) for grid in grids))
         return [row for raster in rasters for row in tiling.store(stores, self.region, self.layer, raster)]
 
@@ -114,10 +118,10 @@ class Warp(Task):
 
 def in_region_heights(raster: Raster, placement: Placement) -> Raster:
     """From metres in the file's height reference. A geoid is smooth, so it is looked up only at knots."""
-    from urbanloc.vision.warp import between_knots, knots
-
     if not placement.vertical and not placement.offset:
         return raster
+    from urbanloc.vision.warp import between_knots, knots
+
     shift = placement.heights(*placement.from_region(*raster.grid.to_world(*knots(raster.grid.shape))), 0)
     converted = Raster.of_heights(raster.grid, raster.values + between_knots(shift, raster.grid.shape))
     if (raster.valid & ~converted.valid).any():

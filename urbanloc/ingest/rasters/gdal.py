@@ -4,7 +4,6 @@ import errno
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import IO, Any
 
 import pyproj
@@ -41,10 +40,6 @@ _SETTINGS = {
     "OGR_SQLITE_STATIC_VIRTUAL_OGR": False,
     "CPL_VSIL_GZIP_WRITE_PROPERTIES": False,
 }
-
-
-def own_file(path: Path) -> SourceFile:
-    return SourceFile(path.name, Stored.at(path), "")
 
 
 @contextmanager

@@ -79,7 +79,11 @@ def bin_points(
 ) -> tuple[Array, Array, Array]:
     """For each cell, its lowest point, its highest, and the mean of those on the ground; or NaN."""
     run(cloud, "pipeline", "--stdin", "--stream", pipeline=binning(cloud, placement, grid, dropped, folder))
-    with rasterio.open(folder / "all.tif") as everything, rasterio.open(folder / "ground.tif") as ground:
+    with (
+        rasterio.Env(GTIFF_DIRECT_IO=True),  # Past GDAL's cache, which would hold a second copy.
+        rasterio.open(folder / "all.tif") as everything,
+        rasterio.open(folder / "ground.tif") as ground,
+    ):
         return everything.read(1), everything.read(2), ground.read(1)
 
 

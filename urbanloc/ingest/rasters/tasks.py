@@ -50,7 +50,7 @@ def run_tasks(run: Ingestion, tasks: Sequence[Task]) -> Iterator[tuple[Task, lis
     """Workers try each file where it is, so nothing is copied on one machine, or on a disk that all mount."""
     unseen = []
     size = sum(part.stored.size for file in {task.file for task in tasks} for part in file.parts)
-    is_brief = len(tasks) <= BRIEF_TASKS and size <= BRIEF_BYTES
+    is_brief = len(tasks) == 1 or (len(tasks) <= BRIEF_TASKS and size <= BRIEF_BYTES)
     for order, result in (
         run.workers.map(_carry_out, map(_Order.of, tasks), len(tasks), is_brief=is_brief) if tasks else ()
     ):

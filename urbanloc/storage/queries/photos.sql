@@ -17,7 +17,8 @@ update image set uid = %(uid)s where id = %(image)s;
 -- ending_in --
 -- The images whose file name, in lower case and without its extension, is one of `stems`.
 select distinct on (source_id, name)
-    image.id, location || '/' || name as path, width, height, orientation, camera_model, camera_params
+    image.id, location || '/' || name as path, width, height, orientation,
+    camera_model = 'EQUIRECTANGULAR' and cardinality(camera_params) < 4 as is_whole_panorama
 from image
 join source on source.id = image.source_id
 where image.region_id = %(region)s
