@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 _DECIMALS = {"lon": 7, "lat": 7, "alt": 2, "heading": 1, "pitch": 1, "roll": 1, "sigma_m": 2, "gps_error_m": 1}
 """The numbers of a localization that fit a terminal. Files and JSON have them all."""
+_NOTHING_TO_BUILD = (
+    "There is nothing to build. Poses, objects and street need photos with positions; ortho needs an orthophoto and "
+    "a DSM that overlap; lod needs an orthophoto and buildings."
+)
 
 
 def finish_ingest(report: "IngestReport", as_json: bool) -> None:
@@ -88,7 +92,7 @@ def _built(report: "BuildReport", quietly: bool) -> dict[str, Any]:
             rows = [(s.stage, s.built + s.kept, s.up_to_date, s.failed, round(s.seconds, 1)) for s in stages]
             print_table(("stage", "done", "skipped", "failed", "seconds"), rows)
         else:
-            print("Everything is up to date." if stages else "There is nothing to build.")
+            print("Everything is up to date." if stages else _NOTHING_TO_BUILD)
         for finding in report.findings:
             print(printable(finding.message))
     return {
