@@ -30,9 +30,8 @@ class S3Server:
         self.environment |= {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
         user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
-        weed = (
-            installed("seaweedfs", ["seaweedfs=4.09"]) / "bin/weed"
-        )  # 4.18 takes no writes for 15 s after every start.
+        # 4.18 takes no writes for 15 s after every start.
+        weed = installed("seaweedfs", ["seaweedfs=4.09"]) / "bin/weed"
         self._command = [
             *(*launcher, weed, "server", "-s3", "-dir=.", "-s3.config=s3.json", f"-ip={host}", f"-ip.bind={host}"),
             *(

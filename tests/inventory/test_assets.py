@@ -161,6 +161,13 @@ def test_a_packed_table_is_read(town, register, tmp_path):
     assert set(statuses(town)) == {"a", "b", "c"}
 
 
+def test_columns_that_differ_only_in_case_are_refused(town, lonlat, tmp_path):
+    frame = gpd.GeoDataFrame({"class": "bench", "Class": "B"}, index=[0], geometry=[shapely.Point(lonlat(0, 0))])
+    (tmp_path / "a.geojson").write_text(frame.to_json())
+    with pytest.raises(InputError, match="more than one column for class"):
+        town.ingest_assets(tmp_path / "a.geojson")
+
+
 def test_a_feature_that_gdal_would_drop_is_named_and_stays(town, lonlat, tmp_path):
     shapes = [shapely.Point(lonlat(0, north)) for north in (0, 9)]
     text = gpd.GeoDataFrame({"ref": ["a", "b"], "class": "bench"}, geometry=shapes, crs=4326).to_json(drop_id=True)

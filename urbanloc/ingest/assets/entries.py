@@ -10,7 +10,7 @@ import shapely
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.files import GEODATABASE, VECTOR_SUFFIXES, SourceFile, find_files, suffix_of
-from urbanloc.ingest.formats.table import Record, Table, column_name
+from urbanloc.ingest.formats.table import Record, Table, check_distinct, column_name
 from urbanloc.ingest.georeference import WGS84
 from urbanloc.ingest.listing import Listing
 from urbanloc.ingest.run import Ingestion
@@ -70,6 +70,7 @@ def _read_vectors(run: Ingestion, file: SourceFile, layer: str | None) -> Regist
     frame = read_frame(file, layer, "Name one with --layer.")
     register = Register(frame.crs)
     cells = frame.drop(columns=frame.geometry.name).rename(columns=column_name)
+    check_distinct(file, list(cells.columns))
     texts = cells.convert_dtypes().astype("string").fillna("").to_dict("index")
     for number, (shape, row) in enumerate(zip(frame.geometry, texts.values(), strict=True), 1):
         where = f"{file}, feature {number}"

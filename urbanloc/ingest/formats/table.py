@@ -141,8 +141,7 @@ class Table:
         if not headers:
             raise InputError(f"{path} has no header row with a column {' or '.join(map(repr, expected))}.")
         self.columns, self._delimiter, self._header_line = max(headers, key=lambda header: len(header[0]))
-        if twice := {name for name in self.columns if name and self.columns.count(name) > 1}:
-            raise InputError(f"{path} has more than one column for {', '.join(sorted(twice))}. Keep one of each.")
+        check_distinct(path, self.columns)
         cells = [cell for _, row in islice(self._rows(self._delimiter), 1000) for cell in row]
         self.has_decimal_points = any(re.fullmatch(r"[+-]?\d+\.\d+", cell) for cell in cells)
         self.has_decimal_commas = any(re.fullmatch(r"[+-]?\d+,(\d{1,2}|\d{4,})", cell) for cell in cells)
@@ -191,6 +190,11 @@ class Table:
 
 def column_name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().casefold())
+
+
+def check_distinct(file: object, columns: list[str]) -> None:
+    if twice := {name for name in columns if name and columns.count(name) > 1}:
+        raise InputError(f"{file} has more than one column for {', '.join(sorted(twice))}. Keep one of each.")
 
 
 def _is_units(row: list[str]) -> bool:
