@@ -63,6 +63,8 @@ class City:
     """Met by each drive, each with a sign on it."""
     bad_poses: float = 0.03
     """The share that have only a GPS fix. A third as many are wild."""
+    lone_panoramas: bool = False
+    """Whether every photo is a panorama, and in no sequence."""
 
     def place(self, street: int, along: np.ndarray, left: np.ndarray | float) -> np.ndarray:
         """As `x + yj`. The grid is turned, and its streets bend."""
@@ -151,7 +153,7 @@ class Drive:
     def __init__(self, city: City, street: int, lap: int) -> None:
         self.city, self.street, self.name = city, street, f"street{street}-lap{lap}"
         self.random = random = np.random.default_rng([city.seed, 1, street, lap])
-        *self.lens, mount = RIGS[random.integers(len(RIGS))]
+        *self.lens, mount = RIGS[-1 if city.lone_panoramas else random.integers(len(RIGS))]
         self.camera, self.way = Camera.from_colmap(*self.lens), (-1) ** lap
         along = np.arange(-25, city.blocks * BLOCK_M + 25, city.step_m * random.uniform(0.7, 1.3))[:: self.way]
         waits = np.where(random.random(len(along)) < 0.005, 12, 1)
@@ -186,7 +188,8 @@ class Drive:
         has_alt = random.random() > 0.1
         return [
             dict(zip(("camera_model", "camera_params", "width", "height"), self.lens, strict=True))
-            | {"uid": f"{self.name}-{i}", "name": f"{self.name}-{i}", "sequence": self.name, "camera_source": "given"}
+            | {"uid": f"{self.name}-{i}", "name": f"{self.name}-{i}", "camera_source": "given"}
+            | {"sequence": f"{self.name}-{i}" if city.lone_panoramas else self.name}
             | {"lon": lon[i], "lat": lat[i], "x": at[i].real, "y": at[i].imag, "alt": alt[i] if has_alt else None}
             | {"heading": attitudes[i, 0] % 360, "captured_at": self.start + timedelta(seconds=i * city.step_m / 9)}
             | (

@@ -41,6 +41,7 @@ CITIES = {
     "a poor detector": City(105, jitter_deg=1.0, missed=0.45, false=1.5),
     "video, 1 m apart": City(106, blocks=1, step_m=1.0),
     "photos 9 m apart": City(107, step_m=9.0),
+    "lone panoramas, 10 m apart": City(108, blocks=3, passes=1, step_m=10.0, lone_panoramas=True),
 }
 TOWNS = {101: ("dashcam", "phone", "fisheye"), 102: ("360", "dashcam", "unknown"), 103: ("phone", "fisheye", "360")}
 

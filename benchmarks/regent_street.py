@@ -14,6 +14,7 @@ from urbanloc.vision.fusion.rays import rays_along
 from urbanloc.vision.fusion.shapes import shapes_of
 
 POSITION_M, BEARING_DEG, DEPTH_ERROR = 1.0, 3.0, 0.3
+"""Guesses: the set states no accuracy."""
 MERCATOR_M_PER_DEPTH = 640 / 256
 """The unit of depth in their program."""
 

@@ -150,6 +150,22 @@ def test_a_simulated_city(city):
     assert matching_map(fused.owner, shows, detections.classes) > 0.8
 
 
+@pytest.mark.parametrize(("drift_m", "within_m", "least"), [(0.5, 2, 0.9), (1.2, 4, 0.93)])
+def test_lone_panoramas_are_fused_by_how_well_their_poses_really_agree(drift_m, within_m, least):
+    city = City(25, passes=1, step_m=10, drift_m=drift_m, lone_panoramas=True)
+    views, detections, shows = city.survey()
+    score = score_objects(table_of(fuse(views, detections), detections), city.truth(shows), within_m)
+    assert min(score.precision, score.recall) >= least
+    assert score.within_2_sigma >= 0.9
+
+
+def test_the_usual_size_of_a_class_places_what_has_little_parallax():
+    ahead = Thing(66, 0.2, 1.8, when=lambda _, frame: frame in (18, 19))
+    alone, among_others = (located([*others, ahead], [Drive()]) for others in ([], furniture()))
+    assert not len(alone)
+    assert among_others["position"][-1] == pytest.approx(places([ahead])[0], abs=0.5)
+
+
 def test_any_few_detections_give_a_result():
     views, detections, _ = City(24, blocks=1, passes=2).survey()
     random = np.random.default_rng(0)

@@ -118,6 +118,4 @@ def test_grid_city(data, new_region):
 
 def test_regent_street(data):
     folder = data / "street/regent-street"
-    assert (
-        score_objects(regent_street.locate(folder / "detection_input.csv"), folder / "truth_objects.csv", 3).f1 > 0.45
-    )
+    assert score_objects(regent_street.locate(folder / "detection_input.csv"), folder / "truth_objects.csv", 3).f1 > 0.5

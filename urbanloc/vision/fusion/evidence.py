@@ -73,8 +73,7 @@ def prior_odds(things: Things, rays: Array, drives: Drives, shapes: Array, above
 
 def _close_passes(things: Things, rays: Array, drives: Drives) -> tuple[Array, Array]:
     """Pairs of a thing and a drive that came within a street's width of it, or about as near as any sighting."""
-    ranges = np.linalg.norm(things.positions[things.thing] - rays["origin"][things.members], axis=1)
-    limit = np.maximum(STREET_M, groups.quantiles(things.thing, ranges, 0, len(things)) + 3)
+    limit = np.maximum(STREET_M, groups.quantiles(things.thing, things.ranges(rays), 0, len(things)) + 3)
     centers, drive = drives.centers[drives.sampled], drives.drive[drives.sampled]
     thing, view = groups.within(things.positions[:, :2], centers[:, :2], 2 * STREET_M)
     close = np.linalg.norm(things.positions[thing] - centers[view], axis=1) < limit[thing]
@@ -104,8 +103,7 @@ def _misses(
     sights = rays["origin"][members] - things.positions[things.thing]
     ranges = np.linalg.norm(sights, axis=1)
     kinds = rays["kind"].max() + 1
-    reach = groups.quantiles(things.kind[things.thing], ranges, 0.8, kinds)[things.kind]
-    reach = np.maximum(reach, groups.quantiles(things.thing, ranges, 0.5, count))
+    reach = np.maximum(things.reaches(rays)[things.kind], groups.quantiles(things.thing, ranges, 0.5, count))
 
     watching = np.flatnonzero(drives.sampled & (views.heading_rad < 0.05))
     thing, view = groups.within(things.positions[:, :2], drives.centers[watching, :2], reach.max())
@@ -152,8 +150,7 @@ def _sector(offsets: Array) -> Array:
 
 def _plausibility(things: Things, rays: Array, shapes: Array, above_ground: Array) -> Array:
     """Zero within the class's ranges of size and height, and falling outside them."""
-    measured = groups.sums(things.thing, rays["size_error"][things.members] < 1, len(things)) > 0
-    size = _beyond(things.states[:, 3], np.log(shapes["size_m"])) / 0.25 * measured
+    size = _beyond(things.states[:, 3], np.log(shapes["size_m"])) / 0.25 * things.is_sized(rays)
     height = _beyond(above_ground, shapes["above_ground_m"]) / np.sqrt(0.7**2 + things.covariances[:, 2, 2])
     return np.asarray(-np.minimum(size**2 / 2, 5) - np.minimum(height**2 / 2, 5))
 

@@ -24,6 +24,9 @@ RAY = np.dtype(
         ("size_error", "f8"),
         ("log_range", "f8"),
         ("range_error", "f8"),
+        ("usual_log_size", "f8"),  # Of the things of its class.
+        ("usual_error", "f8"),
+        ("reach", "f8"),  # The range past which its class is seldom detected.
         ("field", "f8"),  # The camera's horizontal field of view, over which clutter spreads.
         ("width", "f8"),  # At a range of one metre. NaN where it is unknown or cut off.
         ("height", "f8"),
@@ -43,6 +46,8 @@ _CLUTTER_ELEVATION, _CLUTTER_LOG_SPAN = 0.4, 2.5
 _RANGE_IS_RIGHT = 0.7  # Points inside an outline may belong to the background.
 _OTHER_LABEL = 2.5
 _TAIL = 8.0  # The degrees of freedom of the errors' t distribution.
+_USUAL_TAIL, _MOST_UNUSUAL = 4.0, -2.0  # A class has giants and dwarfs.
+_FADING = 6  # The power of the range by which detections become rarer past their reach.
 
 Vector = tuple[float, float, float]
 
@@ -96,9 +101,20 @@ def gain(ray: Array, state: Array, label: int) -> float:
         return -UNKNOWN
     misfit += (ray["log_size"] + math.log(distance) - state[3]) ** 2 / variances[2]
     total = _peak(ray, variances) - (_TAIL + 3) / 2 * math.log1p(misfit / _TAIL)
+    total -= math.log1p((distance / ray["reach"]) ** _FADING)
     if ray["range_error"] < UNKNOWN:
         total += math.log((1 - _RANGE_IS_RIGHT) * (1 + _range_ratio(ray, distance)))
     return total - _OTHER_LABEL if ray["label"] != label and ray["label"] * label else total
+
+
+@compiled
+def _typicality(ray: Array, state: Array) -> float:
+    """The log odds that the size is one of the ray's class, and not that of rays that meet by chance."""
+    if ray["usual_error"] >= UNKNOWN:
+        return 0.0
+    miss = (state[3] - ray["usual_log_size"]) / ray["usual_error"]
+    peak = math.log(max(1.0, _CLUTTER_LOG_SPAN / (_ROOT_TAU * float(ray["usual_error"]))))
+    return max(_MOST_UNUSUAL, peak - (_USUAL_TAIL + 1) / 2 * math.log1p(miss * miss / _USUAL_TAIL))
 
 
 @compiled
@@ -137,6 +153,9 @@ def fit(rays: Array, members: Array, state: Array, system: Array, steps: np.int6
             if ratio > 0:
                 miss = math.log(distance) - ray["log_range"]
                 _add(system, outward, 0.0, miss, ratio / (1 + ratio) / ray["range_error"] ** 2)
+        first = rays[members[0]]
+        oddity = state[3] - first["usual_log_size"]
+        _add(system, (0.0, 0.0, 0.0), 1.0, oddity, 1 / (first["usual_error"] ** 2 + oddity * oddity / _USUAL_TAIL))
         _invert(system)
         length = math.sqrt(system[0, 4] ** 2 + system[1, 4] ** 2 + system[2, 4] ** 2)
         for i in range(4):
@@ -162,12 +181,16 @@ def _invert(system: Array) -> None:
 
 @compiled
 def freedom(rays: Array, members: Array, state: Array, system: Array) -> float:
-    """The gain that fitting would win from clutter too: all of one ray's, and a choice of depth along it."""
+    """The gain that fitting would win from clutter too: all of one ray's, and a choice of depth along it.
+
+    It is less where that choice gives the size that is usual for the class.
+    """
     peak, nearest = 0.0, MAX_RANGE_M
     for index in members:
         distance = _offset(rays[index], state)[1]
         peak, nearest = max(peak, _peak(rays[index], _variances(rays[index], distance))), min(nearest, distance)
-    return peak + math.log(max(1.0, nearest / math.sqrt(system[0, 0] + system[1, 1])))
+    depths = math.log(max(1.0, nearest / math.sqrt(system[0, 0] + system[1, 1])))
+    return peak + depths - _typicality(rays[members[0]], state)
 
 
 @compiled

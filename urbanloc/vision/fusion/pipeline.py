@@ -1,4 +1,4 @@
-"""From detections to objects: track along each drive, correct the drives, merge, and weigh the evidence."""
+"""From detections to objects: track along each drive, correct the drives, merge, add the rest, weigh the evidence."""
 
 from dataclasses import dataclass, replace
 
@@ -12,14 +12,15 @@ from urbanloc.vision.fusion.drives import Drives, drives_of
 from urbanloc.vision.fusion.evidence import VEHICLE_HEIGHT_M, passings_of, prior_odds
 from urbanloc.vision.fusion.history import EVENT, History, history_of
 from urbanloc.vision.fusion.inputs import Detections, Points, Views
+from urbanloc.vision.fusion.loose import add_loose
 from urbanloc.vision.fusion.merge import adopt, merge, without_misfits
 from urbanloc.vision.fusion.rays import add_ranges, rays_of, repeats
 from urbanloc.vision.fusion.shapes import shapes_of
-from urbanloc.vision.fusion.things import Things
+from urbanloc.vision.fusion.things import MAX_SPREAD_M, Things
 from urbanloc.vision.fusion.tracks import MIN_EVIDENCE, find_tracks
 
-MAX_SPREAD_M = 2.5
-"""A thing whose own rays place it no better than this is left out."""
+_UNSHARED = 0.5
+"""Of an error that neighbouring views share, how much may differ between two sets of views of one place."""
 
 OBJECT = np.dtype(
     [
@@ -79,9 +80,13 @@ def fuse_rays(views: Views, rays: Array, shapes: Array, searched: Array, usable:
     owner, states, shifts, slack = _correct_drift(tracks, rays, views, drives, shapes)
     drives = replace(drives, centers=drives.centers + shifts)
     rays["origin"] = drives.centers[view]
-    loose = np.where(owner[:, None] >= 0, TRACK_ERROR_M * ~views.rigid[view, None], slack[view])
-    rays["origin_m"], rays["origin_z_m"] = np.hypot([rays["origin_m"], rays["origin_z_m"]], loose.T)
-    things = _complete(Things.fitted(rays, owner, states), rays, key, drives, shapes)
+    unsure = np.where(owner[:, None] >= 0, TRACK_ERROR_M * ~views.rigid[view, None], slack[view])
+    rays["origin_m"], rays["origin_z_m"] = np.hypot([rays["origin_m"], rays["origin_z_m"]], unsure.T)
+    things, stated = _settled(Things.fitted(rays, owner, states), rays, key), rays
+    things, rays = add_loose(things, stated, key & (things.owner < 0), drives.centers[:, :2])
+    # Views that agree better than their stated errors may share the rest of them.
+    shared = np.column_stack([stated[name] ** 2 - rays[name] ** 2 for name in ("origin_m", "origin_z_m")]).clip(0)
+    things = _tidied(things, rays, key, shapes, _UNSHARED * np.sqrt(things.mean(shared, rays)))
 
     things = things.only((things.spread_m < MAX_SPREAD_M) & (things.sizes > 1), rays)
     if len(things):
@@ -98,7 +103,9 @@ def fuse_rays(views: Views, rays: Array, shapes: Array, searched: Array, usable:
     objects = _described(things, rays, shapes[things.kind], heights[history.believed])
     offset, drift_m = anchor(things.positions, shifts, views, drives)
     objects["position"] = things.positions - offset
-    objects["sigma_m"] = np.sqrt(drift_m**2 + things.spread_m**2 + 0.05**2)
+    objects["sigma_m"] = np.sqrt(
+        np.maximum(drift_m**2, 2 * things.mean(shared[:, 0], rays)) + things.spread_m**2 + 0.05**2
+    )
     owner = adopt(things, np.ones(len(things), bool), rays, usable & (things.owner < 0))
     return _as_today(objects, owner, history, views.seconds[view])
 
@@ -136,18 +143,18 @@ def _correct_drift(
     return np.append(group, -1)[things.owner], states, drift.at(drives.along), slack
 
 
-def _complete(things: Things, rays: Array, key: Array, drives: Drives, shapes: Array) -> Things:
-    """With the drives corrected: sure things take the rays that fit them, and what is left is tracked across drives."""
+def _settled(things: Things, rays: Array, key: Array) -> Things:
+    """With the drives corrected: sure things take the rays that fit them, and the weakest let go of theirs."""
     things = Things.fitted(rays, without_misfits(things, rays), things.states)
     sure = (things.sizes >= 4) & (things.evidence > 10) & (things.spread_m < 0.5)
     owner = adopt(things, sure, rays, key & ~np.append(sure, False)[things.owner])
     things = Things.fitted(rays, owner, things.states)
-    things = things.only((things.evidence > MIN_EVIDENCE) & (things.sizes > 2), rays)
+    return things.only((things.evidence > MIN_EVIDENCE) & (things.sizes > 2), rays)
 
-    owner, states = find_tracks(rays, key & (things.owner < 0), drives.centers[:, :2])
-    owner = np.where(owner >= 0, owner + len(things), things.owner)
-    things = Things.fitted(rays, owner, np.concatenate([things.states, states]))
-    group, states = merge(things, things.states, np.zeros((len(things), 2)), rays, shapes["faced"], across_classes=True)
+
+def _tidied(things: Things, rays: Array, key: Array, shapes: Array, slack: Array) -> Things:
+    """Things at one place are joined, whatever their classes, and each ray is with the thing that it fits."""
+    group, states = merge(things, things.states, slack, rays, shapes["faced"], across_classes=True)
     things = Things.fitted(rays, np.append(group, -1)[things.owner], states)
     things = Things.fitted(rays, without_misfits(things, rays), things.states)
     return Things.fitted(rays, adopt(things, things.sizes > 1, rays, key & (things.owner < 0)), things.states)

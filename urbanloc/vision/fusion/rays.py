@@ -26,7 +26,7 @@ def rays_along(views: Views, view: Array, directions: Array) -> Array:
     rays["up"] = np.cross(rays["right"], ahead)
     rays["right_rad"], rays["up_rad"] = views.heading_rad[view], views.tilt_rad[view]
     rays["origin_m"] = rays["origin_z_m"] = views.jitter_m[view]
-    rays["size_error"] = rays["range_error"] = UNKNOWN
+    rays["size_error"] = rays["range_error"] = rays["usual_error"] = rays["reach"] = UNKNOWN
     rays["width"] = rays["height"] = np.nan
     return rays
 

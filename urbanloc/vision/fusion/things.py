@@ -8,6 +8,9 @@ import numpy as np
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import groups, model
 
+MAX_SPREAD_M = 2.5
+"""A thing whose own rays place it no better than this is left out."""
+
 
 @dataclass(frozen=True)
 class Things:
@@ -68,14 +71,29 @@ class Things:
     def spread_m(self) -> Array:
         return np.asarray(np.sqrt(self.covariances[:, 0, 0] + self.covariances[:, 1, 1]))
 
+    def ranges(self, rays: Array) -> Array:
+        """Along each ray in `members`."""
+        return np.asarray(np.linalg.norm(self.positions[self.thing] - rays["origin"][self.members], axis=1))
+
+    def reaches(self, rays: Array) -> Array:
+        """For each class, the range within which most of its things were sighted. NaN if it has none."""
+        return groups.quantiles(self.kind[self.thing], self.ranges(rays), 0.8, rays["kind"].max() + 1)
+
+    def is_sized(self, rays: Array) -> Array:
+        """Whether any of its rays measures a size."""
+        return groups.sums(self.thing, rays["size_error"][self.members] < 1, len(self)) > 0
+
     def mean(self, values: Array, rays: Array) -> Array:
         """Of a value for each ray, with more weight on the nearer rays."""
-        members, thing = self.members, self.thing
-        weights = 1 / (25 + ((self.positions[thing] - rays["origin"][members]) ** 2).sum(axis=1))
-        return groups.means(thing, values[members], weights, len(self))
+        return groups.means(self.thing, values[self.members], 1 / (25 + self.ranges(rays) ** 2), len(self))
 
     def only(self, keep: Array, rays: Array) -> Self:
         return self.fitted(rays, np.where(np.append(keep, False)[self.owner], self.owner, -1), self.states)
+
+    def plus(self, rays: Array, owner: Array, guesses: Array) -> Self:
+        """With more things, which take their rays from any that had them."""
+        owners = np.where(owner >= 0, owner + len(self), self.owner)
+        return self.fitted(rays, owners, np.concatenate([self.states, guesses]))
 
 
 def gains_of(rays: Array, ray: Array, states: Array, labels: Array, thing: Array) -> Array:

@@ -14,11 +14,13 @@ _NEARBY_VIEWS, _PARTNER_VIEWS = 32, 10
 _ROUNDS = 8
 
 
-def find_tracks(rays: Array, free: Array, places: Array) -> tuple[Array, Array]:
+def find_tracks(rays: Array, free: Array, places: Array, prices: Array | None = None) -> tuple[Array, Array]:
     """For each ray its track or -1, and each track's state. Views are searched if their `places` are near.
 
     A proposal is accepted when it is the best for every one of its rays. The rest try again without those.
+    It pays the `prices` of its rays out of its evidence.
     """
+    prices = np.zeros(len(rays)) if prices is None else prices
     owner, states = np.full(len(rays), -1), np.zeros((0, 4))
     pool = np.flatnonzero(free)
     pool = pool[np.lexsort((rays["view"][pool], rays["kind"][pool]))]
@@ -31,7 +33,7 @@ def find_tracks(rays: Array, free: Array, places: Array) -> tuple[Array, Array]:
         nearby = KDTree(bundles).query(bundles, _NEARBY_VIEWS, distance_upper_bound=MAX_RANGE_M)[1]
         choice, size, evidence = np.full(len(pool), -1), np.zeros(len(pool), np.int64), np.full(len(pool), MIN_EVIDENCE)
         proposed = np.empty((len(pool), 4))
-        _propose(rays[pool], np.append(starts, [len(pool)] * 2), nearby, choice, size, evidence, proposed)
+        _propose(rays[pool], prices[pool], np.append(starts, [len(pool)] * 2), nearby, choice, size, evidence, proposed)
         _, first, proposal, votes = np.unique(choice, return_index=True, return_inverse=True, return_counts=True)
         accepted = votes[proposal] == size
         owner[pool[accepted]] = len(states) + proposal[accepted]
@@ -42,7 +44,7 @@ def find_tracks(rays: Array, free: Array, places: Array) -> tuple[Array, Array]:
 
 @compiled
 def _propose(
-    rays: Array, starts: Array, nearby: Array, choice: Array, size: Array, evidence: Array, states: Array
+    rays: Array, prices: Array, starts: Array, nearby: Array, choice: Array, size: Array, evidence: Array, states: Array
 ) -> None:
     """Leaves for each ray the best proposal that holds it. A bundle is the rays of one class in one view."""
     state, system, members, number = np.empty(4), np.empty((4, 5)), np.empty(nearby.shape[1], np.int64), 0
@@ -56,9 +58,9 @@ def _propose(
                     members[0], members[1], label = a, b, rays[a]["label"]
                     count = 1 if a == b else 2
                     fit(rays, members[:count], state, system, np.int64(2))
-                    if min(gain(rays[a], state, label), gain(rays[b], state, label)) <= 0:
+                    if min(gain(rays[a], state, label) - prices[a], gain(rays[b], state, label) - prices[b]) <= 0:
                         continue
-                    count, total = _grow(rays, starts, nearby[bundle], label, members, count, state, system)
+                    count, total = _grow(rays, prices, starts, nearby[bundle], label, members, count, state, system)
                     number += 1
                     for member in members[:count]:
                         if count > 1 and total > evidence[member]:
@@ -96,7 +98,15 @@ def _start(a: Array, b: Array, state: Array) -> bool:
 
 @compiled
 def _grow(
-    rays: Array, starts: Array, bundles: Array, label: int, members: Array, count: int, state: Array, system: Array
+    rays: Array,
+    prices: Array,
+    starts: Array,
+    bundles: Array,
+    label: int,
+    members: Array,
+    count: int,
+    state: Array,
+    system: Array,
 ) -> tuple[int, float]:
     """Take each bundle's best ray and fit again, while that finds more. Returns their number and their evidence."""
     for attempt in range(5):
@@ -104,7 +114,7 @@ def _grow(
         for bundle in bundles:
             best = 0.0
             for index in range(starts[bundle], starts[bundle + 1]):
-                value = gain(rays[index], state, label)
+                value = gain(rays[index], state, label) - prices[index]
                 if value > best:
                     best, members[count] = value, index
             if best > 0:
@@ -112,4 +122,4 @@ def _grow(
         if count <= before or attempt == 4:
             break
         fit(rays, members[:count], state, system, np.int64(2))
-    return count, total - freedom(rays, members[:count], state, system)
+    return count, total - freedom(rays, members[:count], state, system) if count else 0.0
