@@ -10,11 +10,12 @@ from tests.photos.make import street as photos
 from urbanloc.demo.caster import render
 from urbanloc.demo.drives import straight_street
 from urbanloc.demo.town import ORIGIN, Town
+from urbanloc.errors import ModelError
 from urbanloc.platform.export.colmap import write_colmap
 from urbanloc.platform.export.sfm import write_las
 from urbanloc.vision import matching
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.features import DESCRIPTOR_LENGTH, extract, sift
+from urbanloc.vision.features import DESCRIPTOR_LENGTH, extract, extractor_named, sift
 from urbanloc.vision.scene import Scene
 from urbanloc.vision.sfm import averaging, crowds, mapper, strays
 from urbanloc.vision.sfm.blend import Reconstruction, blend
@@ -67,6 +68,12 @@ def test_matching_agrees_with_brute_force(monkeypatch, has_dot_products):
         good = (best < matching.RATIO**2 * second) & (best < 0.4 * DESCRIPTOR_LENGTH**2)
         good &= products.argmax(axis=0)[nearest] == np.arange(len(query))
         assert pairs.tolist() == np.column_stack([np.flatnonzero(good), nearest[good]]).tolist() != []
+
+
+def test_an_empty_file_of_weights_is_refused_with_advice(tmp_path):
+    (tmp_path / "aliked.pth").touch()
+    with pytest.raises(ModelError, match=r"Cannot load ALIKED: .+ features=sift"):
+        extractor_named("aliked", str(tmp_path / "aliked.pth"))
 
 
 def test_a_false_pair_does_not_bend_the_street(street):

@@ -64,4 +64,5 @@ def _loading(model: str, advice: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise ModelError(f"Cannot load {model}: {str(error).splitlines()[0]}. {advice}") from error
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise ModelError(f"Cannot load {model}: {cause}. {advice}") from error
