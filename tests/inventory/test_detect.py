@@ -114,9 +114,11 @@ def test_a_model_that_cannot_be_loaded_fails_once(region, photos, tmp_path):
     assert region.build("objects").complete
 
 
-def test_the_stage_imports_no_model_until_it_needs_one():
-    check = "import sys, urbanloc.jobs.detect; sys.exit(bool({'torch', 'transformers'} & sys.modules.keys()))"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+@pytest.mark.parametrize(("stages", "needed"), [("detect", {"cv2"}), ("align, coverage, objects", set())])
+def test_stages_import_only_the_heavy_libraries_that_they_need(stages, needed):
+    script = f"import sys; from urbanloc.jobs import {stages}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert {"torch", "transformers", "kornia", "pycolmap", "cv2"} & set(loaded) == needed
 
 
 def test_the_default_model_finds_a_bin_in_a_real_panorama(data):

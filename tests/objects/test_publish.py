@@ -1,4 +1,4 @@
-"""Ids from build to build, with candidates written by hand."""
+"""Ids from build to build, with made-up candidates."""
 
 import pytest
 from psycopg import sql

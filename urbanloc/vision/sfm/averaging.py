@@ -14,6 +14,7 @@ from scipy.sparse.linalg import splu
 from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.sfm.rotations import turned
 from urbanloc.vision.sfm.two_view import Pair
 from urbanloc.vision.sfm.view import Keypoints, View
 
@@ -39,11 +40,6 @@ def rotation_errors(rotations: Array, pairs: Sequence[Pair]) -> Array:
     first, second = ends_of(pairs)
     wanted = np.array([pair.rotation for pair in pairs]) @ rotations[first]
     return np.asarray(Rotation.from_matrix(wanted.transpose(0, 2, 1) @ rotations[second]).as_rotvec())
-
-
-def turned(rotations: Array, turns: Array) -> Array:
-    """Cameras turned by rotation vectors in the world's frame."""
-    return np.asarray(rotations @ Rotation.from_rotvec(-turns).as_matrix())
 
 
 def average_rotations(count: int, pairs: Sequence[Pair]) -> Array:

@@ -15,8 +15,8 @@ from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.scene import Scene
-from urbanloc.vision.sfm.averaging import turned
 from urbanloc.vision.sfm.priors import Priors
+from urbanloc.vision.sfm.rotations import turned
 from urbanloc.vision.sfm.similarity import Placement, leaders, place
 
 DISAGREEMENT_M = 1.0

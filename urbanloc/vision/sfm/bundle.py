@@ -12,8 +12,8 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL
 from urbanloc.vision.scene import Scene
 from urbanloc.vision.sfm import bundle_kernels as kernels
-from urbanloc.vision.sfm.averaging import turned
 from urbanloc.vision.sfm.priors import Priors, cauchy
+from urbanloc.vision.sfm.rotations import turned
 from urbanloc.vision.sfm.view import View
 
 MAX_ITERATIONS = 12

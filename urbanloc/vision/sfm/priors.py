@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.sfm.two_view import cross_matrix
+from urbanloc.vision.sfm.rotations import cross_matrix
 from urbanloc.vision.sfm.view import View
 
 VERTICAL_OVER_HORIZONTAL = 1.5

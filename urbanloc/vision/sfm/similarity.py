@@ -8,9 +8,8 @@ from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.scene import Scene
-from urbanloc.vision.sfm.averaging import turned
 from urbanloc.vision.sfm.priors import OUTLIER_SIGMAS, Priors, cauchy
-from urbanloc.vision.sfm.two_view import cross_matrix
+from urbanloc.vision.sfm.rotations import cross_matrix, turned
 
 SHARED_SIGMAS = np.array([0.1] * 3 + [np.radians(0.2)] * 3)
 """How well two pieces agree on a camera that both hold."""

@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.colmap import as_colmap, ransac_options
+from urbanloc.vision.sfm.rotations import cross_matrix
 from urbanloc.vision.sfm.view import Keypoints
 
 MIN_INLIERS = 15
@@ -90,11 +91,3 @@ def epipolar_error(first: Array, second: Array, direction: Array) -> Array:
     # Seen from further along the baseline, a point lies further back.
     behind = np.arccos(first_along.clip(-1, 1)) - np.arccos(second_along.clip(-1, 1))
     return np.asarray(np.maximum(error, behind / 2))
-
-
-def cross_matrix(vectors: Array) -> Array:
-    """`cross_matrix(a) @ b` is the cross product of a and b."""
-    matrices = np.zeros((*vectors.shape, 3))
-    matrices[..., [2, 0, 1], [1, 2, 0]] = vectors
-    matrices[..., [1, 2, 0], [2, 0, 1]] = -vectors
-    return matrices

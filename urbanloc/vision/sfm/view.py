@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.features import Features
+
+if TYPE_CHECKING:
+    from urbanloc.vision.features import Features
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Keypoints:
     edges: Array
 
     @classmethod
-    def of(cls, features: Features, camera: Camera) -> "Keypoints":
+    def of(cls, features: "Features", camera: Camera) -> "Keypoints":
         size = np.array([camera.width, camera.height], float)
         noise = float(size[0] / features.size[0])
         return cls(camera, features.positions * size, noise, features.colors, features.edges * size)
