@@ -1,16 +1,23 @@
-"""Street localization beside an hloc-style baseline: `python -m benchmarks.street [real|town|ids|ablation|speed]...`.
+"""Street localization beside an hloc-style baseline: `python -m benchmarks.street [PART]...`.
 
-Only `speed` needs a quiet machine. The first run builds the maps, which are kept.
+The parts are real, town, ids, ablation, index, posters and speed. Only `speed` needs a quiet machine.
+The first run builds the maps, which are kept.
 """
 
+import io
+import math
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
+from itertools import islice, permutations
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from benchmarks import street_maps
 from benchmarks.harness import data, print_table, step
@@ -23,8 +30,9 @@ from urbanloc.jobs.localizers import street
 from urbanloc.jobs.references import backbone
 from urbanloc.jobs.settings import RegionSettings
 from urbanloc.vision import threads
+from urbanloc.vision.camera import SPHERICAL
 from urbanloc.vision.locating import Refusal
-from urbanloc.vision.street.locate import codes_of, find, pose_of
+from urbanloc.vision.street.locate import find, locate, pose_of
 from urbanloc.vision.street.patches import Layout, describe
 from urbanloc.vision.street.recognition import Area, Recognition
 from urbanloc.vision.street.search import Search
@@ -32,9 +40,11 @@ from urbanloc.vision.street.search import Search
 SEED = 102
 TOWN, HAMLET = Town(SEED, (4, 3)), Town(SEED + 1, 1)
 """The town has twelve times the hamlet's streets."""
+NEIGHBOUR = Town(SEED - 1, 2)
+"""The town of development, whose tiles crowd the other's."""
 QUERIES, ABLATED, TIMED, AT_ONCE = 600, 100, 40, 50
-INDEXED_TILES = 4
-"""A search takes this town whole. Holding it to a few tiles shows what a far larger map of look-alikes would cost."""
+FEW_TILES, CROWD = 4, 300
+POSTERS, POSTER_SHARES = 12, (0.05, 0.13, 0.2, 0.3)
 WITHIN = ((0.25, 2), (0.5, 5), (5, 10))
 SETTINGS = RegionSettings()
 
@@ -50,11 +60,28 @@ class Unranked(Search):
         return (candidates[index] for index in np.random.default_rng(0).permutation(len(candidates)))
 
 
-ABLATIONS = {"buildings in random order": Unranked, "global retrieval alone": RetrievalAlone}
+class FirstShortlist(NamedTuple):
+    """A small map is then searched whole, and the index never makes up for what an ablation lacks."""
+
+    whole: street_map.StreetMap
+
+    def shortlists(self, area, descriptors):
+        return islice(self.whole.shortlists(area, descriptors), 1)
 
 
-def ours(site: Site, query, photo, search=Search):
-    return pose_of(find(site.map, photo, query.prior, search))
+ABLATIONS = {
+    "urbanloc, without the index": Search,
+    "buildings in random order": Unranked,
+    "global retrieval alone": RetrievalAlone,
+}
+
+
+def ours(site: Site, query, photo):
+    return locate(site.map, photo, query.prior)
+
+
+def ablated(search, site: Site, query, photo):
+    return pose_of(find(FirstShortlist(site.map), photo, query.prior, search))
 
 
 def baseline(site: Site, query, photo):
@@ -142,22 +169,92 @@ def town(workspace) -> None:
 
 
 def ablation(workspace) -> None:
-    searches = {"urbanloc": Search, **ABLATIONS}
-    rows = town_rows(
-        workspace, "ablation", ABLATED, {name: partial(ours, search=each) for name, each in searches.items()}
-    )
-    with mock.patch.object(street_map, "MAX_TILES", INDEXED_TILES):
-        indexed = town_rows(workspace, "index", ABLATED, {f"{INDEXED_TILES} tiles, chosen by the index": ours})
+    rows = town_rows(workspace, "ablation", ABLATED, {name: partial(ablated, each) for name, each in ABLATIONS.items()})
     table = [
         {"search": name} | summary(each) | {"CPU ms of the search": 1000 * each.cpu_s.mean()}
-        for name, each in pd.concat([rows, indexed]).groupby("method", sort=False)
+        for name, each in rows.groupby("method", sort=False)
     ]
     print_table("What recognition adds", table)
+
+
+def city(workspace) -> Site:
+    town, neighbour = (street_maps.mapped_town(workspace, each) for each in (TOWN, NEIGHBOUR))
+    return street_maps.crowded(town, neighbour, CROWD)
+
+
+def index(workspace) -> None:
+    def held_to_few(site, query, photo):
+        with mock.patch.multiple(street_map, MAX_TILES=FEW_TILES, VOTED_TILES=FEW_TILES):
+            return ours(site, query, photo)
+
+    def real(name, other):
+        site = street_maps.crowded(*(street_maps.kitti(workspace, each, 3) for each in (name, other)), CROWD)
+        folder = data(f"street/{name}")
+        truth = pd.read_csv(folder / "truth_queries.csv")
+        return outcomes(site, site.queries(folder / "queries"), truth, {"urbanloc": ours})
+
+    table = [
+        {"map": f"{name}, 1 frame in 3, among {CROWD} tiles made from {other}"}
+        | summary(pd.DataFrame(step(f"street-crowded-{name}", partial(real, name, other))))
+        for name, other in permutations(("kitti-00", "kitti-06"))
+    ]
+    print_table("Real photos, found by the index", table)
+    large = cache(partial(city, workspace))
+    methods = {
+        f"the town, held to {FEW_TILES} of its tiles": held_to_few,
+        f"the town, among {CROWD} tiles made from another": lambda _, *asked: ours(large(), *asked),
+    }
+    rows = town_rows(workspace, "index", ABLATED, methods)
+    table = [{"map": name} | summary(each) for name, each in rows.groupby("method", sort=False)]
+    print_table("Generated photos, found by the index", table)
+
+
+def posters(workspace) -> None:
+    """Part of a photo of the mapped place is pasted, at its own scale and place, into a photo of another."""
+
+    def measure(site, mapped, elsewhere):
+        random, answered = np.random.default_rng(0), {}
+        mapped, elsewhere = (spaced(site.queries(folder), POSTERS) for folder in (mapped, elsewhere))
+        for share in POSTER_SHARES:
+            pasted = (with_poster(*pair, share, random) for pair in zip(mapped, elsewhere, strict=True))
+            rows = outcomes(site, pasted, None, {"urbanloc": ours})
+            answered[f"{share:.0%} of the frame"] = sum(row["answered"] for row in rows)
+        return answered
+
+    def real():
+        folders = (data(f"street/{name}/queries") for name in ("kitti-00", "kitti-06"))
+        return measure(street_maps.kitti(workspace, "kitti-00"), *folders)
+
+    def generated():
+        return measure(
+            street_maps.mapped_town(workspace, TOWN), *(walked(each, range(AT_ONCE))[1] for each in (TOWN, HAMLET))
+        )
+
+    for kind, part in {"Real": real, "Generated": generated}.items():
+        print_table(f"{kind} posters that placed a photo, of {POSTERS}", [step(f"street-posters-{kind.lower()}", part)])
+
+
+def with_poster(mapped, elsewhere, share: float, random):
+    source = Image.open(io.BytesIO(mapped.data)).convert("RGB")
+    photo = Image.open(io.BytesIO(elsewhere.data)).convert("RGB").resize(source.size)
+    side = math.sqrt(share * source.width * source.height)
+    width, height = round(side * 1.2), round(side / 1.2)
+    left, top = random.integers([source.width - width, (source.height - height) // 2]).tolist()
+    photo.paste(source.crop(box := (left, top, left + width, top + height)), box)
+    photo.save(file := io.BytesIO(), "JPEG", quality=95)
+    return replace(mapped, data=file.getvalue())
+
+
+def spaced(queries, count: int) -> list:
+    """So many that are not panoramas."""
+    queries = [query for query in queries if query.camera.projection != SPHERICAL]
+    return queries[:: max(len(queries) // count, 1)][:count]
 
 
 def ids(workspace) -> None:
     def measure():
         site, rows = street_maps.mapped_town(workspace, TOWN), []
+        whole = next(site.map.shortlists(Area(), np.zeros((0, 128))))
         listed = site.region.layer("buildings").set_index("uid").id
         true_ids = np.zeros(len(TOWN.boxes) + 9, int)  # The spare entries are for occluders, the ground and the sky.
         boxes = np.flatnonzero(TOWN.boxes[:, 8] == BUILDING)
@@ -165,8 +262,8 @@ def ids(workspace) -> None:
         for start in range(0, ABLATED, AT_ONCE):
             shots, folder, _ = walked(TOWN, range(start, start + AT_ONCE))
             for shot in (shot for shot in shots if shot.rig.name != "360"):
-                layout, patches = patches_of(next(site.queries(folder / shot.name)))
-                recognition = Recognition(layout, patches, site.map.tiles(Area(), codes_of(layout, patches)), Area())
+                rgb, camera = street.read_pixels(next(site.queries(folder / shot.name)), SETTINGS)
+                recognition = Recognition(*patches_of(rgb, camera), whole, Area())
                 true = true_ids[view_of(TOWN, shot).boxes[2::4, 2::4]]
                 found, first = recognition.ids(*true.shape[::-1]), [each.building for each in recognition.ranked()][:5]
                 is_seen = [(true == building).mean() > 0.01 for building in first]
@@ -184,8 +281,7 @@ def ids(workspace) -> None:
     )
 
 
-def patches_of(query):
-    rgb, camera = street.read_pixels(query, SETTINGS)
+def patches_of(rgb, camera):
     layout = Layout.of(camera)
     return layout, describe(backbone(), layout, layout.cut(rgb))
 
@@ -204,14 +300,11 @@ def speed(workspace) -> None:
 
     def whole_baseline(site, matcher, query):
         rgb, camera = street.read_pixels(query, SETTINGS)
-        layout = Layout.of(camera)
-        patches = describe(backbone(), layout, layout.cut(rgb))
+        _, patches = patches_of(rgb, camera)
         return site.hloc(rgb, camera, query.camera_source, patches, SETTINGS.max_keypoints, **matcher)
 
     def measure(site, folder, with_baseline):
-        queries = list(site.queries(folder))
-        queries = [query for query in queries if "360" not in query.name]
-        queries = queries[:: max(len(queries) // TIMED, 1)][:TIMED]
+        queries = spaced(site.queries(folder), TIMED)
         methods = {"urbanloc": street.load(site.stores, site.record, False, "sift")}
         timed(methods["urbanloc"], queries)
         if with_baseline:
@@ -229,6 +322,7 @@ def speed(workspace) -> None:
             walked(HAMLET, range(AT_ONCE))[1],
             False,
         ),
+        f"the town among {CROWD} more tiles": lambda: (city(workspace), walked(TOWN, range(AT_ONCE))[1], False),
     }
     table = [
         {"map": name} | row
@@ -238,7 +332,7 @@ def speed(workspace) -> None:
     print_table(f"Seconds a photo, on {threads.count()} cores", table)
 
 
-PARTS = {part.__name__: part for part in (real, town, ids, ablation, speed)}
+PARTS = {part.__name__: part for part in (real, town, ids, ablation, index, posters, speed)}
 
 if __name__ == "__main__":
     with street_maps.kept_workspace() as kept:

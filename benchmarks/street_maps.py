@@ -1,10 +1,13 @@
 """The maps and queries of the street benchmarks. They are kept in a workspace under `results`, and built only once."""
 
+import copy
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +22,22 @@ from urbanloc.demo.files import TownFiles, write_survey
 from urbanloc.demo.geodata import write_city_model
 from urbanloc.demo.town import Town
 from urbanloc.demo.walks import Snapshot, walk, write_walk
-from urbanloc.jobs.street_map import StreetMap
+from urbanloc.jobs.instances import INDEXED_POINTS, word_rows
+from urbanloc.jobs.street_map import StoredTile, StreetMap
 from urbanloc.platform.localize.queries import QueryReader, list_photos
+from urbanloc.storage import regions
+from urbanloc.vision.features import quantized
+from urbanloc.vision.matching import best_few
+from urbanloc.vision.street.vectors import unit
 
 FOLDER = RESULTS / "street"
 STEP_M, TILE_M = 4.0, 64
 """Small tiles, so that a query has many to choose from."""
 RIGS = ("phone", "dashcam", "phone", "unknown", "phone", "fisheye", "phone", "dashcam", "phone", "unknown") * 2
 RIGS = (*RIGS[:-1], "360")
+_BINS = np.arange(128).reshape(4, 4, 8)
+_MIRRORED, _NEGATIVE = _BINS[::-1, :, -np.arange(8)].ravel(), _BINS[::-1, ::-1].ravel()
+"""How SIFT's bins move when a photo is mirrored, and when light and dark change places."""
 
 
 @contextmanager
@@ -111,6 +122,55 @@ def mapped_town(workspace: Workspace, town: Town) -> Site:
         region.ingest_buildings(files.buildings)
         region.configure(tile_m=TILE_M)
     return Site(workspace, name, files.true_cameras)
+
+
+def crowded(site: Site, other: Site, count: int) -> Site:
+    """The site's tiles in one region with so many copies of another place's, which are searched like any others.
+
+    The index must not hold the same descriptors over and over. So each copy's are mirrored, negated or both, and
+    blended at random with their nearest neighbours.
+    """
+    name, city, random = f"{site.record.name}-among-{count}", copy.copy(site), np.random.default_rng(0)
+    db = site.stores.db
+    city.record = regions.ensure(db, name, site.record.crs)
+    if not (built := FOLDER / f"{name}.built").exists():
+        with db.transaction():
+            for number, (row, points) in enumerate(_indexed(site)):
+                _publish(db, city.record.id, f"own {number}", row, points)
+            sources = [(*each, best_few(each[1].descriptors, each[1].descriptors)[0]) for each in _indexed(other)]
+            for number, (row, points, nearest) in enumerate(islice(cycle(sources), count)):
+                own, shares = points.descriptors, random.random((len(points), 1), np.float32)
+                blended = shares * own + (1 - shares) * own[nearest[:, random.integers(1, 4)]]
+                bins = random.choice([_BINS.ravel(), _MIRRORED, _NEGATIVE, _MIRRORED[_NEGATIVE]])
+                _publish(
+                    db,
+                    city.record.id,
+                    f"copy {number}",
+                    row,
+                    replace(points, descriptors=quantized(unit(blended))[:, bins]),
+                )
+        db.connection.execute("vacuum analyze street_word")
+        built.touch()
+    city.map = StreetMap(city.stores, city.record)
+    return city
+
+
+def _indexed(site: Site):
+    for row in site.stores.db.rows("street.some", region=site.record.id, count=None):
+        landmarks = StoredTile(site.stores.blobs, row.recognizer, row.landmarks).landmarks
+        yield row, landmarks.points[landmarks.best_seen(INDEXED_POINTS)]
+
+
+def _publish(db, region: int, key: str, row, points) -> None:
+    run = db.connection.execute
+    added = "insert into unit (region_id, stage, key) values (%s, 'instances', %s) returning id"
+    (unit_id,) = run(added, [region, key]).fetchone()
+    result = db.value(
+        "build.add_result", unit=unit_id, digest=0, blob=row.recognizer, summary={"buildings": row.buildings}
+    )
+    run("insert into street_tile values (%s, %s, %s, '(0,0),(0,0)', 'sift')", [result, region, row.landmarks])
+    db.copy("street_word", ({"result_id": result, **each} for each in word_rows(region, points)))
+    run("update unit set published_id = %s where id = %s", [result, unit_id])
 
 
 def walked(town: Town, numbers: range) -> tuple[list[Snapshot], Path, pd.DataFrame]:

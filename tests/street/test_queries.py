@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.street.queries import centers, errors, snapshot, written
-from urbanloc.demo.town import BUILDING, Town
+from urbanloc.demo.town import BUILDING, PLAIN, Box, Town
 from urbanloc.demo.walks import view_of
 from urbanloc.errors import InputError
 from urbanloc.jobs import street_map
@@ -58,14 +58,37 @@ def test_what_is_not_on_the_map_is_refused(mapped, town, tmp_path):
     assert rows[["lon", "sigma_m", "buildings"]].isna().all(axis=None)
 
 
-def test_a_poster_of_a_mapped_building_does_not_place_a_photo_taken_elsewhere(mapped, town, shots, files, tmp_path):
+@pytest.mark.parametrize(
+    ("rig", "source", "target"),
+    [
+        ("dashcam", (20, 60, 140, 180), (20, 60, 140, 180)),
+        ("dashcam", (20, 40, 220, 240), (20, 40, 220, 240)),
+        ("dashcam", (380, 20, 630, 265), (380, 20, 630, 265)),
+        ("unknown", (220, 90, 420, 290), (220, 90, 420, 290)),
+        ("unknown", (0, 0, 640, 480), (192, 144, 448, 336)),
+    ],
+    ids=["5% of the frame", "13%", "20%", "13%, ahead", "a whole view, shrunk"],
+)
+def test_a_poster_of_a_mapped_place_does_not_place_a_photo_taken_elsewhere(
+    mapped, shots, files, tmp_path, rig, source, target
+):
     other = Town(32, 1)
-    folder = written(tmp_path, other, elsewhere := snapshot(other, "dashcam"))
-    photo = Image.open(folder / elsewhere.name)
-    photo.paste(Image.open(files.photos / shots[3].name).crop(box := (20, 60, 140, 180)), box)
+    folder = written(tmp_path, other, elsewhere := snapshot(other, rig))
+    photo, (left, top, right, bottom) = Image.open(folder / elsewhere.name), target
+    photo.paste(Image.open(files.photos / shots[3].name).resize((right - left, bottom - top), box=source), target)
     photo.save(folder / elsewhere.name, quality=95)
     (reason,) = mapped.localize(folder).reason
     assert "only a small part" in reason
+
+
+@pytest.mark.parametrize("night", [False, True])
+def test_a_photo_with_its_middle_hidden_is_localized(mapped, town, shots, tmp_path, night):
+    van = Box(11.5, 26.1, 1.3, 0.2, 0.9, 1.3, 1, 0, PLAIN, 200, 200, 40)
+    query = snapshot(town, night=night)._replace(occluders=np.array([van]))
+    assert (view_of(town, query).boxes == len(town.boxes)).mean() > 0.25
+    row = mapped.localize(written(tmp_path, town, query))
+    assert row.status[0] == "localized", row.reason[0]
+    assert errors(mapped, town, shots, row, query)[0] < 0.3
 
 
 def test_a_false_prior_does_not_move_the_pose(mapped, town, tmp_path):
@@ -75,10 +98,15 @@ def test_a_false_prior_does_not_move_the_pose(mapped, town, tmp_path):
     assert np.ptp(centers(rows, town), axis=0).max() < 0.1
 
 
-def test_the_index_finds_the_tiles_and_the_cache_stays_in_bounds(mapped, town, shots, files, monkeypatch):
+@pytest.mark.parametrize("night", [False, True])
+def test_the_index_finds_the_tiles_and_the_cache_stays_in_bounds(mapped, town, shots, tmp_path, monkeypatch, night):
     monkeypatch.setattr(street_map, "MAX_TILES", 1)
+    monkeypatch.setattr(street_map, "VOTED_TILES", 1)
     street_map._cache.clear()
-    assert mapped.localize(files.photos / shots[1].name, ignore_gps=True).status[0] == "localized"
+    query = snapshot(town, night=night)
+    row = mapped.localize(written(tmp_path, town, query))
+    assert row.status[0] == "localized", row.reason[0]
+    assert errors(mapped, town, shots, row, query)[0] < 0.3
     assert len(street_map._cache) == 2  # Of one tile, the recognizer and the landmarks.
     assert 0 < street_map._cache.currsize <= street_map._cache.maxsize == street_map.CACHE_BYTES
 

@@ -8,7 +8,7 @@ import pandas as pd
 from tests.street.conftest import SETTINGS
 from tests.street.queries import centers, snapshot, written
 from urbanloc.demo.files import write_survey
-from urbanloc.jobs import instances
+from urbanloc.jobs import instances, street_map
 from urbanloc.vision.street.labels import FIRST_CLUSTER
 
 
@@ -54,6 +54,10 @@ def test_a_street_that_is_built_twice_is_refused_once_its_twin_is_mapped(
     assert (stages["patches"].built, stages["instances"].up_to_date) == (7, first)
     assert "two places" in region.localize(folder).reason[0]
 
+    monkeypatch.setattr(street_map, "MAX_TILES", first)  # As in a large city, the index must find both.
+    assert "two places" in region.localize(folder).reason[0]
+
     lon, lat, _ = town.geographic(query.center)[0]
-    told = region.localize(folder, near=(lon, lat), within=30)
-    assert np.linalg.norm(centers(told, town) - query.center) < 2.5 * told.sigma_m[0]
+    for west, within in ((0, 30), (0.01, 600)):  # The second is so vague that the index chooses its tiles.
+        told = region.localize(folder, near=(lon - west, lat), within=within)
+        assert np.linalg.norm(centers(told, town) - query.center) < 2.5 * told.sigma_m[0]

@@ -10,6 +10,7 @@ from urbanloc.jobs import halos
 from urbanloc.jobs.patches import unpack_patches
 from urbanloc.jobs.scenes import load_scene
 from urbanloc.jobs.stage import Output, Task
+from urbanloc.jobs.street_map import as_bits
 from urbanloc.storage import buildings
 from urbanloc.storage.blobs import pack, unpack
 from urbanloc.storage.database import Row, point
@@ -21,6 +22,10 @@ from urbanloc.vision.street.landmarks import Landmarks, Points, doubts_of, mean_
 from urbanloc.vision.street.lessons import Lessons
 from urbanloc.vision.street.patches import Layout
 from urbanloc.vision.street.recognizer import Recognizer
+from urbanloc.vision.street.words import Words
+
+INDEXED_POINTS = 384
+"""Of each building. The index thus grows with the city's buildings, and not with how often they are driven past."""
 
 
 def compute(task: Task) -> Output:
@@ -55,7 +60,7 @@ def compute(task: Task) -> Output:
     }
     rows: dict[str, Any] = {
         "street_tile": [tile],
-        "street_code": [{"code": as_vector(code)} for code in lessons.codes()],
+        "street_word": word_rows(task.region.id, landmarks.points[landmarks.best_seen(INDEXED_POINTS)]),
         "instance": list(_instance_rows(task, landmarks, middles)),
     }
     summary = {"images": len(references), "points": len(points), "buildings": len(middles)}
@@ -81,6 +86,9 @@ def _instance_rows(task: Task, landmarks: Landmarks, middles: dict[int, Array]) 
         }
 
 
-def as_vector(code: Array) -> str:
-    """As pgvector reads one."""
-    return str(code.astype(float).round(3).tolist())
+def word_rows(region: int, points: Points) -> list[dict[str, Any]]:
+    words, codes = Words.of(points.descriptors)
+    return [
+        {"region_id": region, "building_id": building, "word": word, "code": code}
+        for building, word, code in zip(points.buildings.tolist(), words.tolist(), as_bits(codes), strict=True)
+    ]

@@ -1,30 +1,37 @@
 """A region's published street tiles, loaded on demand into a cache of bounded size."""
 
+import math
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from cachetools import LRUCache, cached
 
-from urbanloc.jobs.instances import as_vector
 from urbanloc.storage.blobs import BlobStore, unpack
 from urbanloc.storage.database import Row
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.street.landmarks import Landmarks
-from urbanloc.vision.street.recognition import Area
+from urbanloc.vision.street.recognition import Area, Shortlist
 from urbanloc.vision.street.recognizer import Recognizer
+from urbanloc.vision.street.words import Words
 
 MAX_TILES, MAX_BUILDINGS = 32, 2000
 """That one search looks at."""
 NEAR_M = 400.0
 """A prior that is vaguer than this does not choose the tiles."""
-NEIGHBOURS = 24
+VOTERS = 3072
+"""The most keypoints that are looked up in the index."""
+VOTED_BUILDINGS, VOTED_TILES, VOTED_SHARE = 32, 8, 0.2
+"""A tile is searched only if one of its buildings has this share of the winner's votes, which a twin would have."""
 CACHE_BYTES = 2**30
 """For all regions of a process. Blobs are named by their content, so nothing in it is ever stale."""
 
+_CAMERAS_M = 50.0
+"""How far a photo may be from the cameras of a tile that can place it."""
 _cache: LRUCache[str, Recognizer | Landmarks] = LRUCache(CACHE_BYTES, lambda part: part.bytes)
 _lock = threading.Lock()
 
@@ -52,17 +59,30 @@ class StreetMap:
     def __init__(self, stores: Stores, region: RegionRecord) -> None:
         self._stores, self._region = stores, region.id
 
-    def tiles(self, area: Area, codes: Array) -> list[StoredTile]:
-        db, region = self._stores.db, self._region
+    def shortlists(self, area: Area, descriptors: Array) -> Iterator[Shortlist]:
+        db, (x, y) = self._stores.db, area.xy
+        where = {"region": self._region, "x": x, "y": y, "radius": area.radius + _CAMERAS_M}
         if area.radius <= NEAR_M:
-            x, y = area.xy
-            rows = db.rows("street.near", region=region, x=x, y=y, radius=area.radius + 50, count=MAX_TILES)
-        elif (rows := sorted(db.rows("street.some", region=region, count=MAX_TILES + 1))) != _affordable(rows):
-            with db.transaction():
-                db.execute("street.tune_index")
-                asked = list(map(as_vector, codes))
-                rows = db.rows("street.resembling", region=region, codes=asked, neighbours=NEIGHBOURS, count=MAX_TILES)
-        return [StoredTile(self._stores.blobs, row.recognizer, row.landmarks) for row in _affordable(rows)]
+            yield Shortlist(list(map(self._tile, _affordable(db.rows("street.near", **where, count=MAX_TILES)))))
+            return
+        if (rows := sorted(db.rows("street.some", region=self._region, count=MAX_TILES + 1))) == _affordable(rows):
+            yield Shortlist(list(map(self._tile, rows)))
+        words, codes = Words.of(descriptors[:: math.ceil(len(descriptors) / VOTERS)])
+        # As lists, these would take the driver about as long to send as the server takes to answer.
+        asked = {"words": " ".join(map(str, words.tolist())), "codes": " ".join(as_bits(codes))}
+        rows = db.rows("street.voted", **where, **asked, count=VOTED_BUILDINGS)
+        strong = {row.result_id: self._tile(row) for row in rows if row.votes >= VOTED_SHARE * rows[0].votes}
+        tiles = dict(islice(strong.items(), VOTED_TILES))
+        leads = [(tiles[row.result_id], row.building_id) for row in rows if row.result_id in tiles]
+        yield Shortlist(list(tiles.values()), leads)
+
+    def _tile(self, row: Row) -> StoredTile:
+        return StoredTile(self._stores.blobs, row.recognizer, row.landmarks)
+
+
+def as_bits(codes: Array) -> list[str]:
+    """As PostgreSQL reads a `bit` in hexadecimal."""
+    return [f"x{code.tobytes().hex()}" for code in codes]
 
 
 def _affordable(rows: list[Row]) -> list[Row]:

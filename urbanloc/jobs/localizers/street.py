@@ -3,6 +3,8 @@
 import math
 from typing import TYPE_CHECKING
 
+import cv2
+
 from urbanloc.jobs.localizers import Localizer, Query
 from urbanloc.jobs.settings import RegionSettings, parse_settings
 from urbanloc.storage.regions import RegionRecord
@@ -41,7 +43,9 @@ def load(stores: Stores, region: RegionRecord, masks: bool, published: str) -> L
         rotation = query.prior.rotation
         if rotation is not None and rotation[2, 2] < -math.sin(math.radians(STEEPEST_DEG)):
             raise Refusal("it looks down too steeply to be a street photo")
+        cores = threads.count()
         with threads.spread():  # The search is many small steps, which several libraries' threads only slow.
+            cv2.setNumThreads(cores)  # But SIFT outlasts the backbone that runs beside it, and can use its core then.
             return locate(street_map, read_photo(query, settings), query.prior)
 
     return localize

@@ -18,13 +18,16 @@ from street_tile
 join result on result.id = street_tile.result_id
 where exists (select from unit where unit.published_id = street_tile.result_id);
 
--- The mean patch of a building, or of a whole reference photo. These lead a query to the tiles that are worth asking.
-create table street_code (
+-- The hashed descriptor of one of a building's points. These lead a query to the tiles that are worth searching.
+create table street_word (
     result_id bigint not null references result on delete cascade,
-    code halfvec(384) not null
+    building_id bigint not null, -- 0 for a point on none.
+    word bigint not null,
+    region_id integer not null,
+    code bit(128) not null
 );
-create index on street_code (result_id);
-create index on street_code using hnsw (code halfvec_l2_ops);
+create index on street_word (result_id);
+create index on street_word (region_id, word) include (result_id, building_id, code);
 
 create table instance (
     id bigint generated always as identity primary key,

@@ -18,27 +18,33 @@ join result on result.id = result_id
 where region_id = %(region)s
 limit %(count)s;
 
--- tune_index --
--- The index holds other regions and unpublished versions too, so a scan goes on until it has enough of the right ones.
-set local hnsw.iterative_scan = relaxed_order;
-set local enable_sort = off;
-
--- resembling --
--- Each code's nearest vote for their tiles, the nearer with more weight.
-select recognizer, landmarks, summary -> 'buildings' as buildings
-from (
-    select result_id, 1.0 / (1 + row_number() over (partition by number order by distance)) as weight
-    from unnest(%(codes)s::text[]::halfvec[]) with ordinality as asked (code, number)
+-- voted --
+-- Each keypoint reads the eight rows that sort beside its word, whatever the city's size. A row votes for its building
+-- by how far its code stands out among them. Unpublished versions are in the index too, and are dropped at the end.
+with vote as (
+    select result_id, building_id, (1 - distance / (usual + 1)) ^ 4 as weight
+    from unnest(string_to_array(%(words)s, ' ')::bigint[], string_to_array(%(codes)s, ' ')::bit(128)[])
+        as asked (word, code)
     cross join lateral (
-        select result_id, street_code.code <-> asked.code as distance
-        from street_code
-        where (select region_id from unit where published_id = street_code.result_id) = %(region)s
-        order by distance
-        limit %(neighbours)s
-    ) nearest
-) votes
-join published_street_tile using (result_id)
-join result on result.id = result_id
-group by 1, 2, 3
-order by sum(weight) desc, recognizer
+        select result_id, building_id, distance, avg(distance) over () as usual
+        from (
+            (
+                select result_id, building_id, code <~> asked.code as distance from street_word
+                where region_id = %(region)s and word >= asked.word order by word limit 4
+            ) union all (
+                select result_id, building_id, code <~> asked.code from street_word
+                where region_id = %(region)s and word < asked.word order by word desc limit 4
+            )
+        ) beside
+    ) compared
+    where distance < usual
+)
+select result_id, recognizer, landmarks, building_id, votes
+from (select result_id, building_id, sum(weight) as votes from vote group by 1, 2 order by votes desc) tally
+cross join lateral (
+    select recognizer, landmarks from published_street_tile
+    where result_id = tally.result_id and cameras <-> point(%(x)s, %(y)s) <= %(radius)s
+    limit 1 -- This keeps the join a look-up, which stops after the leading buildings.
+) tile
+order by votes desc
 limit %(count)s;

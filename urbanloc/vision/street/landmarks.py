@@ -29,8 +29,8 @@ class Points:
     def __len__(self) -> int:
         return len(self.xyz)
 
-    def __getitem__(self, index: Array | slice) -> Self:
-        return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
+    def __getitem__(self, indices: Array) -> Self:
+        return type(self)(*(getattr(self, field.name).take(indices, axis=0) for field in fields(self)))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -71,11 +71,24 @@ class Landmarks:
         """The points of a building."""
         return np.arange(*np.searchsorted(self.points.buildings, [building, building + 1]))
 
+    def best_seen(self, count: int) -> Array:
+        """So many points of each building and of the background: those that the most references see."""
+        views = np.bincount(self.seen_point, minlength=len(self.points))
+        buildings = self.points.buildings
+        return np.lexsort((-views, buildings))[np.arange(len(views)) - np.searchsorted(buildings, buildings) < count]
+
     def seen_from(self, references: Array) -> Array:
         """The points that any of these see."""
         is_seen = np.zeros(len(self.points), bool)
         is_seen[self._by_reference[references].indices] = True
         return np.flatnonzero(is_seen)
+
+    def nearest_views(self, references: Array, center: Array) -> Array:
+        """For each point, how far from `center` the nearest of these references is that sees it, if any does."""
+        gaps, seen = np.full(len(self.points), np.inf), self._by_reference[references]
+        distances = np.linalg.norm(self.centers[references] - center, axis=1)
+        np.minimum.at(gaps, seen.indices, np.repeat(distances, np.diff(seen.indptr)))
+        return gaps
 
     def votes(self, points: Array) -> Array:
         """How many of these points each reference sees."""

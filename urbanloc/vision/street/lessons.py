@@ -6,7 +6,6 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.street.patches import Layout
-from urbanloc.vision.street.vectors import group_means
 
 MAX_PATCHES = 60_000
 """About so many are kept, before restyling, and buildings share them evenly."""
@@ -20,29 +19,23 @@ class Lessons:
         self._ids, counts = np.unique(np.concatenate(labels), return_counts=True)
         shares = np.where(self._ids == 0, BACKGROUND_SHARE, 1 / len(self._ids))
         self._chances = MAX_PATCHES * shares / counts
-        self._parts: list[tuple[Array, Array, Array]] = []
+        self._parts: list[tuple[Array, Array]] = []
         self._looks: list[Array] = []
         self._look_of: list[int] = []
 
     def add(self, image: int, layout: Layout, styles: Array) -> None:
         labels = self._labels[image]
         kept = self._random.random(len(labels)) < self._chances[np.searchsorted(self._ids, labels)]
-        for style, patches in enumerate(styles):
-            self._parts.append((patches[kept].astype(np.float16), labels[kept], np.full(kept.sum(), style)))
+        for patches in styles:
+            self._parts.append((patches[kept].astype(np.float16), labels[kept]))
             self._looks.append(layout.sector_means(patches))
             self._look_of += [image] * layout.sectors
 
-    def examples(self) -> tuple[Array, Array, Array]:
-        """Patches, their buildings, and their styles."""
-        patches, labels, styles = zip(*self._parts, strict=True)
-        return np.concatenate(patches, dtype=np.float32), np.concatenate(labels), np.concatenate(styles)
+    def examples(self) -> tuple[Array, Array]:
+        """Patches, and their buildings."""
+        patches, labels = zip(*self._parts, strict=True)
+        return np.concatenate(patches, dtype=np.float32), np.concatenate(labels)
 
     def looks(self) -> tuple[Array, Array]:
         """The mean patch of each sector of each photo in each style, and that photo's number."""
         return np.vstack(self._looks), np.array(self._look_of)
-
-    def codes(self) -> Array:
-        """What the tile is found by: the mean patch of each building in each style, and every other look."""
-        patches, labels, styles = self.examples()
-        kinds, groups = np.unique(2 * labels + styles, return_inverse=True)
-        return np.vstack([group_means(patches, groups)[kinds > 1], self.looks()[0][::2]])

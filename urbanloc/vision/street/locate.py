@@ -1,29 +1,25 @@
 """A street photo's pose, or the reason that it cannot be told."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.locating import Pose, Prior, Refusal
-from urbanloc.vision.street.patches import Layout
 from urbanloc.vision.street.photo import Photo
-from urbanloc.vision.street.recognition import Area, Tile
+from urbanloc.vision.street.recognition import Area, Shortlist
 from urbanloc.vision.street.refine import Fix
 from urbanloc.vision.street.search import Search
-from urbanloc.vision.street.vectors import clustered, group_means, unit
+from urbanloc.vision.street.spread import is_confined
 
 MIN_SUPPORT, MIN_DISTINCT = 25, 15
-MIN_CELLS, MIN_SPREAD = 5, 0.3
-"""Agreement in one corner of the photo may be a poster or a van, which are found in many places."""
 RIVAL_SHARE = 0.5
 SAME_POSE_M = 1.5
 MAX_SIGMA_M = 1.5
 """Relative to the map."""
 DEFAULT_ACCURACY_M = 15.0
-SEGMENTS = 8
 
 _CORRELATED = 3.0
 """Neighbouring points share their errors, so sigmas are this many times those of independent ones."""
@@ -33,8 +29,8 @@ _MAP_BASELINE_M = 150.0
 
 
 class StreetMap(Protocol):
-    def tiles(self, area: Area, codes: Array) -> Sequence[Tile]:
-        """A few that are in the area, or that have something like these mean patches. All are of one build."""
+    def shortlists(self, area: Area, descriptors: Array) -> Iterator[Shortlist]:
+        """Where in the area to seek a photo that has these local features, in the order to try."""
 
 
 def locate(street_map: StreetMap, photo: Photo, prior: Prior) -> Pose:
@@ -45,33 +41,26 @@ def find(street_map: StreetMap, photo: Photo, prior: Prior, search: type[Search]
     """Near the prior, and if that fails anywhere, since a prior may be false."""
     if len(photo.pixels) < MIN_SUPPORT:
         raise Refusal("it is too dark, blurred or plain to have features")
-    codes = codes_of(photo.layout, photo.patches)
     near = [Area(prior.xy, 3 * (prior.accuracy_m or DEFAULT_ACCURACY_M) + DEFAULT_ACCURACY_M)] if prior.xy else []
-    fixes: list[Fix] = []
+    reason = "it matches no place on the street map"
     for area in (*near, Area()):
-        if tiles := street_map.tiles(area, codes):
-            found = search(photo, tiles, area).fixes()
-            fixes = [fix for fix in found if area.holds(fix.estimate.center)]
-            if fixes and not _weakness(fixes[0]):
-                break
-    if not fixes:
-        raise Refusal("it matches no place on the street map")
-    if reason := _weakness(fixes[0]) or _ambiguity(fixes[0], fixes[1:]):
-        raise Refusal(reason)
-    return fixes[0]
-
-
-def codes_of(layout: Layout, patches: Array) -> Array:
-    """The mean patch of each sector, and of each of a few parts that look alike and may be one building."""
-    segments = clustered(unit(patches - patches.mean(axis=0)), SEGMENTS)
-    return np.vstack([layout.sector_means(patches), group_means(patches, segments)])
+        for shortlist in street_map.shortlists(area, photo.descriptors):
+            found = search(photo, shortlist, area).fixes() if shortlist.tiles else []
+            if not (fixes := [fix for fix in found if area.holds(fix.estimate.center)]):
+                continue
+            if weakness := _weakness(fixes[0]):
+                reason = weakness
+            elif ambiguity := _ambiguity(fixes[0], fixes[1:]):
+                raise Refusal(ambiguity)
+            else:
+                return fixes[0]
+    raise Refusal(reason)
 
 
 def _weakness(fix: Fix) -> str | None:
-    agreeing, expected = fix.spread
     if fix.support < MIN_SUPPORT or len(fix.distinct) < MIN_DISTINCT:
         return "it matches no place on the street map well enough"
-    if agreeing < max(MIN_CELLS, MIN_SPREAD * expected):
+    if is_confined(fix):
         return "only a small part of it matches the street map"
     if (sigma := _sigma(fix)) > MAX_SIGMA_M:
         return f"what it shows fixes its position only to {sigma:.1f} m"
@@ -96,7 +85,7 @@ def relative_covariance(fix: Fix) -> Array:
 def pose_of(fix: Fix) -> Pose:
     """Its covariance includes the map's own error, of which half is in height, as that of GPS is."""
     sigma, estimate = _map_sigma(fix), fix.estimate
-    covariance = relative_covariance(fix) + np.diag([0, 0, 0, 0.25, 0.3, 0.5]) * sigma**2
+    covariance = relative_covariance(fix) + np.diag([0, 0, 0, 0.25, 0.25, 0.5]) * sigma**2
     turns = np.diag([_MAP_TILT_RAD, _MAP_TILT_RAD, sigma / _MAP_BASELINE_M]) ** 2
     covariance[:3, :3] += estimate.rotation @ turns @ estimate.rotation.T
     ids, counts = np.unique(fix.points.buildings[fix.points.buildings > 0], return_counts=True)

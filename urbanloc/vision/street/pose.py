@@ -32,6 +32,10 @@ class Lens(NamedTuple):
         return cls(camera, np.array(() if camera.projection == SPHERICAL else LENS_SIGMAS[source]))
 
     @property
+    def is_guessed(self) -> bool:
+        return len(self.sigmas) == len(LENS_SIGMAS["guess"])
+
+    @property
     def noise(self) -> float:
         """One sigma of a keypoint's direction."""
         return max(KEYPOINT_RAD, 0.6 / self.stated.focal)
@@ -98,7 +102,7 @@ def sampled(lens: Lens, pixels: Array, xyz: Array, trials: int) -> tuple[Estimat
     camera, pixels = as_colmap(lens.stated, pixels)
     options = pycolmap.AbsolutePoseEstimationOptions(
         ransac=ransac_options(_RANSAC_SIGMAS * lens.noise * lens.stated.focal, trials),
-        estimate_focal_length=len(lens.sigmas) == len(LENS_SIGMAS["guess"]),
+        estimate_focal_length=lens.is_guessed,
     )
     origin, before = xyz.mean(axis=0), camera.params[0]
     if not (found := pycolmap.estimate_absolute_pose(pixels, xyz - origin, camera, options)):

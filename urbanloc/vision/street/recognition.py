@@ -37,6 +37,14 @@ class Area(NamedTuple):
         return np.asarray(np.linalg.norm(places[..., :2] - self.xy, axis=-1) <= self.radius + margin)
 
 
+class Shortlist(NamedTuple):
+    """The tiles of one search, all of one build."""
+
+    tiles: Sequence[Tile]
+    leads: Sequence[tuple[Tile, int]] = ()
+    """Buildings of theirs that are already known to be likely, the likeliest first."""
+
+
 class Candidate(NamedTuple):
     tile: Tile
     building: int
@@ -45,10 +53,11 @@ class Candidate(NamedTuple):
 
 
 class Recognition:
-    def __init__(self, layout: Layout, patches: Array, tiles: Sequence[Tile], area: Area) -> None:
-        self._layout, self._looks, self._tiles, self._area = layout, layout.sector_means(patches), tiles, area
+    def __init__(self, layout: Layout, patches: Array, shortlist: Shortlist, area: Area) -> None:
+        self._layout, self._looks, self._area = layout, layout.sector_means(patches), area
+        self._tiles, leads = shortlist
         self._owners, ids, scores = [], [], []
-        for tile in tiles:
+        for tile in self._tiles:
             recognizer = tile.recognizer
             buildings = recognizer.buildings
             is_open = (buildings == 0) | area.holds(recognizer.places, BUILDING_M)
@@ -58,11 +67,15 @@ class Recognition:
         self._ids, self._scores = np.concatenate(ids), np.hstack(scores)
         self._background = self._scores[:, self._ids == 0].max(axis=1)
 
-    def ranked(self) -> Iterator[Candidate]:
-        """By the patches' votes, which a patch of the background mostly keeps to itself."""
         shares = np.exp(_SHARPNESS * self._scores)
         votes = ((shares / shares.sum(axis=1, keepdims=True)) ** 2).sum(axis=0)
-        for column in np.argsort(-votes, kind="stable"):
+        places = {lead: place for place, lead in enumerate(leads)}
+        led = [places.get(owned, len(leads)) for owned in zip(self._owners, self._ids.tolist(), strict=True)]
+        self._ranking = np.lexsort((-votes, led))
+
+    def ranked(self) -> Iterator[Candidate]:
+        """The leads, and then by the patches' votes, which a patch of the background mostly keeps to itself."""
+        for column in self._ranking:
             if self._ids[column]:
                 yield Candidate(self._owners[column], self._ids[column], self._scores[:, column] - self._background)
 

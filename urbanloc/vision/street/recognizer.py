@@ -55,7 +55,7 @@ class Recognizer:
 
     @classmethod
     def trained(cls, lessons: Lessons, places: dict[int, Array], centers: Array) -> Self:
-        centred, labels, _ = lessons.examples()
+        centred, labels = lessons.examples()
         mean, classes = centred.mean(axis=0), labels.copy()
         centred -= mean
         if (is_background := labels == 0).any():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,9 +19,18 @@ COVISIBLE = 14
 NEXT_DOOR, NEXT_DOOR_M = 4, 15.0
 """References in each other tile, and how near they must be."""
 MIN_MATCHES = 6
+ALIKE = 0.5
+"""A point is expected if its parallax is under this, or no more than that of most points that did match."""
 _SCALES = ((6.0, 3.0, 2.0), (2.0, 1.5), (1.5, 1.0, 1.0))
 """Of each round, which chooses its matches by the pose of the last."""
-_CELLS, _ENOUGH = 108, 6
+
+
+class Sketch(NamedTuple):
+    """A rough pose, and the points of a tile that agree with it."""
+
+    estimate: Estimate
+    tile: Tile
+    seeds: Array
 
 
 @dataclass(frozen=True)
@@ -35,8 +45,8 @@ class Fix:
     """The matches that agree with it, and how far apart their descriptors are."""
     distinct: Array
     """The keypoints whose matches would have been made without the pose. Chance gives next to none."""
-    in_view: Array
-    """The pixels of all the points that might have been matched."""
+    expected: Array
+    """The pixels of the points that should have matched, unless something hides them."""
     tile: Tile
     references: Array
     """Those that see the most of it, in that order."""
@@ -46,34 +56,25 @@ class Fix:
         """Matches at one spot count once: SIFT repeats a corner at several scales and angles."""
         return len(np.unique(self.photo.pixels[self.keypoints] // 4 @ (1, 2**16)))
 
-    @property
-    def spread(self) -> tuple[int, int]:
-        """In how many cells of the photo something agrees, and in how many the map has enough to expect it."""
-        camera = self.photo.lens.stated
-        side = (camera.width * camera.height / _CELLS) ** 0.5
 
-        def cells(pixels: Array, least: int) -> Array:
-            found, counts = np.unique(pixels // side @ (1, 2**16), return_counts=True)
-            return np.asarray(found[counts >= least])
-
-        agreeing = cells(self.photo.pixels[self.distinct], 1)
-        expected = np.intersect1d(cells(self.in_view, _ENOUGH), cells(self.photo.pixels, _ENOUGH))
-        return len(agreeing), len(np.union1d(agreeing, expected))
+class _InView(NamedTuple):
+    points: Points
+    pixels: Array
+    parallax: Array
+    """How far the camera is from the nearest reference that saw each point, as a share of the point's distance."""
 
 
-def refined(
-    photo: Photo, keypoints: Array, start: Estimate, tile: Tile, seeds: Array, tiles: Sequence[Tile]
-) -> Fix | None:
-    """`seeds` are the tile's points that agree with `start`.
+def refined(photo: Photo, keypoints: Array, sketch: Sketch, tiles: Sequence[Tile]) -> Fix | None:
+    """A keypoint may take any of its few nearest points that the pose bears out, so repeated windows count here.
 
-    A keypoint may take any of its few nearest points that the pose bears out, so repeated windows count here. Unlike
-    a search around each point's pixel, that finds next to nothing for a false pose.
+    Unlike a search around each point's pixel, that finds next to nothing for a false pose.
     """
+    start, tile, seeds = sketch
     votes = tile.landmarks.votes(seeds)
     references = np.argsort(-votes, kind="stable")[: min(COVISIBLE, np.count_nonzero(votes))]
     views = [(tile, references), *((other, _next_door(other, start.center)) for other in tiles if other is not tile)]
     parts = [_in_view(start, each, chosen) for each, chosen in views if len(chosen)]
-    if len(points := Points.joined([part for part, _ in parts])) < MIN_MATCHES:
+    if len(points := Points.joined([part.points for part in parts])) < MIN_MATCHES:
         return None
     near, estimate = photo.neighbours(keypoints, points), start
     rows, ranks = np.nonzero(near.plausible)
@@ -87,9 +88,11 @@ def refined(
             return None
         matched = keypoints[agreeing], points[found[agreeing]]
         estimate, covariance = adjusted(estimate, photo.pixels[matched[0]], matched[1], scales)
-    in_view = np.vstack([pixels for _, pixels in parts])
+    parallax = np.concatenate([part.parallax for part in parts])
+    is_expected = parallax <= max(ALIKE, np.quantile(parallax[found[agreeing]], 0.9))
+    expected = np.vstack([part.pixels for part in parts])[is_expected]
     distinct = np.intersect1d(matched[0][ranks[agreeing] == 0], near.distinct(RATIO).keypoints)
-    return Fix(photo, estimate, covariance, *matched, distances[agreeing], distinct, in_view, tile, references)
+    return Fix(photo, estimate, covariance, *matched, distances[agreeing], distinct, expected, tile, references)
 
 
 def _next_door(tile: Tile, center: Array) -> Array:
@@ -97,8 +100,11 @@ def _next_door(tile: Tile, center: Array) -> Array:
     return np.argsort(distances)[: min(NEXT_DOOR, np.count_nonzero(distances < NEXT_DOOR_M))]
 
 
-def _in_view(estimate: Estimate, tile: Tile, references: Array) -> tuple[Points, Array]:
+def _in_view(estimate: Estimate, tile: Tile, references: Array) -> _InView:
     points, camera = tile.landmarks.points, estimate.camera
-    seen = tile.landmarks.seen_from(references)
+    gaps = tile.landmarks.nearest_views(references, estimate.center)
+    seen = np.flatnonzero(np.isfinite(gaps))
     pixels = camera.pixels(estimate.directions(points.xyz[seen]))
-    return points[seen[camera.sees(pixels)]], pixels[camera.sees(pixels)]
+    seen, pixels = seen[camera.sees(pixels)], pixels[camera.sees(pixels)]
+    ranges = np.linalg.norm(points.xyz[seen] - estimate.center, axis=1).clip(1e-3)
+    return _InView(points[seen], pixels, gaps[seen] / ranges)

@@ -1,7 +1,7 @@
 """Looks for a photo's pose, building by building and reference by reference, and stops as soon as it is sure."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.matching import RATIO
 from urbanloc.vision.street.photo import Matches, Photo
-from urbanloc.vision.street.pose import Estimate, sampled
-from urbanloc.vision.street.recognition import Area, Candidate, Recognition, Tile
-from urbanloc.vision.street.refine import MIN_MATCHES, Fix, refined
+from urbanloc.vision.street.pose import sampled
+from urbanloc.vision.street.recognition import Area, Candidate, Recognition, Shortlist, Tile
+from urbanloc.vision.street.refine import MIN_MATCHES, Fix, Sketch, refined
 
 ROUNDS = (3_000, 6_000, 12_000, 24_000, 48_000)
 """How many points each round takes from the next buildings in the ranking. This bounds a query's cost."""
@@ -31,9 +31,9 @@ _GROUPS_A_ROUND = 3
 
 
 class Search:
-    def __init__(self, photo: Photo, tiles: Sequence[Tile], area: Area) -> None:
-        self._photo, self._tiles = photo, tiles
-        self._recognition = Recognition(photo.layout, photo.patches, tiles, area)
+    def __init__(self, photo: Photo, shortlist: Shortlist, area: Area) -> None:
+        self._photo, self._tiles = photo, shortlist.tiles
+        self._recognition = Recognition(photo.layout, photo.patches, shortlist, area)
         self._patch_of = photo.layout.patch_at(photo.positions)
         is_on_building = self._recognition.margins()[self._patch_of] > 0
         self._keypoints = np.argsort(~is_on_building, kind="stable")[: photo.budget]
@@ -109,17 +109,16 @@ class Search:
                 yield rival
 
     def _solved(self, tile: Tile, matches: Matches, trials: int) -> Fix | None:
-        if found := self._sampled(tile, matches, trials):
-            return refined(self._photo, self._keypoints, *found, self._tiles)
-        return None
+        sketch = self._sampled(tile, matches, trials)
+        return refined(self._photo, self._keypoints, sketch, self._tiles) if sketch else None
 
-    def _sampled(self, tile: Tile, matches: Matches, trials: int) -> tuple[Estimate, Tile, Array] | None:
+    def _sampled(self, tile: Tile, matches: Matches, trials: int) -> Sketch | None:
         pixels = self._photo.pixels[matches.keypoints]
         if not (found := sampled(self._photo.lens, pixels, tile.landmarks.points.xyz[matches.points], trials)):
             return None
         estimate, agrees = found
         is_enough = len(np.unique(pixels[agrees] // 4, axis=0)) >= MIN_MATCHES
-        return (estimate, tile, matches.points[agrees]) if is_enough else None
+        return Sketch(estimate, tile, matches.points[agrees]) if is_enough else None
 
 
 def _take(ranked: Iterable[Candidate], budget: int) -> dict[Tile, tuple[Array, Array]]:

@@ -1,0 +1,35 @@
+"""Whether a pose is borne out across the photo, or only in one part of it, which may be a poster or a bus."""
+
+import cv2
+import numpy as np
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.street.refine import Fix
+
+MIN_CELLS, MIN_CELL_SHARE = 5, 0.3
+MIN_HULL_SHARE = 0.55
+"""An occluder leaves a hole among the matches. A poster leaves them an island."""
+MIN_FRAME_SHARE = 0.15
+"""If the lens is unknown. A very wide one would explain a whole view that is shrunk onto a poster, and miss nothing."""
+_CELLS, _ENOUGH = 108, 6
+
+
+def is_confined(fix: Fix) -> bool:
+    """A cell of the photo is missed if both it and the map have detail there, and nothing agrees."""
+    camera, pixels = fix.photo.lens.stated, fix.photo.pixels
+    side = (camera.width * camera.height / _CELLS) ** 0.5
+    edges = [np.arange(0, length + side, side) for length in (camera.width, camera.height)]
+
+    def counts(some: Array) -> Array:
+        return np.histogramdd(some, edges)[0]
+
+    agreeing = pixels[fix.keypoints]
+    agrees = (counts(pixels[fix.distinct]) > 0) | (counts(agreeing) > 1)
+    is_missed = ~agrees & (np.minimum(counts(pixels), counts(fix.expected)) >= _ENOUGH)
+    if agrees.sum() < max(MIN_CELLS, MIN_CELL_SHARE * (agrees | is_missed).sum()):
+        return True
+    cells = (agreeing / side).astype(np.float32)
+    hull = cv2.convexHull(cells[agrees[*cells.astype(int).T]])
+    outside = sum(cv2.pointPolygonTest(hull, middle, False) < 0 for middle in np.argwhere(is_missed) + 0.5)
+    inside = cv2.contourArea(hull)
+    return inside < max(MIN_HULL_SHARE * (inside + outside), MIN_FRAME_SHARE * _CELLS * fix.photo.lens.is_guessed)
