@@ -1,12 +1,15 @@
 """Runs the kernel on CUDA: a block for each square of pixels, and a packet of one ray for each thread."""
 
 import numpy as np
-from numba import cuda
+from numba import config, cuda
 
 from urbanloc.vision.render.packets import LANES, Packet
 from urbanloc.vision.render.squares import Canvas, Shots, World, render_square
 
 MAX_GRID_DEPTH = 65_535
+
+# Localizing renders small views, and Numba would warn of each size that does not fill the GPU.
+config.CUDA_LOW_OCCUPANCY_WARNINGS = False
 
 upload = cuda.to_device
 empty = cuda.device_array
