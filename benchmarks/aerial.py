@@ -10,9 +10,10 @@ from benchmarks.harness import data
 from urbanloc.ingest import pixels
 from urbanloc.ingest.cameras_csv import read_cameras
 from urbanloc.jobs.region_renderer import MAX_DISTANCE_M, RegionRenderer
-from urbanloc.vision.aerial.looks import NADIR, attitude
+from urbanloc.vision.aerial.looks import attitude
 from urbanloc.vision.aerial.refine import LONGEST_SIDE
 from urbanloc.vision.camera import Camera
+from urbanloc.vision.locating import NADIR
 
 SETS = {
     "ortholoc-same": ("ortholoc", "ortho_same_season.tif", "dsm_flat.tif", ""),

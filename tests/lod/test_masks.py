@@ -9,10 +9,9 @@ from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.locating import Prior, Refusal
+from urbanloc.vision.locating import NADIR, Prior, Refusal
 from urbanloc.vision.lod.locate import locate
 from urbanloc.vision.lod.model import Model
-from urbanloc.vision.lod.search import DOWN
 from urbanloc.vision.render import Mesh, Renderer
 
 CAMERA = Camera.from_colmap("SIMPLE_PINHOLE", [560, 320, 240], 640, 480)
@@ -51,7 +50,7 @@ def real():
 
 
 def attitude(heading, tilt):
-    return DOWN @ Rotation.from_euler("ZX", [heading, tilt], degrees=True).as_matrix().T
+    return NADIR @ Rotation.from_euler("ZX", [heading, tilt], degrees=True).as_matrix().T
 
 
 def photograph(city, rotation, center, camera=CAMERA):

@@ -26,6 +26,7 @@ DEFAULT_ACCURACY_M = 20.0
 REACH_PATCHES = 17
 WARM_TILES = 256
 MAX_DISTANCE_M = 65_536.0
+"""Enough for `from_above`, whose camera is three times as high as its view is wide."""
 
 
 class _Listed(NamedTuple):

@@ -42,9 +42,9 @@ class RegionRenderer:
         if geometry not in _SURFACES:
             raise InputError(f"There is no geometry {geometry!r}. Use {', '.join(_SURFACES)}.")
         self._scenery = scenery = Scenery(stores, region, device)
-        surfaces, ground = (tuple(filter(scenery.rasters.get, _SURFACES[name])) for name in (geometry, "buildings"))
+        surfaces = scenery.having(*_SURFACES[geometry])
         self._visible = Look(surfaces, bool(scenery.buildings) and geometry != "dsm", "ortho" in scenery.rasters)
-        self._labelled = Look(ground, True, False)
+        self._labelled = Look(scenery.having("ground"), buildings=True, ortho=False)
         if not self._visible.buildings and (not surfaces or geometry == "buildings"):
             raise InputError(f"The region {region.name} has nothing to give a view depth. Ingest {_NEEDS[geometry]}.")
         self.layers = LAYERS if scenery.buildings else LAYERS[:2]
@@ -56,9 +56,10 @@ class RegionRenderer:
         """One camera at many poses, in the region's frame. The images are in the host's memory."""
         scenery = self._scenery
         images: dict[str, Array] = {}
-        visible = (
-            self._visible if "color" in layers or not self._visible.heights else self._visible._replace(ortho=False)
-        )
+        visible = self._visible
+        # Without heights, the orthophoto stands in for the ground, and so gives depth too.
+        if "color" not in layers and visible.heights:
+            visible = visible._replace(ortho=False)
         for look, made in ((visible, LAYERS[:2]), (self._labelled, LAYERS[2:])):
             if not (wanted := [layer for layer in made if layer in layers]):
                 continue

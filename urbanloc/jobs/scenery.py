@@ -36,6 +36,10 @@ class Scenery:
         self.buildings = buildings.extent(stores.db, region)
         self._cache: dict[tuple[Look, Bounds, Grid | None], Renderer] = {}
 
+    def having(self, *layers: Layer) -> tuple[Layer, ...]:
+        """Those of the layers that the region has."""
+        return tuple(layer for layer in layers if layer in self.rasters)
+
     def extent(self, look: Look) -> Bounds:
         boxes = [self.rasters[layer].bounds for layer in look.heights or (("ortho",) if look.ortho else ())]
         boxes += [self.buildings.bounds] if look.buildings and self.buildings else []

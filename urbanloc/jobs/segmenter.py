@@ -6,7 +6,6 @@ from itertools import islice
 import numpy as np
 
 from urbanloc.errors import InputError
-from urbanloc.geo.raster import Layer
 from urbanloc.geo.tiles import Bounds
 from urbanloc.jobs.references import backbone
 from urbanloc.jobs.scenery import Look, Scenery
@@ -52,11 +51,9 @@ def lessons(stores: Stores, region: RegionRecord, count: int, seed: int) -> Iter
 def _site(scenery: Scenery, targets: Array) -> Site:
     assert scenery.buildings
     box = Bounds(*(targets[:, :2].min(axis=0) - VIEW_M).tolist(), *(targets[:, :2].max(axis=0) + VIEW_M).tolist())
-    layers: tuple[Layer, ...] = ("dsm", "ground")
-    surfaces, ground = (tuple(filter(scenery.rasters.get, some)) for some in (layers, layers[1:]))
     return Site(
-        scenery.renderer(Look(surfaces, buildings=True, ortho=True), box, PIXEL_M[0]),
-        scenery.renderer(Look(ground, buildings=True, ortho=False), box),
+        scenery.renderer(Look(scenery.having("dsm", "ground"), buildings=True, ortho=True), box, PIXEL_M[0]),
+        scenery.renderer(Look(scenery.having("ground"), buildings=True, ortho=False), box),
         targets,
         np.reshape(scenery.buildings.bounds, (2, 2)) + np.array([[-MODEL_MARGIN_M], [MODEL_MARGIN_M]]),
     )

@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
+
+NADIR = np.diag([1.0, -1.0, -1.0])
+"""`cam_from_world` of a camera that faces straight down, with north up."""
 
 
 @dataclass(frozen=True)

@@ -19,16 +19,16 @@ def warp(values: Array, valid: Array, columns: Array, rows: Array, shape: tuple[
 
     An output pixel is valid if the source pixel under its centre is, so neighbouring sources leave no gap.
     """
-    is_colour = values.ndim == 3
-    output = np.zeros((*shape, 3), np.uint8) if is_colour else np.full(shape, np.nan, np.float32)
-    covered = np.zeros(shape, bool)
     # Rounded, so that grids which agree but for the noise of a projection are copied exactly.
     mapping = np.round(np.stack([columns, rows], axis=-1) * 256) / 256
     shift = (mapping - np.stack(knots(shape), axis=-1)).reshape(-1, 2)
     if (shift == np.floor(shift[0])).all() and (shift >= 0).all() and valid.all():
         left, top = shift[0].astype(int)
         if (window := values[top : top + shape[0], left : left + shape[1]]).shape[:2] == shape:
-            return window, ~covered
+            return window, np.ones(shape, bool)
+    is_colour = values.ndim == 3
+    output = np.zeros((*shape, 3), np.uint8) if is_colour else np.full(shape, np.nan, np.float32)
+    covered = np.zeros(shape, bool)
     source, mask = np.atleast_3d(np.ascontiguousarray(values)), np.ascontiguousarray(valid)
     _warp(source, mask, mapping, 0.5 if is_colour else 0.0, np.atleast_3d(output), covered)
     return output, covered

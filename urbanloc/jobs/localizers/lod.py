@@ -93,7 +93,7 @@ def _read_mask(query: Query, camera: Camera) -> Array:
 def _models(stores: Stores, region: RegionRecord) -> Callable[[Prior], Model]:
     """The whole model if it fits in memory, and else the part around each prior."""
     scenery = Scenery(stores, region)
-    look = Look(("ground",) if "ground" in scenery.rasters else (), buildings=True, ortho=False)
+    look = Look(scenery.having("ground"), buildings=True, ortho=False)
 
     @lru_cache(maxsize=2)
     def within(box: Bounds) -> Model:

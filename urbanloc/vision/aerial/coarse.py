@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import poselib
 
-from urbanloc.vision.aerial.looks import NADIR, Look
+from urbanloc.vision.aerial.looks import Look
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.locating import NADIR
 
 MIN_INLIERS = 12
 _UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 2, "height": 2, "params": [1.0, 0.0, 0.0]}

@@ -9,8 +9,8 @@ import numpy as np
 from urbanloc.vision.aerial.backbone import PATCH
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
+from urbanloc.vision.locating import NADIR
 
-NADIR = np.diag([1.0, -1.0, -1.0])
 MIN_DEPRESSION = math.radians(12)
 MAX_RANGE_RATIO = 2.5
 """Ground that is so many times as far as the nearest is too blurred and too hidden to be of use."""

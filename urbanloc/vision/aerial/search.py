@@ -12,18 +12,20 @@ import numpy as np
 from urbanloc.vision.aerial import places
 from urbanloc.vision.aerial.backbone import PATCH, Backbone
 from urbanloc.vision.aerial.coarse import Guess, guess_pose
-from urbanloc.vision.aerial.looks import NADIR, Look, attitude, from_above, look_down, turned
+from urbanloc.vision.aerial.looks import Look, attitude, from_above, look_down, turned
 from urbanloc.vision.aerial.places import Hits, Place
 from urbanloc.vision.aerial.refine import Comparison, Refiner
 from urbanloc.vision.aerial.verdict import Contest
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
-from urbanloc.vision.locating import Pose, Prior, Refusal
+from urbanloc.vision.locating import NADIR, Pose, Prior, Refusal
 
 HEADINGS = range(0, 360, 45)
 PATCHES = 320
 OBLIQUE = attitude(0, -48)
 PLACES, PLACES_NEAR_PRIOR = 20, 4
+STEEP = 0.95
+"""The cosine of a tilt that is as good as straight down."""
 MAX_SIGMA_OVER_RANGE = 0.05
 MIN_SIDE = 192
 
@@ -80,7 +82,7 @@ def _attempts(prior: Prior) -> Iterator[tuple[list[Array], int]]:
         yield likely[1:], PATCHES
     else:
         yield likely, PATCHES
-    if likely[0][2, 2] > -0.95:
+    if -likely[0][2, 2] < STEEP:
         yield all_round(NADIR), PATCHES
     yield likely, 2 * PATCHES
     yield all_round(OBLIQUE), PATCHES
@@ -124,15 +126,19 @@ def look_alikes(backbone: Backbone, map: Map, pose: Guess) -> list[Guess]:
     side = min((patches * float(places.patch_m(level)) for level in map.levels), key=lambda m: abs(np.log(m / extent)))
     camera, rotation, above = from_above(middle, side, patches * PATCH)
     view, height = map.render(camera, rotation, above)[0][..., :3].copy(), above[2] - middle[2]
-    guesses = []
-    for twin in rough_poses(map, recognize(backbone, map, view, camera, all_round(rotation), patches**2, Prior())):
-        rays, twin_middle = twin.directions(twin.points), twin.points.mean(axis=0)
-        here, there = rays[:, :2] @ (1, -1j) / rays[:, 2] * height, (twin.points - twin_middle)[:, :2] @ (1, 1j)
-        turn = np.angle(np.vdot(here - here.mean(), there), deg=True)
-        spin, pivot = NADIR @ turned(NADIR, -turn), middle + np.array([here.mean().real, here.mean().imag, 0])
-        center, points = ((own - pivot) @ spin + twin_middle for own in (pose.center, pose.points))
-        guesses.append(Guess(pose.rotation @ spin, center, points))
-    return guesses
+    twins = rough_poses(map, recognize(backbone, map, view, camera, all_round(rotation), patches**2, Prior()))
+    return [_carried_over(pose, twin, height) for twin in twins]
+
+
+def _carried_over(pose: Guess, twin: Guess, height: float) -> Guess:
+    """Turned and shifted to where `twin` puts the view from so high above the pose's points."""
+    middle, twin_middle = pose.points.mean(axis=0), twin.points.mean(axis=0)
+    rays = twin.directions(twin.points)
+    here, there = rays[:, :2] @ (1, -1j) / rays[:, 2] * height, (twin.points - twin_middle)[:, :2] @ (1, 1j)
+    turn = np.angle(np.vdot(here - here.mean(), there), deg=True)
+    spin, pivot = NADIR @ turned(NADIR, -turn), middle + np.array([here.mean().real, here.mean().imag, 0])
+    center, points = ((own - pivot) @ spin + twin_middle for own in (pose.center, pose.points))
+    return Guess(pose.rotation @ spin, center, points)
 
 
 def _pose(found: Comparison, stated: Camera) -> Pose:

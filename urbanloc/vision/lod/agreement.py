@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.lod.outline import Field, edge_of, outline_of
+from urbanloc.vision.lod.outline import Field, edge_of, outline_of, shrunk
 from urbanloc.vision.lod.refine import RAGGED_PX, Fit, Refiner
 
 TOLERANCE_PX = 2.0
@@ -39,12 +38,11 @@ def agreement(refiner: Refiner, fit: Fit, shrink: int) -> Agreement:
         return _NONE
     slack = TOLERANCE_M * fit.camera.focal / float(np.median(np.linalg.norm(outline.points, axis=1)))
     tolerance = float(np.hypot(TOLERANCE_PX, slack))
-    size = outline.silhouette.shape[::-1]
-    mask = cv2.resize(refiner.mask.mask.view(np.uint8) * np.uint8(255), size, interpolation=cv2.INTER_AREA) > 127
+    mask = shrunk(refiner.distances.mask, outline.silhouette.shape[::-1])
     edge = edge_of(mask)
     if not len(edge.pixels):
         return _NONE
-    found = _closeness(refiner.mask, outline.pixels, outline.normals, fit.swell, tolerance) @ outline.lengths
+    found = _closeness(refiner.distances, outline.pixels, outline.normals, fit.swell, tolerance) @ outline.lengths
     model = Field(outline.silhouette)
     explained = _closeness(model, edge.pixels, edge.normals, -fit.swell / shrink, tolerance / shrink)
     explained *= edge.lengths * shrink

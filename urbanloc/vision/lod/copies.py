@@ -6,13 +6,13 @@ be, and these moves are weeded out on the ground plan, with ever more of the mas
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.lod.agreement import correlation
 from urbanloc.vision.lod.model import CELL_M, Model, roofed
+from urbanloc.vision.lod.outline import shrunk
 from urbanloc.vision.lod.refine import Fit
 from urbanloc.vision.lod.search import Start, sample
 
@@ -76,7 +76,7 @@ def copies(model: Model, mask: Array, fit: Fit) -> list[Start]:
     centers = np.column_stack([spots.real, spots.imag, heights])
     rotations = fit.rotation @ Rotation.from_euler("z", -np.angle(moves.turns)[:, None]).as_matrix()
     size = fit.camera.width // SHRINK, fit.camera.height // SHRINK
-    small = cv2.resize(mask.view(np.uint8) * np.uint8(255), size, interpolation=cv2.INTER_AREA) > 127
+    small = shrunk(mask, size)
     seen = model.renderer.render(fit.camera.resized(*size), rotations, centers, ["silhouette"]).to_host().silhouette
     own, *others = (correlation(small, silhouette) for silhouette in seen)
     starts = (Start(score / own, *pose) for score, *pose in zip(others, rotations[1:], centers[1:], strict=True))
@@ -99,10 +99,8 @@ def _distinct(view: _View, moves: _Moves) -> _Moves:
     left, kept = np.arange(len(moves.turns)), list[int]()
     while len(left) and len(kept) <= KEPT_PLACES:
         kept.append(first := left[0])
-        apart = abs(moves.places[left] - moves.places[first]) + view.radius * abs(
-            moves.turns[left] - moves.turns[first]
-        )
-        left = left[apart > SAME_PLACE_M]
+        shifts, turns = (abs(part[left] - part[first]) for part in (moves.places, moves.turns))
+        left = left[shifts + view.radius * turns > SAME_PLACE_M]
     return moves.at(np.array(kept))
 
 

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.lod.search import DOWN
+from urbanloc.vision.locating import NADIR
 from urbanloc.vision.render import Renderer
 
 SIDE = 224
@@ -43,7 +43,7 @@ def take_lesson(site: Site, random: np.random.Generator) -> Lesson:
     tilt = max(0.0, random.uniform(-0.3, 1)) * MAX_TILT_DEG
     # A part of a wide photo may have any side of a building uppermost.
     angles = random.uniform(0, 360), tilt, random.normal(0, 30)
-    rotation = DOWN @ Rotation.from_euler("ZXZ", angles, degrees=True).as_matrix().T
+    rotation = NADIR @ Rotation.from_euler("ZXZ", angles, degrees=True).as_matrix().T
     target = random.choice(site.targets) + np.append(random.normal(0, 0.1 * distance, 2), 0)
     center = target - distance * rotation[2]
     view = site.looks.render(CAMERA, rotation, center, ("color", "depth")).to_host()

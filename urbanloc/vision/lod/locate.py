@@ -26,10 +26,16 @@ START_RATIO = 0.7
 """A start is refined if its score is at least this share of the best."""
 COPY_RATIO = 0.8
 """So is a look-alike, if its score is at least this share of that of the place it looks like."""
+SAME_START_SHARE, SAME_START_DEG = 0.12, 8.0
+"""Starts this near each other, the first as a share of the height, would end at one pose."""
+FINE_RATIO = 0.7
+"""A rough fit is taken further if its outlines agree at least this share as well as the best one's."""
 ROUGH_STEPS = (4, 12.0), (4, 8.0), (4, 5.0), (2, 3.0)
 FINE_STEPS = (2, 2.0), (1, 2.0)
 """Each is how much the render is shrunk, and the reach in pixels."""
 MIN_EDGES, SURE_EDGES = 0.33, 0.7
+USUAL_EDGES = 0.85
+"""The agreement at which a fit's covariance is taken as it is."""
 MIN_AREAS = 0.5
 MIN_LENGTH_PX = 500.0
 MIN_LEAD, MIN_LEAD_SIGMAS = 0.12, 4.0
@@ -70,15 +76,11 @@ def _refined(refiner: Refiner, starts: list[Start], height: float) -> list[Candi
         if start.score < START_RATIO * starts[0].score or len(fits) == MAX_STARTS:
             break
         fit = Fit(refiner.camera, start.rotation, start.center)
-        if all(_differ(fit, other, 0.12 * height, 8.0) for other in fits):
+        if all(_differ(fit, other, SAME_START_SHARE * height, SAME_START_DEG) for other in fits):
             fits.append(fit)
     rough = _ranked([_stepped(refiner, fit, ROUGH_STEPS) for fit in fits])
-    return _ranked(
-        [
-            _stepped(refiner, each.fit, FINE_STEPS) if each.agreement.edges >= 0.7 * rough[0].agreement.edges else each
-            for each in rough
-        ]
-    )
+    promising = [each.fit for each in rough if each.agreement.edges >= FINE_RATIO * rough[0].agreement.edges]
+    return _ranked([_stepped(refiner, fit, FINE_STEPS) for fit in promising] + rough[len(promising) :])
 
 
 def _stepped(refiner: Refiner, fit: Fit, steps: tuple[tuple[int, float], ...]) -> Candidate:
@@ -108,7 +110,7 @@ def _judged(found: list[Candidate], roofs: float) -> Pose:
     if best.length_px < MIN_LENGTH_PX:
         raise Refusal("too little of the buildings' outlines is in view")
     # The worse the outlines agree, the larger the errors of the model or the mask must be.
-    fit = replace(fit, covariance=fit.covariance * (0.85 / best.edges) ** 3)
+    fit = replace(fit, covariance=fit.covariance * (USUAL_EDGES / best.edges) ** 3)
     sigma = math.sqrt(np.trace(fit.covariance[3:, 3:]))
     limit = max(MAX_SIGMA_M, MAX_SIGMA_SHARE * (fit.center[2] - roofs))
     for rival in found[1:]:

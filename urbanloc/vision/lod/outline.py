@@ -52,15 +52,17 @@ class Outline(NamedTuple):
     silhouette: Array
 
 
+def shrunk(mask: Array, size: tuple[int, ...]) -> Array:
+    return np.asarray(cv2.resize(mask.view(np.uint8) * np.uint8(255), size, interpolation=cv2.INTER_AREA) > 127)
+
+
 def edge_of(inside: Array) -> Edge:
     beside, below = (
         np.column_stack(np.divmod(np.flatnonzero(changes), changes.shape[1]))
         for changes in (inside[:, 1:] != inside[:, :-1], inside[1:] != inside[:-1])
     )
-    first, second = (
-        np.concatenate([beside, below]),
-        np.concatenate([beside + np.array([0, 1]), below + np.array([1, 0])]),
-    )
+    first = np.concatenate([beside, below])
+    second = np.concatenate([beside + np.array([0, 1]), below + np.array([1, 0])])
     stride = len(first) // MAX_POINTS + 1
     first, second = first[::stride], second[::stride]
     rows, columns = np.where(inside[first[:, 0], first[:, 1]][:, None], first, second).T

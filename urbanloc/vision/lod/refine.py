@@ -39,7 +39,7 @@ class Fit:
 @dataclass(frozen=True)
 class Refiner:
     renderer: Renderer
-    mask: Field
+    distances: Field
     camera: Camera
     focal_sigma: float
     """As a share of the camera's focal length."""
@@ -51,7 +51,7 @@ class Refiner:
         outline = outline_of(self.renderer, fit.camera, fit.rotation, fit.center, shrink)
         if len(outline.ids) < MIN_POINTS:
             return Fit(fit.camera, fit.rotation, fit.center)
-        distances, normals = self.mask.at(outline.pixels)
+        distances, normals = self.distances.at(outline.pixels)
         residuals = distances + fit.swell
         facing = ((normals * outline.normals).sum(axis=1) - 0.3).clip(0, 0.5) / 0.5
         trust = facing * (1 - (residuals / (3 * reach_px)) ** 2).clip(0) ** 2 * outline.lengths / RAGGED_PX
@@ -80,8 +80,9 @@ class Refiner:
             weights = trust / (1 + (left / (2 * noise)) ** 2) / noise**2
             weighted = rows * weights[:, None]
             blocks = np.add.reduceat(own[:, :, None] * weighted[:, None, :], firsts)
-            solved = np.linalg.solve(blocks[:, :, _SHARED:-1] + np.eye(4), blocks)
-            reduced = shared.T @ weighted - blocks[:, :, :_SHARED].reshape(-1, _SHARED).T @ solved.reshape(-1, 13)
+            solved = np.linalg.solve(blocks[:, :, _SHARED:-1] + np.eye(own.shape[1]), blocks)
+            eliminated = blocks[:, :, :_SHARED].reshape(-1, _SHARED).T @ solved.reshape(-1, rows.shape[1])
+            reduced = shared.T @ weighted - eliminated
             covariance = np.linalg.inv(reduced[:, :_SHARED] + np.diag(sigmas**-2))
             change = -covariance @ (reduced[:, -1] + offsets / sigmas**2)
             errors = -solved[:, :, -1] - solved[:, :, :_SHARED] @ change

@@ -16,7 +16,7 @@ from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array, compiled
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.locating import Refusal
+from urbanloc.vision.locating import NADIR, Refusal
 from urbanloc.vision.render import Renderer
 
 SAMPLES = 1500
@@ -28,7 +28,6 @@ STEP_CELLS = 1.3
 """How far one step of heading or of height moves a typical sample."""
 MAX_SHIFTS = 48
 PEAKS_PER_STATION = 4
-DOWN = np.diag([1.0, -1.0, -1.0])
 
 
 class Window(NamedTuple):
@@ -107,7 +106,7 @@ def _search_band(renderer: Renderer, samples: Samples, window: Window, low: floa
 
     for offset in offsets:
         station = np.array([*(window.xy + offset), window.roofs + height])
-        view = renderer.render(camera, DOWN, station, ("depth", "silhouette")).to_host()
+        view = renderer.render(camera, NADIR, station, ("depth", "silhouette")).to_host()
         if not (inside := view.silhouette[0]).any():
             continue
         drop = float(np.median((view.depth[0] * dips)[inside]))

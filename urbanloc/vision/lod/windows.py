@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.locating import Prior, Refusal
-from urbanloc.vision.lod.search import DOWN, Window
+from urbanloc.vision.locating import NADIR, Prior, Refusal
+from urbanloc.vision.lod.search import Window
 from urbanloc.vision.render import Renderer
 
 MAX_ACCURACY_M = 200.0
@@ -43,7 +43,7 @@ def windows(renderer: Renderer, prior: Prior) -> tuple[Window, Window]:
     else:
         first = max(height - reach, height / FIRST_HEIGHT_RATIO), min(height + reach, height * FIRST_HEIGHT_RATIO)
         doubted = height / DOUBTED_HEIGHT_RATIO, height * DOUBTED_HEIGHT_RATIO
-    rotation = DOWN if prior.rotation is None else prior.rotation
+    rotation = NADIR if prior.rotation is None else prior.rotation
     window = Window(np.array(prior.xy), reach, roofs, first, rotation, turn)
     wider = max(reach, DOUBTED_M), max(turn, math.radians(DOUBTED_DEG))
     return window, window._replace(reach_m=wider[0], heights=doubted, turn=wider[1])
@@ -53,7 +53,7 @@ def _roofs(renderer: Renderer, prior: Prior, reach: float) -> float:
     """Their median height, in the smallest of a few squares around the prior that has any."""
     lens = [_SURVEY_PX * 8, _SURVEY_PX / 2, _SURVEY_PX / 2]
     camera = Camera.from_colmap("SIMPLE_PINHOLE", lens, _SURVEY_PX, _SURVEY_PX)
-    view = renderer.render(camera, DOWN, np.append(np.array(prior.xy), _SURVEY_ALT), ("depth", "silhouette")).to_host()
+    view = renderer.render(camera, NADIR, np.append(np.array(prior.xy), _SURVEY_ALT), ("depth", "silhouette")).to_host()
     rows, columns = np.nonzero(view.silhouette[0])
     points = camera.rays(np.column_stack([columns, rows]) + 0.5) * view.depth[0][rows, columns, None]
     for side in (reach + 100, reach + 300, np.inf):
