@@ -2,7 +2,7 @@
 
 The map is real orthophotos side by side in one region, with Autzen's mirror image as a look-alike. Generated queries
 are tilted views of Autzen's own orthophoto, lit and blurred anew, so they are easier than those of another date. An
-answer is right if it lies within half the photo's shorter side of its middle.
+answer is right if it lies within half the photo's shorter side of its middle, whatever its heading.
 
 Stop it at any time: the next run goes on from there. `--fresh` starts again.
 """
@@ -29,11 +29,11 @@ from urbanloc.jobs.localizers import ortho
 from urbanloc.jobs.reference_map import ReferenceMap
 from urbanloc.jobs.references import backbone
 from urbanloc.vision.aerial import search
-from urbanloc.vision.aerial.looks import NADIR, look_down, turned
-from urbanloc.vision.locating import Prior
+from urbanloc.vision.aerial.looks import look_down, turned
+from urbanloc.vision.locating import NADIR, Prior
 
 FOLDER, CRS = RESULTS / "retrieval", "EPSG:32632"
-GENERATED, OF_ANOTHER_DATE, TURNS = 80, 16, 8
+GENERATED, OF_ANOTHER_DATE, TURNS = 80, 64, 8
 AUTZEN_PIXEL_M = 0.3048
 CORNERS = {"autzen": 0, "mirrored": 4096, "ortholoc-other": 8192, "ngi": 16384}
 REAL = ("ortholoc-other", "ngi")
@@ -119,6 +119,7 @@ class Mosaic:
         return cases
 
     def ours(self, case):
+        """Whether the place with the most votes is right, and whether the best rough pose is."""
         rotations = search.all_round(case.assumed)
         candidates = search.recognize(backbone(), self._map, *case.photo[:2], rotations, search.PATCHES, Prior())
         guess = next(iter(search.rough_poses(self._map, candidates)), None)
