@@ -55,7 +55,9 @@ def take_lesson(site: Site, random: np.random.Generator) -> Lesson:
     normals /= np.linalg.norm(normals, axis=-1, keepdims=True) + 1e-9
     image, photographed = view.color[0, ..., :3].astype(np.float32), view.color[0, ..., 3] == 255
     walls = (ids > 0) & (abs(normals[..., 2]) < 0.3)
-    image[walls] = _facades(points[walls], normals[walls], ids[walls] % _KINDS, random)
+    # By each building's first pixel, since its id depends on the order of ingestion.
+    _, firsts, owners = np.unique(ids[walls], return_index=True, return_inverse=True)
+    image[walls] = _facades(points[walls], normals[walls], firsts[owners] % _KINDS, random)
     places = points[..., :2] + target[:2]
     known = (photographed | walls) & ((places > site.modelled[0]) & (places < site.modelled[1])).all(axis=-1)
     if (blank := ~photographed & ~walls).any() and not blank.all():

@@ -18,8 +18,9 @@ from urbanloc.vision.lod.lessons import Lesson
 
 PHOTO_PX = 504
 """The longer side at which a photo is segmented."""
-SNAP_PX, SNAP_VARIANCE = PATCH - 1, 1e-3
-"""The window in which a mask's edge is drawn to the photo's own, and the variance of colour that counts as none."""
+SNAP_WINDOW, SNAP_VARIANCE = 9, 1e-4
+"""The logits among which a mask's edge is drawn to the photo's own, and the variance of colour that counts as none."""
+SNAP_ROUNDS, SNAP_PULL = 3, 32.0
 BATCH = 8
 EPOCHS = 10
 _FEATURES = 384
@@ -64,9 +65,17 @@ class Segmenter:
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         pixels = _batch(image[None])
         logits = self._decoder(_batch(self._backbone.outputs(image)[None]), pixels)
-        chances = functional.interpolate(logits[None], image.shape[:2], mode="bilinear").sigmoid()
-        chances = guided_blur(pixels / 255, chances, SNAP_PX, SNAP_VARIANCE, separable=True)
-        return np.asarray(cv2.resize(chances[0, 0].cpu().numpy(), (width, height)) > 0.5)
+        logits = _snapped(logits[None], functional.avg_pool2d(pixels / 255, 2))
+        return np.asarray(cv2.resize(logits[0, 0].cpu().numpy(), (width, height)) > 0)
+
+
+def _snapped(logits: Tensor, colors: Tensor) -> Tensor:
+    """Mean-field rounds, in which each pixel is pulled toward what its neighbours of like colour believe."""
+    beliefs = logits
+    for _ in range(SNAP_ROUNDS):
+        neighbours = guided_blur(colors, beliefs.sigmoid(), SNAP_WINDOW, SNAP_VARIANCE, separable=True)
+        beliefs = (logits + SNAP_PULL * (neighbours - 0.5)) / 2
+    return beliefs
 
 
 def train(backbone: Backbone, lessons: Iterable[Lesson], seed: int) -> tuple[bytes, float]:
