@@ -46,7 +46,7 @@ QUERIES, ABLATED, TIMED, AT_ONCE = 600, 100, 40, 50
 FEW_TILES, CROWD = 4, 300
 POSTERS, POSTER_SHARES = 12, (0.05, 0.13, 0.2, 0.3)
 WITHIN = ((0.25, 2), (0.5, 5), (5, 10))
-SETTINGS = RegionSettings()
+SETTINGS, CORES = RegionSettings(), threads.count()
 
 
 class RetrievalAlone(Search):
@@ -313,7 +313,7 @@ def speed(workspace) -> None:
             timed(methods["baseline"], queries[:1])
         return [{"method": name} | timed(localize, queries) for name, localize in methods.items()]
 
-    threads.limit(threads.count())
+    threads.limit(CORES)
     sites = {
         "kitti-00": lambda: (street_maps.kitti(workspace, "kitti-00"), data("street/kitti-00/queries"), True),
         "town": lambda: (street_maps.mapped_town(workspace, TOWN), walked(TOWN, range(AT_ONCE))[1], True),
@@ -329,12 +329,13 @@ def speed(workspace) -> None:
         for number, (name, site) in enumerate(sites.items())
         for row in step(f"street-speed-{SEED}-{number}", lambda site=site: measure(*site()))
     ]
-    print_table(f"Seconds a photo, on {threads.count()} cores", table)
+    print_table(f"Seconds a photo, on {CORES} cores", table)
 
 
 PARTS = {part.__name__: part for part in (real, town, ids, ablation, index, posters, speed)}
 
 if __name__ == "__main__":
+    threads.limit(1)  # Idle threads would count as CPU time.
     with street_maps.kept_workspace() as kept:
         for name in [argument for argument in sys.argv[1:] if argument in PARTS] or PARTS:
             PARTS[name](kept)

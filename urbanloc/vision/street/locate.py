@@ -10,13 +10,12 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.locating import Pose, Prior, Refusal
 from urbanloc.vision.street.photo import Photo
 from urbanloc.vision.street.recognition import Area, Shortlist
-from urbanloc.vision.street.refine import Fix
+from urbanloc.vision.street.refine import SAME_POSE_M, Fix
 from urbanloc.vision.street.search import Search
 from urbanloc.vision.street.spread import is_confined
 
 MIN_SUPPORT, MIN_DISTINCT = 25, 15
 RIVAL_SHARE = 0.5
-SAME_POSE_M = 1.5
 MAX_SIGMA_M = 1.5
 """Relative to the map."""
 DEFAULT_ACCURACY_M = 15.0
@@ -48,7 +47,7 @@ def find(street_map: StreetMap, photo: Photo, prior: Prior, search: type[Search]
             found = search(photo, shortlist, area).fixes() if shortlist.tiles else []
             if not (fixes := [fix for fix in found if area.holds(fix.estimate.center)]):
                 continue
-            if weakness := _weakness(fixes[0]):
+            if weakness := _weakness(fixes):
                 reason = weakness
             elif ambiguity := _ambiguity(fixes[0], fixes[1:]):
                 raise Refusal(ambiguity)
@@ -57,10 +56,11 @@ def find(street_map: StreetMap, photo: Photo, prior: Prior, search: type[Search]
     raise Refusal(reason)
 
 
-def _weakness(fix: Fix) -> str | None:
+def _weakness(fixes: Sequence[Fix]) -> str | None:
+    fix = fixes[0]
     if fix.support < MIN_SUPPORT or len(fix.distinct) < MIN_DISTINCT:
         return "it matches no place on the street map well enough"
-    if is_confined(fix):
+    if is_confined(fixes):
         return "only a small part of it matches the street map"
     if (sigma := _sigma(fix)) > MAX_SIGMA_M:
         return f"what it shows fixes its position only to {sigma:.1f} m"
@@ -69,7 +69,7 @@ def _weakness(fix: Fix) -> str | None:
 
 def _ambiguity(best: Fix, others: Sequence[Fix]) -> str | None:
     for other in others:
-        apart = float(np.linalg.norm(other.estimate.center - best.estimate.center))
+        apart = other.distance_to(best)
         # Two drives that share no points may have mapped one facade twice, each with its own error.
         is_linked = other.tile is best.tile and np.intersect1d(other.references, best.references).size
         slack = 2 * _sigma(other) + (0.0 if is_linked else 2 * _map_sigma(best))

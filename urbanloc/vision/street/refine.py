@@ -19,6 +19,7 @@ COVISIBLE = 14
 NEXT_DOOR, NEXT_DOOR_M = 4, 15.0
 """References in each other tile, and how near they must be."""
 MIN_MATCHES = 6
+SAME_POSE_M = 1.5
 ALIKE = 0.5
 """A point is expected if its parallax is under this, or no more than that of most points that did match."""
 _SCALES = ((6.0, 3.0, 2.0), (2.0, 1.5), (1.5, 1.0, 1.0))
@@ -55,6 +56,9 @@ class Fix:
     def support(self) -> int:
         """Matches at one spot count once: SIFT repeats a corner at several scales and angles."""
         return len(np.unique(self.photo.pixels[self.keypoints] // 4 @ (1, 2**16)))
+
+    def distance_to(self, other: "Fix") -> float:
+        return float(np.linalg.norm(other.estimate.center - self.estimate.center))
 
 
 class _InView(NamedTuple):

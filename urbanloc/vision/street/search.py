@@ -12,6 +12,7 @@ from urbanloc.vision.street.photo import Matches, Photo
 from urbanloc.vision.street.pose import sampled
 from urbanloc.vision.street.recognition import Area, Candidate, Recognition, Shortlist, Tile
 from urbanloc.vision.street.refine import MIN_MATCHES, Fix, Sketch, refined
+from urbanloc.vision.street.spread import is_confined
 
 ROUNDS = (3_000, 6_000, 12_000, 24_000, 48_000)
 """How many points each round takes from the next buildings in the ranking. This bounds a query's cost."""
@@ -22,7 +23,7 @@ RETRIEVED = 6
 RIVAL_PROBES, RIVAL_POINTS = 96, 36_000
 """Rivals are sought so many points farther down the ranking than the search went."""
 SURE = 50
-"""The number of distinct matches at which the search ends."""
+"""The number of distinct matches at which the search ends, unless they are all in one part of the photo."""
 GROUP, GROUP_M = 6, 25.0
 """References that are tried together, and how near to the first they are."""
 _WITHIN_RATIO = 0.8
@@ -45,7 +46,7 @@ class Search:
         fixes = []
         for fix in self.attempts():
             fixes.append(fix)
-            if len(fix.distinct) >= SURE:
+            if len(fix.distinct) >= SURE and not is_confined(fixes):
                 break
         if fixes:
             fixes += self._rivals(max(fixes, key=lambda fix: fix.support))

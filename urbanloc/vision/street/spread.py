@@ -1,10 +1,12 @@
 """Whether a pose is borne out across the photo, or only in one part of it, which may be a poster or a bus."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.street.refine import Fix
+from urbanloc.vision.street.refine import SAME_POSE_M, Fix
 
 MIN_CELLS, MIN_CELL_SHARE = 5, 0.3
 MIN_HULL_SHARE = 0.55
@@ -14,8 +16,13 @@ MIN_FRAME_SHARE = 0.15
 _CELLS, _ENOUGH = 108, 6
 
 
-def is_confined(fix: Fix) -> bool:
-    """A cell of the photo is missed if both it and the map have detail there, and nothing agrees."""
+def is_confined(fixes: Sequence[Fix]) -> bool:
+    """Of the best supported, with the matches of any that found the same pose from other references.
+
+    A cell of the photo is missed if both it and the map have detail there, and nothing agrees.
+    """
+    fix = max(fixes, key=lambda each: each.support)
+    same = [each for each in fixes if each.distance_to(fix) < SAME_POSE_M]
     camera, pixels = fix.photo.lens.stated, fix.photo.pixels
     side = (camera.width * camera.height / _CELLS) ** 0.5
     edges = [np.arange(0, length + side, side) for length in (camera.width, camera.height)]
@@ -23,8 +30,9 @@ def is_confined(fix: Fix) -> bool:
     def counts(some: Array) -> Array:
         return np.histogramdd(some, edges)[0]
 
-    agreeing = pixels[fix.keypoints]
-    agrees = (counts(pixels[fix.distinct]) > 0) | (counts(agreeing) > 1)
+    agreeing = pixels[np.unique(np.concatenate([each.keypoints for each in same]))]
+    distinct = pixels[np.concatenate([each.distinct for each in same])]
+    agrees = (counts(distinct) > 0) | (counts(agreeing) > 1)
     is_missed = ~agrees & (np.minimum(counts(pixels), counts(fix.expected)) >= _ENOUGH)
     if agrees.sum() < max(MIN_CELLS, MIN_CELL_SHARE * (agrees | is_missed).sum()):
         return True
