@@ -1,3 +1,10 @@
-from urbanloc.platform.cli import main
+from urbanloc.platform import cli, heap
 
-main()
+
+def main() -> None:
+    heap.collect_rarely()
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

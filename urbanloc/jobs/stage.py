@@ -16,7 +16,7 @@ from urbanloc.storage.stores import Stores
 class Stage:
     """The query `name.plan` lists the stage's units, each with the hashes of its inputs.
 
-    The module `urbanloc.jobs.<name>` does the work, and only workers import it. It has either
+    The module `urbanloc.jobs.<name>` does the work, and is imported only to do it. It has either
     `compute(task) -> Output`, or `compute_batch(tasks)`, which gives an `Output` or an exception for each task.
     It may have `is_close(task, output) -> bool`: whether the last result is near enough to keep.
     """
@@ -31,6 +31,8 @@ class Stage:
     batch: int = 1
     """The most units that a worker takes at once."""
     gpu: bool = False
+    is_light: bool = False
+    """It decodes no photo and loads no model, so the driver may do a few units itself."""
 
 
 @dataclass(frozen=True)

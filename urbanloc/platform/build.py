@@ -22,6 +22,7 @@ from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Progress, Workers
 
 MIN_ASSIGNMENTS = 16
+BRIEF_UNITS = 32
 
 
 class Failure(NamedTuple):
@@ -126,9 +127,9 @@ def _run_stage(
         suspects: list[int] = []
         fatal: list[Exception] = []
         # After a fatal error, the work under way finishes and no more is handed out.
-        for assignment, result in workers.map(
-            execute, takewhile(lambda _: not fatal, assignments), count, gpu=stage.gpu
-        ):
+        wanted = takewhile(lambda _: not fatal, assignments)
+        is_brief = stage.is_light and report.to_run <= BRIEF_UNITS
+        for assignment, result in workers.map(execute, wanted, count, gpu=stage.gpu, is_brief=is_brief):
             if isinstance(result, BusyError | SetupError):
                 fatal.append(result)
             elif isinstance(result, Exception):

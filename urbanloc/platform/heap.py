@@ -1,10 +1,21 @@
-"""Tunes glibc's allocator for work on large arrays. Elsewhere this does nothing."""
+"""Tunes Python's collector, and glibc's allocator where there is one. Only for processes that are our own."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def collect_rarely() -> None:
+    """Walking all that PyTorch and pandas import, time and again and then at exit, is a quarter of a short command.
+
+    Young garbage, which may hold large arrays, is still collected promptly.
+    """
+    gc.set_threshold(2000, 10, 100)
+    atexit.register(gc.freeze)
 
 
 def reuse_large_buffers() -> None:

@@ -16,6 +16,7 @@ class Worker:
     def __init__(self, database_url: str, store_location: str, urgent: bool) -> None:
         self._stores = Stores(database_url, store_location)
         self._threads = 0
+        heap.collect_rarely()
         heap.reuse_large_buffers()
         if not urgent:
             os.nice(19)

@@ -28,7 +28,7 @@ class Workers(Protocol):
         """Call `function` on the cluster for each of about `count` items, which are drawn as workers come free.
 
         Yields each item as it finishes, with its value or with the exception that it raised. An item may run twice.
-        `is_brief` work would end sooner than a local Ray and its workers start, so it is done in this process.
+        `is_brief` work may well end sooner than a local Ray and its workers start, so it is begun in this process.
         """
 
 

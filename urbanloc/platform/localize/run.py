@@ -21,8 +21,7 @@ from urbanloc.platform.localize.queries import Photo, QueryReader
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 
-MAX_WITHOUT_RAY = 8
-"""So few photos are done sooner than a local Ray and its workers start."""
+BRIEF_PHOTOS = 64
 
 TEXTS = ("name", "status", "reason", "method", "buildings")
 NUMBERS = ("lon", "lat", "alt", "heading", "pitch", "roll", "sigma_m", "sigma_z_m", "sigma_deg", "seconds")
@@ -75,7 +74,7 @@ def _outcomes(
     session: Session, requests: Iterable[Request], count: int
 ) -> Iterator[tuple[Request, Outcome | Exception]]:
     with session.workers(urgent=True) as workers:
-        yield from workers.map(localize, requests, count, gpu=True, is_brief=count <= MAX_WITHOUT_RAY)
+        yield from workers.map(localize, requests, count, gpu=True, is_brief=count <= BRIEF_PHOTOS)
 
 
 def failed(error: Exception) -> Outcome:
