@@ -14,7 +14,7 @@ from urbanloc.platform.version import code_version
 from urbanloc.storage.database import Database, query
 from urbanloc.storage.regions import RegionRecord
 
-_KEY_COLUMNS = {"image": ["image_id"], "tile": ["level", "x", "y"], "region": []}
+_KEY_COLUMNS = {"image_id": "image", "level": "tile", "x": "tile", "y": "tile"}
 _NOT_NEEDED = "no longer needed"
 _NOT_RUN = (_NOT_NEEDED, "set aside")
 
@@ -48,12 +48,8 @@ def plan_stage(db: Database, region: RegionRecord, stage: Stage, adopt: bool) ->
         return StageReport(stage.name, units - sum(reasons.values()) + reasons.get(_NOT_NEEDED, 0), reasons)
     for (table,) in db.rows("planning.analyze"):
         db.execute(sql.SQL("analyze {}").format(sql.Identifier(table)))
-    keys = [sql.Identifier(column) for column in _KEY_COLUMNS[stage.scope]]
-    statement = query("planning.plan").format(
-        columns=sql.SQL(", ").join([*keys, sql.Identifier("inputs")]),
-        selection=sql.SQL(", ").join([*keys, sql.SQL("inputs || %(constants)s")]),
-        plan=plan_query(stage),
-    )
+    keys = {name: sql.Identifier(name) if stage.scope == scope else sql.NULL for name, scope in _KEY_COLUMNS.items()}
+    statement = query("planning.plan").format(plan=plan_query(stage), **keys)
     db.execute("planning.prepare")
     db.execute(statement, **plan_parameters(region, stage))
     db.execute("planning.analyze_plan")

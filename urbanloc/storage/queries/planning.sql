@@ -31,21 +31,20 @@ where region_id = %(region)s and stage = %(stage)s and wanted is null
 having count(*) > 0;
 
 -- prepare --
-create temporary table if not exists planned (
-    image_id bigint,
-    level integer,
-    x integer,
-    y integer,
-    inputs jsonb not null,
-    key text generated always as (coalesce(image_id::text, level::text || '/' || x::text || '/' || y::text, '')) stored
-);
-truncate planned;
+drop table if exists pg_temp.planned;
 
 -- plan --
-insert into planned ({columns}) select {selection} from ({plan}) as plan;
+-- Unlike an insert, this may use several cores.
+create temporary table planned as
+select *, coalesce(image_id::text, level::text || '/' || x::text || '/' || y::text, '') collate "C" as key
+from (
+    select {image_id}::bigint as image_id, {level}::int as level, {x}::int as x, {y}::int as y,
+        inputs || %(constants)s as inputs
+    from ({plan}) as plan
+) as unit;
 
 -- analyze_plan --
-analyze planned;
+analyze planned (key);
 
 -- reasons --
 select stale_reason(inputs, built_from, error, is_set_aside and wanted = inputs), count(*)
