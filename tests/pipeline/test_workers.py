@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import ray
@@ -11,7 +12,7 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 
 from tests.cluster.site import wait_for
 from urbanloc.errors import SetupError, UnavailableError, WorkerError
-from urbanloc.platform import dispatch, outage
+from urbanloc.platform import dispatch, outage, workers
 from urbanloc.platform.slots import Slots
 from urbanloc.platform.workers import WorkerPool
 from urbanloc.vision import threads
@@ -36,6 +37,17 @@ def test_a_lone_item_gets_every_core_and_many_get_one_each(stores):
         ((_, alone),) = pool.map(lambda *_: threads.count(), [0], 1)
         together = {count for _, count in pool.map(lambda *_: threads.count(), range(500), 500)}
         assert (alone, together) == (len(pool._slots.usable), {1})
+
+
+def test_brief_work_moves_to_workers_only_once_that_would_pay(stores, monkeypatch):
+    def where(_, item):
+        return os.getpid()
+
+    with WorkerPool(stores, 2) as pool:
+        assert set(dict(pool.map(where, range(9), 9, is_brief=True)).values()) == {os.getpid()}
+        monkeypatch.setattr(workers, "WORKERS_START_SECONDS", -1)
+        outcomes = sorted(pool.map(where, range(9), 9, is_brief=True))
+    assert [(item, pid == os.getpid()) for item, pid in outcomes] == [(item, item < 2) for item in range(9)]
 
 
 def test_urgent_work_runs_while_other_work_holds_every_cpu_and_ahead_of_it(stores):
@@ -107,6 +119,15 @@ def test_a_local_ray_listens_on_and_contacts_only_loopback(tmp_path):
     assert addresses
     assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses), addresses
     assert "htons(53)" not in trace
+
+
+def test_a_killed_process_leaves_no_folder_of_rays():
+    script = (
+        "import os\nfrom urbanloc.platform import cluster\nprint(cluster._private_folder())\nos.kill(os.getpid(), 9)"
+    )
+    folder = subprocess.run([sys.executable, "-uc", script], capture_output=True, text=True).stdout.strip()
+    assert folder.startswith("/tmp/urbanloc-ray-")
+    wait_for(lambda: not Path(folder).exists(), "its removal", 60)
 
 
 def test_gpu_work_goes_to_the_nodes_that_have_gpus_in_equal_shares(stores, monkeypatch):

@@ -8,7 +8,7 @@ import atexit
 import logging
 import os
 import secrets
-import shutil
+import subprocess
 import tempfile
 import time
 from contextlib import suppress
@@ -146,7 +146,14 @@ def _route_by(head: str) -> None:
 
 
 def _private_folder() -> str:
-    # Short enough for the sockets inside it.
+    """Its path is short enough for the sockets inside it. It is removed however this process ends."""
     folder = tempfile.mkdtemp(prefix="urbanloc-ray-", dir="/tmp")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    remover = subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r _; rm -rf "$0"', folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    atexit.register(remover.communicate, b"\n")
     return folder

@@ -43,7 +43,8 @@ class WorkerPool:
     ) -> Iterator[tuple[Item, Value | Exception]]:
         remaining = iter(items)
         if is_brief and not self._slots and not cluster.remote_address():
-            if not (count := (yield from self._begin_here(function, remaining, count))):
+            count = yield from self._begin_here(function, remaining, count)
+            if not count:
                 return
         cluster.start_ray(self._cpus)
         from urbanloc.platform.dispatch import Dispatch
