@@ -110,7 +110,7 @@ class HTTP:
     def job(self, route, **body):
         job = self.client.post(f"/regions/HTTP/jobs/{route}", json=body).raise_for_status().json()
         while not job["finished_at"]:
-            time.sleep(0.1)
+            time.sleep(0.02)
             job = self.client.get(f"/jobs/{job['id']}").json()
         assert job["status"] == "succeeded", job
 
