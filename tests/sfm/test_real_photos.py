@@ -14,7 +14,7 @@ def test_every_photo_is_posed(region, data, name, count):
     assert cameras.roll.abs().median() < 8
 
 
-@pytest.mark.parametrize(("name", "count", "tile_m"), [("kitti-00", 93, 64), ("kitti-06", 26, 256)])
+@pytest.mark.parametrize(("name", "count", "tile_m"), [("kitti-00", 93, 32), ("kitti-06", 26, 256)])
 def test_a_drive_is_posed_upright_and_its_signs_are_found(region, data, name, count, tile_m):
     folder = data / "street" / name
     region.ingest_photos(folder / "photos")

@@ -1,5 +1,6 @@
 """The stage `align`: the published poses and points of a tile's own photos, blended with its neighbours'."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -41,10 +42,14 @@ def compute(task: Task) -> Output:
     return output
 
 
+def _rings(task: Task) -> int:
+    return math.ceil(halos.ALIGN_M / task.tile.size)
+
+
 def _load(task: Task, own: list[int]) -> tuple[dict[Tile, Reconstruction], dict[int, str]]:
-    """The nine reconstructions, with the observations of this tile's photos alone."""
+    """The reconstructions here and around, with the observations of this tile's photos alone."""
     reconstructions, reasons = {}, {}
-    for tile, blob in task.neighbours("reconstruct").items():
+    for tile, blob in task.neighbours("reconstruct", _rings(task)).items():
         arrays = unpack(task.stores.blobs.get(blob))
         if tile == task.tile:
             reasons = dict(zip(arrays["left_out"].tolist(), arrays["reasons"].tolist(), strict=True))
@@ -60,7 +65,7 @@ def _blended(task: Task, reconstructions: dict[Tile, Reconstruction], own: list[
     tile, copies = task.tile, Reconstruction.joined(list(reconstructions.values()))
     offsets = [(other.x - tile.x, other.y - tile.y) for other, each in reconstructions.items() for _ in each.piece]
     is_owned = np.isin(copies.scene.image_ids, own)
-    blended = blend(copies, np.array(offsets), tile.bounds(), is_owned)
+    blended = blend(copies, np.array(offsets), tile.bounds(), is_owned, _rings(task))
 
     order = np.argsort(blended.best)
     scene = copies.scene.with_images(np.isin(np.arange(len(is_owned)), blended.best), min_views=1)

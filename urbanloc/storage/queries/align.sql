@@ -8,8 +8,9 @@ with tile as (
     select unit.x + dx as x, unit.y + dy as y, sum(result.digest) as digest
     from unit
     join result on result.id = unit.result_id
-    cross join generate_series(-1, 1) dx
-    cross join generate_series(-1, 1) dy
+    cross join cast(ceil(%(align_halo)s / 2 ^ %(level)s) as int) rings
+    cross join generate_series(-rings, rings) dx
+    cross join generate_series(-rings, rings) dy
     where region_id = %(region)s and stage = 'reconstruct' and level = %(level)s
     group by 1, 2
 )

@@ -1,6 +1,6 @@
 """Makes one seamless map of overlapping reconstructions, using only a tile's neighbours.
 
-At each corner of the grid, the four tiles that meet there are aligned to each other and to their priors. A camera's
+At each corner of the grid, the tiles around it are aligned to each other and to their priors. A camera's
 pose is the bilinear blend of the answers at the corners around it. Two tiles share the corners of their common edge,
 and on that edge no other corner counts, so both give the same pose there without ever consulting each other.
 """
@@ -70,15 +70,15 @@ def halo_trust(places: Array, bounds: Sequence[float], halo: float) -> Array:
     return np.asarray((0.5 + inset / (2 * halo)).clip(0, 1).prod(axis=1).clip(MIN_TRUST))
 
 
-def blend(copies: Reconstruction, offsets: Array, bounds: Sequence[float], is_owned: Array) -> Blended:
-    """Poses for the images that the middle tile of nine owns.
+def blend(copies: Reconstruction, offsets: Array, bounds: Sequence[float], is_owned: Array, rings: int = 1) -> Blended:
+    """Poses for the images that the middle tile owns. Each corner uses this many `rings` of tiles.
 
     For each copy, `offsets` is its tile relative to the middle one, whose `bounds` these are.
     """
     scene = copies.scene
     votes = []
     for corner in product((0, 1), repeat=2):
-        group = np.flatnonzero(((offsets == corner) | (offsets + 1 == corner)).all(axis=1))
+        group = np.flatnonzero((np.abs(offsets + 0.5 - corner) < rings).all(axis=1))
         if not (owned := is_owned[group]).any():
             continue
         cameras = (scene.rotations[group], scene.centers[group], copies.priors[group])
