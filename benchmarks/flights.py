@@ -13,11 +13,12 @@ from scipy.spatial.transform import Rotation
 from benchmarks.harness import step
 from urbanloc import Region
 from urbanloc.geo.frame import Frame
-from urbanloc.platform.localize.run import MAX_WITHOUT_RAY
 from urbanloc.vision.arrays import Array
 
 Flight = tuple[Region, Path, Path]
 """The region, the folder of photos or masks, and the file of their true poses."""
+PART_PHOTOS = 8
+"""In each step, of which an interrupted run loses one."""
 
 
 def poses(frame: Frame, table: pd.DataFrame) -> tuple[Array, Array]:
@@ -56,7 +57,7 @@ def localized(flight: Callable[[], Flight], part: slice, masks: bool) -> list[di
 
 def flown(name: str, flight: Callable[[], Flight], count: int, masks: bool = False) -> dict[str, Any]:
     """Shares are of all the queries, refused or not, but for that of the errors within two sigmas."""
-    parts = [slice(first, min(first + MAX_WITHOUT_RAY, count)) for first in range(0, count, MAX_WITHOUT_RAY)]
+    parts = [slice(first, min(first + PART_PHOTOS, count)) for first in range(0, count, PART_PHOTOS)]
     pieces = (step(f"{name}-{part.start}", partial(localized, flight, part, masks)) for part in parts)
     found = pd.DataFrame([row for piece in pieces for row in piece])
     given = found.dropna()

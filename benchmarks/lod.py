@@ -14,11 +14,10 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from benchmarks.flights import Flight, errors, flown, localized, poses, spoofed
+from benchmarks.flights import PART_PHOTOS, Flight, errors, flown, localized, poses, spoofed
 from benchmarks.harness import data, print_table, scratch_workspace, step
 from benchmarks.paper_lod import GRID, PaperSearch, grid
 from urbanloc import Region
-from urbanloc.platform.localize.run import MAX_WITHOUT_RAY
 from urbanloc.storage import buildings
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
@@ -76,7 +75,7 @@ def timed(region: Region) -> list[dict[str, Any]]:
     """Ours includes reading the mask. The paper's grid is timed on a hundredth of its poses."""
     ours = partial(localized, partial(flight_of, region, "near"), masks=True)
     ours(slice(0, 1))
-    parts = (slice(first, first + MAX_WITHOUT_RAY) for first in range(0, MASKS["time"], MAX_WITHOUT_RAY))
+    parts = (slice(first, first + PART_PHOTOS) for first in range(0, MASKS["time"], PART_PHOTOS))
     seconds, beams, grids = [row["seconds"] for part in parts for row in ours(part)], [], []
     for search, prior in (paper_search(region, number) for number in range(2)):
         started = time.perf_counter()
