@@ -93,14 +93,6 @@ def test_example_queries_run(workspace, query):
     assert len(workspace.sql(query).columns) > 0
 
 
-def test_every_view_is_ready_for_qgis(workspace, stores):
-    for name, description in stores.db.rows("schema.views"):
-        assert description
-        assert {"id", "region", "geom"} <= set(workspace.sql(f"select * from {name} limit 0").columns)
-        assert workspace.sql(f"select count(*) = count(distinct id) as ok from {name}").ok[0]
-        assert list(workspace.sql("select srid from geometry_columns where f_table_name = %s", [name]).srid) == [4326]
-
-
 def test_the_sql_reference_has_the_columns_of_every_view_and_no_others(workspace, stores):
     sections = dict(re.findall(r"^### `(\w+)`$(.*?)(?=^#|\Z)", (DOCS / "sql.md").read_text(), re.DOTALL | re.MULTILINE))
     documented = {

@@ -45,7 +45,12 @@ def test_nothing_can_be_changed_and_only_views_can_be_read(workspace, new_region
 
 @pytest.mark.parametrize(
     ("statement", "cause"),
-    [("selec 1", '"selec"'), ("select colour from objects", '"colour" does not exist'), ("select '\udcff'", "UTF-8")],
+    [
+        ("selec 1", '"selec"'),
+        ("select * from object", "The views are: .*objects"),
+        ("select colour from objects", '"colour" does not exist'),
+        ("select '\udcff'", "UTF-8"),
+    ],
 )
 def test_a_mistake_is_explained_in_the_users_own_words(workspace, statement, cause):
     with pytest.raises(QueryError, match=cause) as caught:
@@ -73,6 +78,7 @@ def test_every_view_is_commented_and_ready_for_qgis(workspace, stores):
     for view in views:
         with workspace.stream(f"select * from {view.name} limit 0") as answer:
             assert answer.types[0] in ("int4", "int8"), view.name
-            assert "region" in answer.columns, view.name
+            assert {"id", "region", "geom"} <= set(answer.columns), view.name
+        assert workspace.sql(f"select count(*) = count(distinct id) as ok from {view.name}").ok[0], view.name
         assert view.description, view.name
         assert view.name in typed.name.tolist()

@@ -141,7 +141,7 @@ def _with_heights(
         return replace(placement, offset=options.height_offset, note=f"{options.height_offset:+g} m, as given")
     if not options.geoid:
         if source is None:
-            taken = f"the region's {heights.describe(target)}" if target else "that of the region's other heights"
+            taken = f"the region's {heights.describe(target)}" if target else "the same for all of the region's data"
             run.warn_once(f"it states no height reference. That is taken to be {taken}; see --heights.")
             return replace(placement, note="reference not stated; unchanged")
         if target is None:

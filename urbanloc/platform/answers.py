@@ -1,6 +1,8 @@
-"""The rows of a user's query as plain values, for tables, CSV and JSON."""
+"""Results, such as the rows of a user's query, as plain values for tables, CSV and JSON."""
 
+import json
 from collections.abc import Iterator
+from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,12 @@ if TYPE_CHECKING:
     from urbanloc.storage.readonly import Answer
 
 _LONGEST_INTEGER = 300
+
+
+def to_json(value: Any) -> str:
+    text = json.dumps(value, default=lambda other: other.isoformat() if isinstance(other, datetime) else str(other))
+    # JSON has no NaN and no infinity.
+    return json.dumps(json.loads(text, parse_constant=lambda _: None))
 
 
 def readable(answer: "Answer") -> Iterator[list[Any]]:

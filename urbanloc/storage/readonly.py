@@ -79,6 +79,9 @@ def ask(
             streamed = cast(Generator[Any], connection.cursor(row_factory=tuple_row).stream(fetch))
             rows = leaving.enter_context(closing(streamed))
         yield Answer([column.name for column in described], [types[column.type_code] for column in described], rows)
+    except psycopg.errors.UndefinedTable as error:
+        views = ", ".join(view.name for view in db.rows("schema.views"))
+        raise QueryError(f"{_explain(error)}\nThe views are: {views}.") from None
     except psycopg.Error as error:
         raise QueryError(_explain(error)) from None
     finally:

@@ -22,14 +22,11 @@ class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, L
         from urbanloc.ingest.listing import is_file
 
         folders: dict[str, set[str] | None] = {}
-        remembered = {location: options["only"] for location, options in self._remembered("photos").items()}
         for location in map(located, paths):
+            folder, _, name = location.rpartition("/")
             if not is_file(location):
                 folders[location] = None
-                continue
-            folder, _, name = location.rpartition("/")
-            earlier = remembered.get(folder or "/", [])
-            if (names := folders.setdefault(folder or "/", None if earlier is None else set(earlier))) is not None:
+            elif (names := folders.setdefault(folder or "/", set())) is not None:
                 names.add(name)
         return self._ingest(("photos", folder, {"only": names and sorted(names)}) for folder, names in folders.items())
 

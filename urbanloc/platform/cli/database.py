@@ -3,8 +3,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from urbanloc.platform.answers import to_json
 from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app, workspace
-from urbanloc.platform.cli.output import tell, tell_some, to_json
+from urbanloc.platform.cli.output import tell, tell_some
 
 if TYPE_CHECKING:
     from urbanloc.storage.backup import BackupReport

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn, ParamSpec, TypeVar
 
 import typer
 
-from urbanloc.platform.cli.output import tell, to_json
+from urbanloc.platform.answers import to_json
+from urbanloc.platform.cli.output import tell
 
 if TYPE_CHECKING:
     from urbanloc.platform.api import Workspace

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from urbanloc.platform.answers import to_json
 from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app, workspace
 from urbanloc.platform.cli.detach import NO_RUNNER, announce
 from urbanloc.platform.cli.localize import Output, OutputCrs, OutputFormat
-from urbanloc.platform.cli.output import print_records, print_table, printable, tell, to_json
+from urbanloc.platform.cli.output import print_records, print_table, printable, tell
 from urbanloc.platform.cli.reports import finish_localize
 
 if TYPE_CHECKING:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from urbanloc.platform.answers import to_json
+
 if TYPE_CHECKING:
     from urbanloc.storage.work import Progress
 
@@ -44,12 +46,6 @@ def show_logs() -> None:
     logger = logging.getLogger("urbanloc")
     logger.handlers, logger.propagate = [Handler()], False
     logger.setLevel(logging.INFO)
-
-
-def to_json(value: Any) -> str:
-    text = json.dumps(value, default=lambda other: other.isoformat() if isinstance(other, datetime) else str(other))
-    # JSON has no NaN and no infinity.
-    return json.dumps(json.loads(text, parse_constant=lambda _: None))
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from urbanloc.platform.answers import to_json
 from urbanloc.platform.cli.app import AsJson, app, workspace
-from urbanloc.platform.cli.output import print_table, to_json
+from urbanloc.platform.cli.output import print_table
 from urbanloc.platform.spreadsheet import write_csv
 
 

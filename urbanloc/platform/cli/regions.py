@@ -4,8 +4,9 @@ from typing import Annotated
 import typer
 
 from urbanloc.errors import InputError
+from urbanloc.platform.answers import to_json
 from urbanloc.platform.cli.app import AsJson, RegionName, app, parse_bbox, workspace
-from urbanloc.platform.cli.output import print_records, print_table, printable, tell, to_json
+from urbanloc.platform.cli.output import print_records, print_table, printable, tell
 from urbanloc.platform.cli.reports import finish_ingest
 
 regions = typer.Typer(help="Create, inspect, configure and remove regions.", no_args_is_help=True)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from urbanloc.platform.answers import to_json
 from urbanloc.platform.cli.app import PARTIAL_SUCCESS
-from urbanloc.platform.cli.output import print_records, print_table, printable, tell, tell_some, to_json
+from urbanloc.platform.cli.output import print_records, print_table, printable, tell, tell_some
 
 if TYPE_CHECKING:
     import geopandas as gpd

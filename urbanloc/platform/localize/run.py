@@ -37,8 +37,8 @@ def choose_methods(stores: Stores, region: RegionRecord, method: str, masks: boo
     names = METHODS if method == "auto" else (method,)
     published = {name: method_named(name).published(stores, region, masks) for name in names}
     if not (usable := tuple((name, found) for name, found in published.items() if found is not None)):
-        advice = " ".join(f"For --method {name}, {method_named(name).NEEDS}." for name in names)
-        raise InputError(f"The region {region.name} cannot localize {'masks' if masks else 'photos'} yet. {advice}")
+        advice = "".join(f"\n  For --method {name}, {method_named(name).NEEDS}." for name in names)
+        raise InputError(f"The region {region.name} cannot localize {'masks' if masks else 'photos'} yet.{advice}")
     return usable
 
 

@@ -10,11 +10,7 @@ import geopandas as gpd
 import pandas as pd
 
 from urbanloc.errors import InputError, SetupError
-from urbanloc.ingest import pixels
 from urbanloc.ingest.cameras_csv import FILE_NAME
-from urbanloc.ingest.files import scratch_folder
-from urbanloc.ingest.listing import list_location
-from urbanloc.ingest.stored import S3, Stored
 from urbanloc.platform.api.region import Region
 from urbanloc.platform.localize import run
 from urbanloc.platform.localize.queries import QueryReader, list_photos
@@ -61,37 +57,13 @@ def through_store(region: Region, call: Call) -> Call:
 def localize(region: Region, job: int, call: Call) -> JobReport:
     stores = region._session.stores
     stores.db.execute("jobs.forget_results", job=job)
-    with scratch_folder() as scratch:
-        found = region.localize(*(_local(path, scratch) for path in call.paths), **calls.arguments(call))
-        # Photos of one name are told apart by their whole paths, which are to be those that the user gave.
-        stores.db.execute("jobs.rename_results", job=job, prefix=f"{scratch.resolve()}/", replacement=S3)
-    stores.db.execute("jobs.rename_results", job=job, prefix=call.copied_to, replacement="")
+    found = region.localize(*call.paths, **calls.arguments(call))
+    # Photos of one name are told apart by their whole paths, which are to be those that the user gave.
+    stores.db.execute("jobs.rename_results", job=job, prefix=call.copied_to)
     if len(rows := stores.db.rows("jobs.results", job=job)) != len(found):
         raise SetupError("The connection to the database broke, and results were lost.")
     problems = [f"{row.name}: {row.reason}" for row in rows if row.method is None]
     return JobReport(complete=not problems, counts=Counter(row.status for row in rows), problems=problems[:1000])
-
-
-def _local(path: str, scratch: Path) -> Path:
-    """The path, or a copy of the photos and the `cameras.csv` files at an address."""
-    if not path.startswith(S3):
-        return Path(path)
-    listing = list_location(path)
-    if listing.only:
-        wanted = [listing.named, *filter(_is_table, list_location(path.rpartition("/")[0], False).files.values())]
-    else:
-        wanted = [f for f in listing.files.values() if _is_table(f) or f.name.lower().endswith(tuple(pixels.SUFFIXES))]
-    for file in wanted:
-        (target := scratch / file.url.removeprefix(S3)).parent.mkdir(parents=True, exist_ok=True)
-        if not target.exists():
-            file.download(target)
-    if not (copy := scratch / path.removeprefix(S3)).exists():
-        raise InputError(f"There are no photos in {path}.")
-    return copy
-
-
-def _is_table(file: Stored) -> bool:
-    return file.name.casefold() == FILE_NAME
 
 
 def results(db: Database, job: int) -> gpd.GeoDataFrame:

@@ -103,7 +103,7 @@ select * from localization where job_id = %(job)s order by name, id;
 delete from localization where job_id = %(job)s;
 
 -- rename_results --
-update localization set name = %(replacement)s || substr(name, length(%(prefix)s) + 1)
+update localization set name = substr(name, length(%(prefix)s) + 1)
 where job_id = %(job)s and starts_with(name, %(prefix)s);
 
 -- add_upload --

@@ -9,9 +9,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from urbanloc.errors import QueryError
-from urbanloc.platform.answers import readable
+from urbanloc.platform.answers import readable, to_json
 from urbanloc.platform.api import Workspace
-from urbanloc.platform.cli.output import to_json
 from urbanloc.platform.spreadsheet import write_csv
 from urbanloc.storage import readonly
 
