@@ -20,7 +20,8 @@ create table region (
     height_reference text,
     area geometry(MultiPolygon, 4326),
     settings jsonb not null default '{}',
-    lease bigint -- The one build that may commit.
+    lease bigint, -- The one build that may commit.
+    refreshed_at timestamptz -- The end of the last successful refresh.
 );
 
 create table source (
@@ -31,8 +32,12 @@ create table source (
     options jsonb not null,
     extent geometry(Geometry, 4326),
     read_at timestamptz,
+    folder_id integer references source on delete cascade, -- For a file that was found in another source's folder.
+    reading jsonb, -- What the last reading saw and reported. Null where a refresh has to read the source again.
+    images_digest numeric, -- Changes when its images do.
     unique (region_id, kind, location)
 );
+create index on source (folder_id);
 
 -- A photo as ingested. Sizes, intrinsics and detections refer to it as it is displayed, after its EXIF orientation.
 create table image (

@@ -15,7 +15,8 @@ create table candidate (
     height_m float8,
     above_ground_m float8,
     facing float8,
-    detections bigint[] not null
+    detections bigint[] not null,
+    changes jsonb not null default '{}' -- `appeared`, `moved` and `gone`, each with the columns of `change`.
 );
 create index on candidate (result_id);
 
@@ -23,7 +24,7 @@ create index on candidate (result_id);
 create table object (
     id bigint generated always as identity primary key,
     region_id integer not null references region on delete cascade,
-    status text not null check (status in ('present', 'merged', 'withdrawn')),
+    status text not null check (status in ('present', 'gone', 'merged', 'withdrawn')),
     merged_into bigint,
     unit_id bigint, -- The tile whose candidate it is.
     class text not null,
@@ -55,21 +56,26 @@ create table sighting (
 );
 create index on sighting (object_id);
 
-create view public.objects as
-select
-    object.id, region.name as region, class, label, geom, sigma_m, confidence, width_m, depth_m, height_m,
-    above_ground_m, facing, sightings, first_seen, last_seen, status
-from object
-join region on region.id = object.region_id
-where status = 'present';
-
-comment on view public.objects is 'Every street object on the map.';
-comment on column public.objects.id is 'Stays the same from build to build.';
-comment on column public.objects.label is 'The source''s finer name for it.';
-comment on column public.objects.geom is 'Its centre.';
-comment on column public.objects.sigma_m is 'Root of the trace of the horizontal position''s covariance.';
-comment on column public.objects.confidence is 'From 0 to 1: how likely it is to be real.';
-comment on column public.objects.facing is 'Where its front looks, in degrees clockwise from true north.';
+create table change (
+    id bigint generated always as identity primary key,
+    region_id integer not null references region on delete cascade,
+    object_id bigint not null references object on delete cascade,
+    build_id bigint not null,
+    built_at timestamptz not null default statement_timestamp(),
+    kind text not null check (kind in ('appeared', 'moved', 'gone', 'found')),
+    class text not null,
+    label text not null,
+    geom geometry(PointZ, 4326) not null,
+    from_lon float8,
+    from_lat float8,
+    distance_m float8,
+    before_at timestamptz,
+    after_at timestamptz
+);
+create index on change (object_id);
+create index on change (region_id, build_id);
+create index on change using gist (geom);
+create index on change using gist ((geom::geography));
 
 create view public.sightings as
 select

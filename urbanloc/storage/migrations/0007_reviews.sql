@@ -36,22 +36,30 @@ create index on verdict using gist ((geom::geography));
 
 -- The latest review of each kind counts. But rejecting is also how people remove a duplicate, so a merged object is
 -- rejected only by a review of the whole, or where no part of it was last said to be real.
-create function sum_up_reviews(target bigint) returns void language sql set search_path = urbanloc, public as $$
+-- The later news wins: a loss outdates all but a rejection, and a move in the street outdates a corrected position.
+create function sum_up_reviews(target bigint) returns void language sql
+set search_path = urbanloc, public as $$
     delete from verdict where object_id = target;
     with counted as (
         select * from review where applies_to = target and in_force
     ), last_word as (
         select distinct on (object_id) * from counted order by object_id, id desc
+    ), news as (
+        select kind, built_at from change where object_id = target
     )
     insert into verdict
     select target, judged.is_rejected, named.class, named.label, moved.x, moved.y, moved.geom, moved.sigma_m
     from (
-        select coalesce(bool_or(action = 'reject') filter (where is_of_whole), bool_and(action = 'reject')) as is_rejected
+        select
+            coalesce(bool_or(action = 'reject') filter (where is_of_whole), bool_and(action = 'reject')) as is_rejected,
+            max(reviewed_at) as reviewed_at
         from last_word
     ) judged
     left join (select * from counted where action = 'relabel' order by id desc limit 1) named on true
-    left join (select * from counted where action = 'move' order by id desc limit 1) moved on true
-    where judged.is_rejected is not null;
+    left join (select * from counted where action = 'move' order by id desc limit 1) moved
+        on moved.reviewed_at > all (select built_at from news where kind = 'moved')
+    where judged.is_rejected
+       or not judged.is_rejected and judged.reviewed_at > all (select built_at from news where kind = 'gone');
 $$;
 
 create function apply_review() returns trigger language plpgsql set search_path = urbanloc, public as $$
@@ -93,7 +101,7 @@ from verdict
 join object on object.id = verdict.object_id
 where verdict.geom is not null and not is_rejected;
 
-create or replace view public.objects as
+create view public.objects as
 select
     object.id, region.name as region, class, label, geom, sigma_m, confidence, width_m, depth_m, height_m,
     above_ground_m, facing, sightings, first_seen, last_seen, status
@@ -101,6 +109,12 @@ from reviewed_object object
 join region on region.id = object.region_id;
 
 comment on view public.objects is 'Every street object on the map, with people''s reviews applied.';
+comment on column public.objects.id is 'Stays the same from build to build.';
+comment on column public.objects.label is 'The source''s finer name for it.';
+comment on column public.objects.geom is 'Its centre.';
+comment on column public.objects.sigma_m is 'Root of the trace of the horizontal position''s covariance.';
+comment on column public.objects.confidence is 'From 0 to 1: how likely it is to be real.';
+comment on column public.objects.facing is 'Where its front looks, in degrees clockwise from true north.';
 comment on column public.objects.status is 'present, or confirmed once a person has confirmed, moved or relabelled it.';
 
 create view public.reviews as

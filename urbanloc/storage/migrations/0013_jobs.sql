@@ -33,11 +33,6 @@ alter table procrastinate_workers add node text default current_setting('urbanlo
 create view live_runner as
 select id, node from procrastinate_workers where last_heartbeat > now() - interval '20 seconds';
 
--- A job's process names itself in this setting.
-alter table localization add job_id integer references job on delete set null
-    default nullif(current_setting('urbanloc.job', true), '')::integer;
-create index on localization (job_id) where job_id is not null;
-
 -- Files under `uploads/<id>/` in the store.
 create table upload (
     id uuid primary key default gen_random_uuid(),
@@ -50,8 +45,6 @@ create table schedule (
     time_zone text not null,
     next_run timestamptz not null
 );
-
-alter table region add refreshed_at timestamptz; -- The end of the last successful refresh.
 
 create view public.jobs as
 select

@@ -52,15 +52,3 @@ comment on column public.instances.building_id is 'Its id in `buildings`, or tha
 comment on column public.instances.source is 'model, or cluster where the city model has nothing.';
 comment on column public.instances.points is 'How many of the tile''s 3D points lie on it.';
 comment on column public.instances.geom is 'The middle of those points.';
-
-alter table localization add buildings text;
-
-create or replace view public.localizations as
-select
-    localization.id, region.name as region, localization.name, localized_at, status, reason, method, geom,
-    heading, pitch, roll, sigma_m, sigma_z_m, sigma_deg, seconds, gps_error_m, gps_error_z_m, buildings
-from localization
-join region on region.id = region_id;
-
-comment on column public.localizations.buildings is
-    'The ids of the buildings that a street photo was recognized by, separated by spaces, the best seen first.';
