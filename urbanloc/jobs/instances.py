@@ -10,10 +10,9 @@ from urbanloc.jobs import halos
 from urbanloc.jobs.patches import unpack_patches
 from urbanloc.jobs.scenes import load_scene
 from urbanloc.jobs.stage import Output, Task
-from urbanloc.jobs.street_map import as_bits
 from urbanloc.storage import buildings
 from urbanloc.storage.blobs import pack, unpack
-from urbanloc.storage.database import Row, point
+from urbanloc.storage.database import Row, as_bits, point
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.render import Mesh
 from urbanloc.vision.scene import Scene

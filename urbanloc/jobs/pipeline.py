@@ -21,7 +21,7 @@ STAGES = (
     Stage("coverage", "tile", 1, after=("align", "detect"), batch=8, is_light=True),
     Stage("objects", "tile", 1, after=("align", "detect", "coverage"), is_light=True),
     Stage("patches", "image", 1, after=("align",), batch=16, gpu=True),
-    Stage("instances", "tile", 2, after=("patches",), settings=("features",)),
+    Stage("instances", "tile", 1, after=("patches",), settings=("features",)),
     Stage("references", "tile", 1, batch=8, gpu=True),
     Stage("segmenter", "region", 1, settings=("segmenter_views", "segmenter_seed"), gpu=True),
 )

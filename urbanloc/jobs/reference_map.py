@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from urbanloc.jobs.references import BYTE_RANGE, as_text
+from urbanloc.jobs.references import BYTE_RANGE
 from urbanloc.jobs.region_renderer import RegionRenderer
 from urbanloc.storage import rasters
 from urbanloc.storage.blobs import unpack
-from urbanloc.storage.database import Row
+from urbanloc.storage.database import Row, as_bits
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.aerial import places
@@ -51,7 +51,12 @@ class ReferenceMap:
             return _compared(codes, self._all)
         with (db := self._stores.db).transaction():
             db.execute("references.tune_index")
-            rows = db.rows("references.nearest", region=self._region.id, codes=as_text(codes), count=NEIGHBOURS)
+            rows = db.rows(
+                "references.nearest",
+                region=self._region.id,
+                codes=as_bits(np.packbits(codes, axis=1)),
+                count=NEIGHBOURS,
+            )
         table = np.array(rows, float).reshape(-1, 5)
         return Hits(table[:, 0].astype(int), table[:, 1].astype(int), table[:, 2:4], table[:, 4])
 

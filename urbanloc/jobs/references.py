@@ -12,6 +12,7 @@ from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stage import Output, Task
 from urbanloc.storage import rasters
 from urbanloc.storage.blobs import pack
+from urbanloc.storage.database import as_bits
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.aerial import places
@@ -45,7 +46,7 @@ def compute(task: Task) -> Output:
     centers = task.tile.center + middles * places.patch_m(task.tile.level)
     rows = [
         {"region_id": task.region.id, "level": task.tile.level, "x": x, "y": y, "code": code}
-        for (x, y), code in zip(centers.tolist(), as_text(codes), strict=True)
+        for (x, y), code in zip(centers.tolist(), as_bits(np.packbits(codes, axis=1)), strict=True)
     ]
     small = (127 / BYTE_RANGE * features).round().clip(-127, 127).astype(np.int8)
     return Output(pack({"features": small, "points": points}), {"reference": rows}, {"references": len(rows)})
@@ -66,8 +67,3 @@ def tile_view(stores: Stores, region: RegionRecord, tile: Tile) -> tuple[Array, 
         return None
     rows, columns = np.nonzero(shown)
     return ortho.values, shown, np.column_stack([*cells.to_world(columns + 0.5, rows + 0.5), heights[shown]])
-
-
-def as_text(codes: Array) -> list[str]:
-    """As PostgreSQL reads bits."""
-    return [f"x{code.tobytes().hex()}" for code in np.packbits(codes, axis=1)]

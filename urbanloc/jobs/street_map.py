@@ -10,7 +10,7 @@ from itertools import accumulate, islice
 from cachetools import LRUCache, cached
 
 from urbanloc.storage.blobs import BlobStore, unpack
-from urbanloc.storage.database import Row
+from urbanloc.storage.database import Row, as_bits
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
@@ -78,11 +78,6 @@ class StreetMap:
 
     def _tile(self, row: Row) -> StoredTile:
         return StoredTile(self._stores.blobs, row.recognizer, row.landmarks)
-
-
-def as_bits(codes: Array) -> list[str]:
-    """As PostgreSQL reads a `bit` in hexadecimal."""
-    return [f"x{code.tobytes().hex()}" for code in codes]
 
 
 def _affordable(rows: list[Row]) -> list[Row]:

@@ -22,7 +22,8 @@ from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Progress, Workers
 
 MIN_ASSIGNMENTS = 16
-BRIEF_UNITS = 32
+BRIEF_UNITS = 12
+"""A change in one tile makes nine stale."""
 
 
 class Failure(NamedTuple):

@@ -126,3 +126,8 @@ class Database:
 def point(lon: float, lat: float, alt: float) -> str:
     """A value for a `geometry(PointZ, 4326)` column."""
     return f"SRID=4326;POINT Z ({lon} {lat} {alt})"
+
+
+def as_bits(codes: Iterable[Any]) -> list[str]:
+    """Values for a `bit` column, from arrays of bytes."""
+    return [f"x{code.tobytes().hex()}" for code in codes]

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
 
 _count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -17,8 +18,6 @@ def count() -> int:
 
 def limit(threads: int) -> None:
     """Applies to the libraries already loaded, and through the environment to those loaded later."""
-    import threadpoolctl
-
     global _count
     _count = threads
     for library in ("OMP", "OPENBLAS", "MKL", "GDAL"):
@@ -26,7 +25,7 @@ def limit(threads: int) -> None:
     os.environ["OPENCV_FOR_THREADS_NUM"] = str(threads)
     # Threads that spin while they wait double the time of a photo when other work shares the cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    threadpoolctl.threadpool_limits(threads)
+    _libraries(len(sys.modules)).limit(limits=threads)
     if "cv2" in sys.modules:
         sys.modules["cv2"].setNumThreads(threads)
     if "torch" in sys.modules:
@@ -45,6 +44,14 @@ def spread() -> Iterator[ThreadPoolExecutor]:
         yield _pool(2 * threads)
     finally:
         limit(threads)
+
+
+@lru_cache(1)
+def _libraries(module_count: int) -> Any:
+    """Finding them takes milliseconds, and only an import can add one."""
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 @cache
