@@ -84,7 +84,7 @@ def test_an_unknown_product_is_refused(undisturbed):
         undisturbed.build(only="pose")
 
 
-def test_adding_photos_gives_the_same_map_as_building_them_all(filled, files, undisturbed, tmp_path):
+def test_adding_photos_gives_the_same_map_as_building_them_all(filled, files, undisturbed, tmp_path, in_process):
     photos = shutil.copytree(files.photos, tmp_path / "photos")
     for path in sorted(photos.rglob("*.jpg"))[:6]:
         path.unlink()
@@ -97,7 +97,7 @@ def test_adding_photos_gives_the_same_map_as_building_them_all(filled, files, un
     assert_same_poses(region, undisturbed)
 
 
-def test_a_change_within_tolerance_keeps_the_rows_and_spreads_no_further(filled, files, stores):
+def test_a_change_within_tolerance_keeps_the_rows_and_spreads_no_further(filled, files, stores, in_process):
     region = filled()
     region.ingest_detections(files.detections)
     region.build("objects")
@@ -149,7 +149,7 @@ def test_an_image_that_keeps_killing_its_worker_is_set_aside(region, tmp_path, m
     assert region.build(only="poses", retry_failed=True).failures == []
 
 
-def test_a_tile_that_fails_keeps_its_last_good_result(filled, stores):
+def test_a_tile_that_fails_keeps_its_last_good_result(filled, stores, in_process):
     region = filled()
     region.build("objects")
     before = region.layer("cameras")
@@ -176,7 +176,7 @@ def test_a_model_that_cannot_be_loaded_fails_once(filled, tmp_path):
     assert "Cannot load ALIKED" in failure.cause
 
 
-def test_removing_a_source_takes_its_poses_and_blobs_away(filled, stores):
+def test_removing_a_source_takes_its_poses_and_blobs_away(filled, stores, in_process):
     region = filled()
     region.build("objects")
     region.remove_source(region.sources()[0]["id"])

@@ -182,7 +182,7 @@ def test_a_dropped_photo_is_sent_to_be_localized(page, town, lonlat):
 
     picture, details = photo(), page.locator("#details")
     open_map(page, town)
-    expect(details.locator(".error")).to_have_text(drop()["detail"].partition(". ")[0] + ".")
+    expect(details.locator(".error")).to_have_text(drop()["detail"].splitlines()[0])
 
     # A real pose needs a model and a built region, and is tested with the route.
     pose = dict(zip(("lon", "lat"), lonlat(0, 0), strict=True), alt=600, heading=30, pitch=-80, roll=0, sigma_m=0.4)

@@ -20,7 +20,7 @@ export const withCode = (text) => text.split("`").map((part, index) => (index % 
 
 /** Its first sentence is the cause, and the others say what to do. */
 export function failure({ message }) {
-  const [cause, ...advice] = message.split(/(?<=\.) (?=[A-Z])/).map(withCode);
+  const [cause, ...advice] = message.split(/(?<=\.)\s+(?=[A-Z])/).map(withCode);
   return element("div.failure", {}, element("p.error", {}, ...cause), ...advice.map((parts) => faint(...parts)));
 }
 
