@@ -2,7 +2,7 @@
 
     python -m benchmarks.rasters [memory]
 
-All inputs are generated. `memory` measures only that, but for every kind and format.
+All inputs are generated. `memory` measures that in place of speed.
 """
 
 import subprocess
@@ -32,8 +32,8 @@ TARGETS = {"the same": generated.CRS, "another": "EPSG:25833"}
 COMPARED_PIXELS = 2000
 CLOUDS, CLOUD_SIDE_M = (4, 8), 1000
 MEMORY_SIDE, MEMORY_OBJECTS = 5120, 60_000
-USUAL_MEMORY = "ingest dsm", "export .csv"
-OTHER_MEMORY = "ingest ortho", "ingest lidar", "export ortho", "export .geojson", "export .gpkg", "export .parquet"
+MEMORY_COMMANDS = "ingest dsm", "export .csv", "ingest ortho", "ingest lidar", "export ortho"
+MEMORY_COMMANDS += "export .geojson", "export .gpkg", "export .parquet"
 
 
 def urbanloc(*arguments: object) -> None:
@@ -157,14 +157,12 @@ def memory(command: str) -> dict:
 
 
 def main() -> None:
-    only_memory = "memory" in sys.argv
-    # First, since the Ray that `lidar_speed` starts would count as the commands' memory.
-    peaks = [memory(command) for command in USUAL_MEMORY + OTHER_MEMORY * only_memory]
-    if not only_memory:
-        rows = [row for layer in SIDES for row in step(f"rasters-{layer}", partial(raster_speed, layer))]
-        print_table("Rasters to COGs: the whole command, with the start of Ray (generated)", rows)
-        print_table("LiDAR, from Python with Ray up (generated)", step("rasters-clouds", lidar_speed))
-    print_table("Peak memory over all processes (generated)", peaks)
+    if "memory" in sys.argv:
+        print_table("Peak memory over all processes (generated)", list(map(memory, MEMORY_COMMANDS)))
+        return
+    rows = [row for layer in SIDES for row in step(f"rasters-{layer}", partial(raster_speed, layer))]
+    print_table("Rasters to COGs: the whole command, with the start of Ray (generated)", rows)
+    print_table("LiDAR, from Python with Ray up (generated)", step("rasters-clouds", lidar_speed))
 
 
 if __name__ == "__main__":
