@@ -64,6 +64,17 @@ def wait_until_drawn(page, layer, condition):
     pytest.fail(f"never true of {layer}: {condition}")
 
 
+def click_on(page, layer, place):
+    """Clicks the icon at a longitude and latitude, and returns its pixel.
+
+    MapLibre moves its icons' hit boxes only every 300 ms, so just after a jump they lag behind what is drawn.
+    """
+    x, y = page.evaluate("at => { const {x, y} = urbanlocMap.project(at); return [x, y]; }", place)
+    wait_until_drawn(page, layer, f"urbanlocMap.queryRenderedFeatures([{x}, {y}], {{layers: [layer]}}).length")
+    page.mouse.click(x, y)
+    return x, y
+
+
 def test_the_page_may_reach_only_its_server(service):
     policy = service.get("/map", headers={"Authorization": ""}).headers["content-security-policy"]
     sources = {source for rule in policy.split(";") for source in rule.split()[1:]}
@@ -106,11 +117,11 @@ def test_objects_are_filtered_inspected_and_reviewed(page, town, lamp, put_objec
     wait_until_drawn(page, "object badges", "features.length === 2")
     wait_until_drawn(page, "cameras", "features.length === 6")
     page.evaluate("() => void urbanlocMap.panBy([-300, 0])")
-    wait_until_drawn(page, "object badges", "features.length === 2 && urbanlocMap.loaded()")
-    page.mouse.click(800, 350)
+    clicked_x, _ = click_on(page, "object badges", lonlat(10, 20))
     details = page.locator("#details")
     expect(details).to_be_visible()
-    assert page.evaluate("at => urbanlocMap.project(at).x", lonlat(10, 20)) < details.bounding_box()["x"]
+    # The panel covers the spot that was clicked, so the map has moved the object out from under it.
+    assert page.evaluate("at => urbanlocMap.project(at).x", lonlat(10, 20)) < details.bounding_box()["x"] < clicked_x
     expect(details.locator("header")).to_contain_text(HOSTILE)
     expect(details.locator(".picture img")).to_have_count(4)
     credit = details.get_by_role("link", name=f"{HOSTILE} · CC BY-SA 4.0")
