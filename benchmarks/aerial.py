@@ -9,7 +9,7 @@ import pandas as pd
 from benchmarks.harness import data
 from urbanloc.ingest import pixels
 from urbanloc.ingest.cameras_csv import read_cameras
-from urbanloc.jobs.region_renderer import MAX_DISTANCE_M, RegionRenderer
+from urbanloc.jobs.stages.region_renderer import MAX_DISTANCE_M, RegionRenderer
 from urbanloc.vision.aerial.looks import attitude
 from urbanloc.vision.aerial.refine import LONGEST_SIDE
 from urbanloc.vision.camera import Camera

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from urbanloc.geo.tiles import Tile
-from urbanloc.jobs.references import backbone, tile_view
+from urbanloc.jobs.stages.references import backbone, tile_view
 from urbanloc.vision.aerial.places import patch_m
 
 LAYER = 9

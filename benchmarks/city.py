@@ -16,7 +16,7 @@ from urbanloc import Region
 from urbanloc.geo.frame import frame_of
 from urbanloc.ingest.classes import CLASSES
 from urbanloc.ingest.images import detection_uid
-from urbanloc.jobs.sights import detections_of, views_of
+from urbanloc.jobs.stages.fusion_inputs import detections_of, views_of
 from urbanloc.vision.camera import PANORAMA, Camera
 from urbanloc.vision.fusion import Detections, Views
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import generated_geodata as generated
 from benchmarks.harness import data, measured, print_table, scratch_workspace, step
-from urbanloc.platform.cluster import start_ray
+from urbanloc.platform.cluster.launcher import start_ray
 
 CITY = {"photo": 5_000_000, "km²": 500}
 ORTHO_PIXEL_M, DSM_PIXEL_M = 0.2, 0.5

@@ -18,8 +18,8 @@ from torchvision.ops import box_iou
 
 from benchmarks.harness import data, measured, print_table
 from urbanloc.ingest.classes import CLASSES, prompts_for
-from urbanloc.jobs.detect import Photo, detect, load_detector
 from urbanloc.jobs.settings import RegionSettings
+from urbanloc.jobs.stages.detect import Photo, detect, load_detector
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.detection.found import Found, distinct
 from urbanloc.vision.detection.models import DISTRACTORS, BoxDetector, Detector

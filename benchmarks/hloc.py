@@ -10,8 +10,8 @@ import torch
 from scipy.cluster.vq import kmeans2
 
 from urbanloc.geo.tiles import Tile
-from urbanloc.jobs.patches import unpack_patches
-from urbanloc.jobs.scenes import load_scene
+from urbanloc.jobs.stages.patches import unpack_patches
+from urbanloc.jobs.stages.reconstruction_io import load_scene
 from urbanloc.storage.blobs import unpack
 from urbanloc.vision.colmap import as_colmap
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, quantized, sift

@@ -24,7 +24,7 @@ from urbanloc.demo.files import write_survey
 from urbanloc.demo.geodata import HEIGHTS, write_geodata, write_register
 from urbanloc.demo.queries import QUERIES, write_queries
 from urbanloc.demo.town import Town
-from urbanloc.platform.cluster import start_ray
+from urbanloc.platform.cluster.launcher import start_ray
 
 SEED, TOKEN = 77, "a-token-for-the-benchmark"
 SIZES = {"small": ((1, 1), 2), "large": ((5, 2), 20)}

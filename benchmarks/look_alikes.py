@@ -18,7 +18,7 @@ from urbanloc.demo import caster
 from urbanloc.demo.files import TownFiles
 from urbanloc.demo.geodata import write_geodata
 from urbanloc.demo.town import ORIGIN, Town
-from urbanloc.jobs.localizers import Query, ortho
+from urbanloc.jobs.localize.methods import Query, ortho
 from urbanloc.vision.aerial.looks import attitude
 from urbanloc.vision.locating import Prior, Refusal
 

@@ -28,9 +28,9 @@ from urbanloc.demo.score import ObjectScore, read_table, score_objects
 from urbanloc.demo.town import ORIGIN, Town
 from urbanloc.geo.frame import frame_of
 from urbanloc.geo.tiles import Tile
-from urbanloc.jobs.objects import MEASURES
-from urbanloc.jobs.sights import Sights, load_sights
-from urbanloc.jobs.stage import Task
+from urbanloc.jobs.stages.fusion_inputs import Sights, load_sights
+from urbanloc.jobs.stages.objects import MEASURES
+from urbanloc.jobs.stages.stage import Task
 from urbanloc.vision.fusion import Detections, Fused, fuse
 
 CITIES = {

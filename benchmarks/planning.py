@@ -7,8 +7,8 @@ For the build with nothing to do, every planned unit is marked as built.
 import sys
 
 from benchmarks.harness import measured, print_table, scratch_workspace, step
-from urbanloc.jobs.pipeline import STAGES
-from urbanloc.platform.planning import plan_stage
+from urbanloc.jobs.build.plan import plan_stage
+from urbanloc.jobs.stages.pipeline import STAGES
 
 COLUMNS, ROWS = 400, 250
 

@@ -22,7 +22,7 @@ from urbanloc.geo.raster import Grid
 from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest.lidar import NOISE_CLASSES
 from urbanloc.ingest.rasters import pdal
-from urbanloc.platform.cluster import start_ray
+from urbanloc.platform.cluster.launcher import start_ray
 from urbanloc.storage import rasters
 from urbanloc.vision import threads
 

@@ -25,9 +25,9 @@ from urbanloc import Workspace
 from urbanloc.geo.frame import Frame
 from urbanloc.geo.tiles import Tile
 from urbanloc.ingest import pixels
-from urbanloc.jobs.localizers import ortho
-from urbanloc.jobs.reference_map import ReferenceMap
-from urbanloc.jobs.references import backbone
+from urbanloc.jobs.localize.methods import ortho
+from urbanloc.jobs.localize.reference_map import ReferenceMap
+from urbanloc.jobs.stages.references import backbone
 from urbanloc.vision.aerial import search
 from urbanloc.vision.aerial.looks import look_down, turned
 from urbanloc.vision.locating import NADIR, Prior

@@ -23,7 +23,7 @@ from urbanloc.demo.flights import write_flight
 from urbanloc.demo.geodata import HEIGHTS, write_geodata
 from urbanloc.demo.paint import BLOCK_M
 from urbanloc.demo.town import Town
-from urbanloc.jobs.references import backbone
+from urbanloc.jobs.stages.references import backbone
 from urbanloc.vision.lod.segmenter import Segmenter
 
 PHOTOS, FEW_PHOTOS, TOWN_SIZE = 40, 16, 3

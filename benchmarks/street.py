@@ -25,10 +25,10 @@ from benchmarks.hloc import float_match
 from benchmarks.street_maps import Site, walked
 from urbanloc.demo.town import BUILDING, Town
 from urbanloc.demo.walks import view_of
-from urbanloc.jobs import street_map
-from urbanloc.jobs.localizers import street
-from urbanloc.jobs.references import backbone
+from urbanloc.jobs.localize import street_map
+from urbanloc.jobs.localize.methods import street
 from urbanloc.jobs.settings import RegionSettings
+from urbanloc.jobs.stages.references import backbone
 from urbanloc.vision import threads
 from urbanloc.vision.camera import SPHERICAL
 from urbanloc.vision.locating import Refusal

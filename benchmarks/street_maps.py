@@ -22,9 +22,9 @@ from urbanloc.demo.files import TownFiles, write_survey
 from urbanloc.demo.geodata import write_city_model
 from urbanloc.demo.town import Town
 from urbanloc.demo.walks import Snapshot, walk, write_walk
-from urbanloc.jobs.instances import INDEXED_POINTS, word_rows
-from urbanloc.jobs.street_map import StoredTile, StreetMap
-from urbanloc.platform.localize.queries import QueryReader, list_photos
+from urbanloc.jobs.localize.queries import QueryReader, list_photos
+from urbanloc.jobs.localize.street_map import StoredTile, StreetMap
+from urbanloc.jobs.stages.instances import INDEXED_POINTS, word_rows
 from urbanloc.storage import regions
 from urbanloc.vision.features import quantized
 from urbanloc.vision.matching import best_few

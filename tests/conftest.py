@@ -10,7 +10,7 @@ import pytest
 
 from tests.s3 import early_s3, s3  # noqa: F401
 from urbanloc import Workspace
-from urbanloc.platform.workers import WorkerPool
+from urbanloc.platform.cluster.pool import WorkerPool
 from urbanloc.storage.work import attempt
 
 REPOSITORY = Path(__file__).parent.parent

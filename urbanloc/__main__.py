@@ -1,4 +1,5 @@
-from urbanloc.platform import cli, heap
+from urbanloc.jobs import heap
+from urbanloc.platform import cli
 
 
 def main() -> None:

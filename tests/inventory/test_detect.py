@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from urbanloc.ingest.classes import CLASSES
-from urbanloc.jobs import detect, pipeline
 from urbanloc.jobs.settings import RegionSettings
+from urbanloc.jobs.stages import detect, pipeline
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.detection import panorama
 from urbanloc.vision.detection.found import Found, distinct, in_mask

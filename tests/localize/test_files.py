@@ -12,9 +12,9 @@ from scipy.spatial.transform import Rotation
 from tests.service.conftest import flight  # noqa: F401
 from urbanloc.errors import InputError
 from urbanloc.geo.frame import Frame
-from urbanloc.platform.localize.files import ResultFile
-from urbanloc.platform.localize.queries import list_photos
-from urbanloc.platform.localize.run import COLUMNS
+from urbanloc.jobs.localize.files import ResultFile
+from urbanloc.jobs.localize.queries import list_photos
+from urbanloc.jobs.localize.run import COLUMNS
 
 PLACE = {"lon": 11.5, "lat": 48.1, "alt": 600.0}
 

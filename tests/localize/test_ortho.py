@@ -14,9 +14,9 @@ from urbanloc.demo.files import TownFiles
 from urbanloc.demo.geodata import write_geodata
 from urbanloc.demo.town import Town
 from urbanloc.errors import InputError
-from urbanloc.jobs import reference_map
-from urbanloc.jobs.localizers import ortho
-from urbanloc.jobs.references import backbone
+from urbanloc.jobs.localize import reference_map
+from urbanloc.jobs.localize.methods import ortho
+from urbanloc.jobs.stages.references import backbone
 from urbanloc.vision.aerial import search
 from urbanloc.vision.aerial.coarse import Guess
 from urbanloc.vision.aerial.looks import attitude

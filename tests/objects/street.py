@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from urbanloc.ingest.classes import CLASSES
-from urbanloc.jobs.sights import detections_of
+from urbanloc.jobs.stages.fusion_inputs import detections_of
 from urbanloc.vision.camera import PANORAMA, Camera
 from urbanloc.vision.fusion import Points, Views, fuse
 

@@ -4,7 +4,7 @@ import pytest
 from psycopg import sql
 
 from benchmarks.city import CRS, City, store
-from urbanloc.jobs.publish import publish_objects
+from urbanloc.jobs.build.publish import publish_objects
 from urbanloc.storage.database import point
 
 X, Y = 256 * 2000, 256 * 21000

@@ -19,8 +19,8 @@ from urbanloc.demo.drives import straight_street
 from urbanloc.demo.files import write_survey
 from urbanloc.demo.town import Town
 from urbanloc.errors import BusyError, InputError
-from urbanloc.jobs.execute import Assignment, execute
-from urbanloc.platform.build import exclusively
+from urbanloc.jobs.build.execute import Assignment, execute
+from urbanloc.jobs.build.run import exclusively
 
 SETTINGS = {"tile_m": 32, "max_keypoints": 600, "max_image_px": 400, "detector": "none"}
 
@@ -139,7 +139,7 @@ def test_an_image_that_keeps_killing_its_worker_is_set_aside(region, tmp_path, m
         return execute(stores, assignment)
 
     with monkeypatch.context() as patch:
-        patch.setattr("urbanloc.platform.build.execute", deadly)
+        patch.setattr("urbanloc.jobs.build.run.execute", deadly)
         report = region.build(only="poses")
         (failure,) = report.failures
         assert failure[:2] + failure[3:] == ("features", first["name"], 3, socket.gethostname(), True)
@@ -163,7 +163,7 @@ def test_a_tile_that_fails_keeps_its_last_good_result(filled, stores, in_process
 
 def test_a_tile_that_has_never_been_built_shows_where_it_failed(region, tmp_path, in_process, monkeypatch):
     region.ingest_photos(street(tmp_path / "photos", 2))
-    monkeypatch.setattr("urbanloc.jobs.match.compute", lambda _: 1 / 0)
+    monkeypatch.setattr("urbanloc.jobs.stages.match.compute", lambda _: 1 / 0)
     region.build("poses")
     failed = region.layer("tiles").query("status == 'failed'")
     assert failed.union_all().contains(region.layer("cameras").geom).all()

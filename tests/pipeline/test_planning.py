@@ -6,9 +6,9 @@ import pytest
 from psycopg import sql
 
 from tests.photos.make import street
-from urbanloc.jobs.pipeline import STAGES
-from urbanloc.platform import planning
-from urbanloc.platform.planning import plan_parameters, plan_query
+from urbanloc.jobs.build import plan
+from urbanloc.jobs.build.plan import plan_parameters, plan_query
+from urbanloc.jobs.stages.pipeline import STAGES
 
 
 @pytest.mark.parametrize("stage", STAGES, ids=lambda stage: stage.name)

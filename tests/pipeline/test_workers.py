@@ -12,9 +12,10 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 
 from tests.cluster.site import wait_for
 from urbanloc.errors import SetupError, UnavailableError, WorkerError
-from urbanloc.platform import dispatch, outage, workers
-from urbanloc.platform.slots import Slots
-from urbanloc.platform.workers import WorkerPool
+from urbanloc.jobs import outage
+from urbanloc.platform.cluster import dispatch, pool
+from urbanloc.platform.cluster.placement import Slots
+from urbanloc.platform.cluster.pool import WorkerPool
 from urbanloc.vision import threads
 
 
@@ -94,7 +95,7 @@ def test_a_remote_cluster_is_refused_with_the_embedded_database(workspace, monke
 def test_a_local_ray_listens_on_and_contacts_only_loopback(tmp_path):
     script = (
         "import time\n"
-        "from urbanloc.platform.workers import WorkerPool\n"
+        "from urbanloc.platform.cluster.pool import WorkerPool\n"
         "from urbanloc.storage.stores import Stores\n"
         "with WorkerPool(Stores('', ''), 1) as pool:\n"
         "    print(dict(pool.map(lambda _, seconds: time.sleep(seconds), [2], 1)))"

@@ -4,8 +4,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tests.service.serving import service  # noqa: F401
-from urbanloc.platform.build import exclusively
-from urbanloc.platform.queue import work
+from urbanloc.jobs.build.run import exclusively
+from urbanloc.jobs.queue import work
 from urbanloc.storage.database import Database
 
 REGISTER = "id,lon,lat,class\n1,11.5,48.1,bench\n2,11.5001,48.1,pole\n"

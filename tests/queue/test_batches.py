@@ -8,7 +8,7 @@ from tests.queue.conftest import eventually, held
 from tests.service.conftest import flight  # noqa: F401
 from urbanloc import Workspace
 from urbanloc.errors import BusyError
-from urbanloc.platform.queue import batches
+from urbanloc.jobs.queue import batches
 
 
 def assert_same(found, expected):

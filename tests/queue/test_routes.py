@@ -6,8 +6,8 @@ import pytest
 from tests.photos.make import photo, street
 from urbanloc import Workspace
 from urbanloc.errors import InputError
-from urbanloc.platform.queue import upkeep, uploads
-from urbanloc.platform.queue.confinement import confined_call
+from urbanloc.jobs.queue import upkeep, uploads
+from urbanloc.jobs.queue.confinement import confined_call
 
 
 def upload(service, files):

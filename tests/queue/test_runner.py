@@ -13,9 +13,9 @@ from tests.photos.make import street
 from tests.queue.conftest import eventually, held
 from urbanloc import Workspace
 from urbanloc.errors import InputError
-from urbanloc.platform import cluster
-from urbanloc.platform.queue import children as pool
-from urbanloc.platform.queue import runner
+from urbanloc.jobs.queue import children as pool
+from urbanloc.jobs.queue import runner
+from urbanloc.platform.cluster import launcher
 from urbanloc.storage.database import Database
 
 
@@ -36,7 +36,7 @@ def children():
     found = []
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            found += [process] * ("urbanloc.platform.queue.child" in process.cmdline())
+            found += [process] * ("urbanloc.jobs.queue.child" in process.cmdline())
     return found
 
 
@@ -148,7 +148,7 @@ def test_cancel_frees_the_actors_and_a_retry_reports_each_failed_unit(jobs, plac
     spoilt = stores.blobs.put(placed._record.prefix, b"no longer a photo")
     statement = "update image set blob = %s where name = '01.jpg' and region_id = %s"
     stores.db.connection.execute(statement, [spoilt, placed._record.id])
-    cluster.start_ray()
+    launcher.start_ray()
     with jobs.runner():
         with commits_blocked(stores.db.url) as is_blocked:
             job = jobs.submit(placed.build, only="poses")

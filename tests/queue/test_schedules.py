@@ -9,8 +9,8 @@ import pytest
 from tests.photos.make import street
 from tests.queue.conftest import held
 from urbanloc.errors import BusyError, InputError, NotFoundError
-from urbanloc.platform.queue.cron import next_run
-from urbanloc.platform.queue.upkeep import fire_schedules
+from urbanloc.jobs.queue.cron import next_run
+from urbanloc.jobs.queue.upkeep import fire_schedules
 from urbanloc.storage.database import Database
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from urbanloc.errors import BusyError, InputError, NotFoundError
 from urbanloc.ingest.run import READERS
-from urbanloc.platform.queue import calls
+from urbanloc.jobs.queue import calls
 
 
 def test_a_job_that_nothing_will_run_says_so(cli, jobs, region, register):

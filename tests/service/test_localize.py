@@ -14,8 +14,8 @@ from scipy.spatial.transform import Rotation
 from tests.service.serving import TOKEN, InThisProcess, served
 from urbanloc.demo.geodata import HEIGHTS
 from urbanloc.geo.frame import frame_of
+from urbanloc.jobs.localize.run import COLUMNS
 from urbanloc.platform.http.geopose import geopose
-from urbanloc.platform.localize.run import COLUMNS
 
 POSE = ["lon", "lat", "alt", "heading", "pitch", "roll"]
 

@@ -8,9 +8,9 @@ from fastapi.routing import iter_route_contexts
 from tests.service.serving import TOKEN, InThisProcess
 from urbanloc import Workspace
 from urbanloc.errors import InputError
+from urbanloc.jobs.environment import Settings
 from urbanloc.platform.http.app import create_app
 from urbanloc.platform.http.token import api_token
-from urbanloc.platform.settings import Settings
 
 PUBLIC = re.compile(r"/openapi\.json|/healthz|/map(/.*)?")
 

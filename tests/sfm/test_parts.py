@@ -11,8 +11,8 @@ from urbanloc.demo.caster import render
 from urbanloc.demo.drives import straight_street
 from urbanloc.demo.town import ORIGIN, Town
 from urbanloc.errors import ModelError
-from urbanloc.platform.export.colmap import write_colmap
-from urbanloc.platform.export.sfm import write_las
+from urbanloc.jobs.export.colmap import write_colmap
+from urbanloc.jobs.export.sfm import write_las
 from urbanloc.vision import matching
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, extract, extractor_named, sift

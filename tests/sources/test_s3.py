@@ -16,7 +16,7 @@ from urbanloc import Workspace
 from urbanloc.errors import InputError, SetupError
 from urbanloc.ingest import stored
 from urbanloc.ingest.listing import list_location
-from urbanloc.platform.workers import WorkerPool
+from urbanloc.platform.cluster.pool import WorkerPool
 from urbanloc.storage import buckets, rasters
 
 

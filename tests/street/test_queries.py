@@ -11,7 +11,7 @@ from tests.street.queries import centers, errors, snapshot, written
 from urbanloc.demo.town import BUILDING, PLAIN, Box, Town
 from urbanloc.demo.walks import view_of
 from urbanloc.errors import InputError
-from urbanloc.jobs import street_map
+from urbanloc.jobs.localize import street_map
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_the_index_finds_the_tiles_and_the_cache_stays_in_bounds(mapped, town, s
 def test_a_photo_that_looks_down_is_passed_on_unread(mapped, town, tmp_path, monkeypatch):
     folder = written(tmp_path, town, query := snapshot(town))
     (folder / "cameras.csv").write_text(f"name,pitch\n{query.name},-85\n")
-    monkeypatch.delattr("urbanloc.jobs.localizers.street.read_photo")
+    monkeypatch.delattr("urbanloc.jobs.localize.methods.street.read_photo")
     assert "looks down" in mapped.localize(folder).reason[0]
 
 

@@ -8,7 +8,8 @@ import pandas as pd
 from tests.street.conftest import SETTINGS
 from tests.street.queries import centers, snapshot, written
 from urbanloc.demo.files import write_survey
-from urbanloc.jobs import instances, street_map
+from urbanloc.jobs.localize import street_map
+from urbanloc.jobs.stages import instances
 from urbanloc.vision.street.labels import FIRST_CLUSTER
 
 

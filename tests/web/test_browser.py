@@ -12,7 +12,7 @@ from tests.photos.make import photo
 from tests.rasters.samples import plain, write_raster
 from tests.service.serving import TOKEN
 from tests.web.places import HOSTILE, LONG_ID
-from urbanloc.platform.build import exclusively
+from urbanloc.jobs.build.run import exclusively
 
 QUIET = ["disable-quic", "no-first-run", "disable-background-networking", "disable-component-update", "disable-sync"]
 PATIENCE_MS = 90_000

@@ -1,8 +1,8 @@
 import pytest
 import shapely
 
-from urbanloc.platform import tile_progress
-from urbanloc.platform.build import exclusively
+from urbanloc.jobs.build import progress
+from urbanloc.jobs.build.run import exclusively
 
 
 def test_progress_by_square(service, town, lamp, plan_units, stores, sql, monkeypatch):

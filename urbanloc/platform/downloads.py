@@ -6,8 +6,8 @@ from collections.abc import Iterator
 def fetch(detector: str | None = None, learned: bool = False) -> Iterator[str]:
     """Download and load each program and model, and yield its name. `learned` adds ALIKED and LightGlue."""
     from urbanloc.ingest.rasters import pdal
-    from urbanloc.jobs import detect, references
     from urbanloc.jobs.settings import parse_settings
+    from urbanloc.jobs.stages import detect, references
     from urbanloc.storage import embedded, programs
 
     settings = parse_settings({"detector": detector} if detector else {})

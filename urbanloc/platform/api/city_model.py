@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from urbanloc.ingest.run import IngestReport
-    from urbanloc.platform.rendering import Shot, View
+    from urbanloc.jobs.export.rendering import Shot, View
 
 
 class RenderArguments(TypedDict, total=False):
@@ -47,7 +47,7 @@ class CityModelMethods(SourceMethods):
 
     def views(self, cameras: PathLike, **arguments: Unpack[RenderArguments]) -> Iterator["View"]:
         """Render each row of a `cameras.csv` that has a `width` and a `height`, as arrays."""
-        from urbanloc.platform.rendering import read_shots
+        from urbanloc.jobs.export.rendering import read_shots
 
         return self._views(read_shots(absolute(cameras), self._record.frame), arguments)
 
@@ -55,7 +55,7 @@ class CityModelMethods(SourceMethods):
         """Like `views`, but written to a folder for each layer. Returns each camera's name and files."""
         import pandas as pd
 
-        from urbanloc.platform.rendering import file_stems, read_shots, write_views
+        from urbanloc.jobs.export.rendering import file_stems, read_shots, write_views
 
         shots, written = read_shots(absolute(cameras), self._record.frame), []
         for files in write_views(self._views(shots, arguments), file_stems(shots), absolute(output)):
@@ -64,8 +64,8 @@ class CityModelMethods(SourceMethods):
         return pd.DataFrame(written)
 
     def _views(self, shots: list["Shot"], arguments: RenderArguments) -> Iterator["View"]:
-        from urbanloc.jobs.region_renderer import MAX_DISTANCE_M, RegionRenderer
-        from urbanloc.platform.rendering import choose_layers, render_shots
+        from urbanloc.jobs.export.rendering import choose_layers, render_shots
+        from urbanloc.jobs.stages.region_renderer import MAX_DISTANCE_M, RegionRenderer
 
         max_distance = arguments.get("max_distance")
         if max_distance is not None and not 0 < max_distance <= 1e6:

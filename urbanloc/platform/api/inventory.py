@@ -114,6 +114,6 @@ class InventoryMethods(SourceMethods):
         return self._review(object_id, action="reset", reviewer=reviewer, note=note)
 
     def _review(self, object_id: int, **review: Any) -> int:
-        from urbanloc.jobs.reviews import Review, record
+        from urbanloc.jobs.inventory.reviews import Review, record
 
         return record(self._session.stores.db, self._record, object_id, Review(**review))

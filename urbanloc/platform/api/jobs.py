@@ -5,13 +5,13 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ParamSpec, get_args
 
 from urbanloc.errors import BusyError, InputError, NotFoundError, UnavailableError
-from urbanloc.jobs.pipeline import stages_for
+from urbanloc.jobs.outage import Outage
+from urbanloc.jobs.queue import calls, local_files
+from urbanloc.jobs.queue.records import Call, FailedUnit, Job, JobReport, Status
+from urbanloc.jobs.stages.pipeline import stages_for
 from urbanloc.platform.api.localize import Format
 from urbanloc.platform.api.region import Region
 from urbanloc.platform.api.session import PathLike, Session
-from urbanloc.platform.outage import Outage
-from urbanloc.platform.queue import calls, local_files
-from urbanloc.platform.queue.records import Call, FailedUnit, Job, JobReport, Status
 from urbanloc.storage import regions
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Jobs:
             given, options["only"] = (), given[0]
         call = calls.describe(method.__name__, given, options)
         if call.method == "localize":
-            from urbanloc.platform.queue import batches
+            from urbanloc.jobs.queue import batches
 
             return self.enqueue(region.name, batches.through_store(region, call))
         return self.enqueue(region.name, local_files.submitted(self._session, call))
@@ -122,8 +122,8 @@ class Jobs:
         self, job: int, *, output: PathLike | None = None, format: Format | None = None, crs: str | None = None
     ) -> "gpd.GeoDataFrame":
         """What `Region.localize` would have returned and written, in the order of the photos' names."""
-        from urbanloc.platform.localize.files import ResultFile
-        from urbanloc.platform.queue import batches
+        from urbanloc.jobs.localize.files import ResultFile
+        from urbanloc.jobs.queue import batches
 
         found = self.get(job)
         if found.kind != "localize":
@@ -143,6 +143,6 @@ class Jobs:
 
         It runs `at_once` jobs that change a region, each for another region, and as many localizations beside them.
         """
-        from urbanloc.platform.queue.runner import Runner
+        from urbanloc.jobs.queue.runner import Runner
 
         return Runner(self._session.settings, at_once).in_background()

@@ -16,7 +16,7 @@ class LayerMethods(RegionHandle):
 
     def layer(self, name: str) -> "gpd.GeoDataFrame":
         """This region's rows of a view, such as `objects`, `cameras` or `sightings`."""
-        from urbanloc.platform.frames import to_frame
+        from urbanloc.jobs.export.frames import to_frame
         from urbanloc.platform.lazy.layers import View
 
         with View.open(self._session.stores.db, self._record, name).answer() as answer:
@@ -42,7 +42,7 @@ class LayerMethods(RegionHandle):
 
         By default it is in the region's CRS, at the finest stored resolution. `resolution` is always in metres.
         """
-        from urbanloc.platform.export import horizontal
+        from urbanloc.jobs.export import horizontal
         from urbanloc.platform.lazy import rasters, scheduler
 
         scheduler.make_default(self._session)
@@ -63,7 +63,7 @@ class LayerMethods(RegionHandle):
 
         `where` is an SQL condition that picks rows of a view. `bbox` and `resolution` are for rasters.
         """
-        from urbanloc.platform.export import export
+        from urbanloc.jobs.export import export
 
         with self._session.stores.reading(record := self._record):
             return export(self._session, record, layer, Path(path).expanduser(), crs, bbox, resolution, where)

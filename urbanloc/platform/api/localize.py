@@ -31,10 +31,10 @@ class LocalizeMethods(RegionHandle):
         `near` is a longitude, a latitude and perhaps an altitude, `within` metres of which the photos were taken.
         `output` is written in `crs`, and `overlays` is a folder for pictures of the map over each photo.
         """
-        from urbanloc.jobs.localize import Batch
-        from urbanloc.platform.localize.files import ResultFile
-        from urbanloc.platform.localize.queries import QueryReader, list_photos
-        from urbanloc.platform.localize.run import choose_methods, localize_photos
+        from urbanloc.jobs.localize.files import ResultFile
+        from urbanloc.jobs.localize.queries import QueryReader, list_photos
+        from urbanloc.jobs.localize.run import choose_methods, localize_photos
+        from urbanloc.jobs.localize.worker import Batch
 
         stores, region = self._session.stores, self._record
         file = ResultFile.if_named(output, format, crs)

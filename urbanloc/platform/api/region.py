@@ -10,8 +10,8 @@ from urbanloc.platform.api.session import PathLike, listed, located
 
 if TYPE_CHECKING:
     from urbanloc.ingest.run import IngestReport
+    from urbanloc.jobs.build.run import BuildReport
     from urbanloc.jobs.settings import RegionSettings
-    from urbanloc.platform.build import BuildReport
 
 
 class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, LocalizeMethods):
@@ -40,7 +40,7 @@ class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, L
 
         Every build tries failed units again. `retry_failed` also takes up the images that were set aside.
         """
-        from urbanloc.platform.build import build
+        from urbanloc.jobs.build.run import build
 
         session = self._session
         with session.workers() as workers:
@@ -48,7 +48,7 @@ class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, L
 
     def plan(self, only: Collection[str] = ()) -> "BuildReport":
         """What `build` would find stale, and why. Changes nothing."""
-        from urbanloc.platform.build import plan
+        from urbanloc.jobs.build.run import plan
 
         return plan(self._session.stores.db, self._record, listed(only))
 
@@ -76,7 +76,7 @@ class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, L
 
     def remove(self) -> None:
         """Delete the region and everything in it. The files that it was read from are not touched."""
-        from urbanloc.platform.build import exclusively
+        from urbanloc.jobs.build.run import exclusively
 
         stores, record = self._session.stores, self._record
         with exclusively(stores.db, record):

@@ -1,8 +1,8 @@
 from datetime import datetime
 
 from urbanloc.errors import NotFoundError
+from urbanloc.jobs.queue.records import Schedule
 from urbanloc.platform.api.session import Session
-from urbanloc.platform.queue.records import Schedule
 from urbanloc.storage import regions
 
 
@@ -14,7 +14,7 @@ class Schedules:
 
     def set(self, region: str, cron: str, time_zone: str = "UTC") -> Schedule:
         """Refresh a region whenever the clocks of `time_zone` match `cron`, in place of any earlier schedule."""
-        from urbanloc.platform.queue.cron import check, next_run
+        from urbanloc.jobs.queue.cron import check, next_run
 
         db, cron = self._db, " ".join(cron.split())
         check(cron, time_zone)

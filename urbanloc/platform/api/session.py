@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from urbanloc.errors import SetupError
-from urbanloc.platform import cluster
-from urbanloc.platform.settings import Settings
+from urbanloc.jobs.environment import Settings
+from urbanloc.platform.cluster import launcher
 from urbanloc.storage import regions, schema
 from urbanloc.storage.embedded import EmbeddedServer
 from urbanloc.storage.regions import RegionRecord
@@ -15,7 +15,7 @@ from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Progress
 
 if TYPE_CHECKING:
-    from urbanloc.platform.workers import WorkerPool
+    from urbanloc.platform.cluster.pool import WorkerPool
 
 PathLike = str | os.PathLike[str]
 
@@ -37,9 +37,9 @@ class Session:
 
     def workers(self, urgent: bool = False) -> "WorkerPool":
         """`urgent` workers start at once, even while a build holds every CPU, and run ahead of its workers."""
-        from urbanloc.platform.workers import WorkerPool
+        from urbanloc.platform.cluster.pool import WorkerPool
 
-        if (address := cluster.remote_address()) and self.server:
+        if (address := launcher.remote_address()) and self.server:
             raise SetupError(
                 f"Workers of the cluster at {address} cannot reach the embedded database. Set URBANLOC_DATABASE_URL "
                 "and URBANLOC_STORE to a server and a store that they can reach, or unset RAY_ADDRESS."

@@ -26,7 +26,7 @@ class SourceMethods(RegionHandle):
     def remove_source(self, source_id: int) -> None:
         """Delete a source's data. The next build takes what came of it off the map."""
         from urbanloc.ingest.pairing import pair_assets
-        from urbanloc.platform.build import exclusively
+        from urbanloc.jobs.build.run import exclusively
 
         stores, record = self._session.stores, self._record
         with exclusively(stores.db, record), stores.db.transaction():

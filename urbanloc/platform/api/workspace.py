@@ -7,10 +7,10 @@ from urllib.parse import quote, urlencode
 from psycopg.conninfo import conninfo_to_dict
 
 from urbanloc.errors import InputError, SetupError
+from urbanloc.jobs.environment import read_settings
 from urbanloc.platform.api.backups import BackupMethods
 from urbanloc.platform.api.region import Region
 from urbanloc.platform.api.session import PathLike, Session
-from urbanloc.platform.settings import read_settings
 from urbanloc.storage import readonly, regions
 from urbanloc.storage.readonly import Answer, Params
 from urbanloc.storage.work import Progress
@@ -18,9 +18,9 @@ from urbanloc.storage.work import Progress
 if TYPE_CHECKING:
     import pandas as pd
 
+    from urbanloc.jobs.queue.refresh import RefreshReport
     from urbanloc.platform.api.jobs import Jobs
     from urbanloc.platform.api.schedules import Schedules
-    from urbanloc.platform.queue.refresh import RefreshReport
 
 
 class Workspace(BackupMethods):
@@ -72,7 +72,7 @@ class Workspace(BackupMethods):
 
     def refresh(self, region: str, *, retry_failed: bool = False) -> "RefreshReport":
         """Read a region's sources again, and build what is stale, as its schedule does."""
-        from urbanloc.platform.queue.refresh import refresh
+        from urbanloc.jobs.queue.refresh import refresh
 
         return refresh(self.region(region), retry_failed)
 
@@ -118,7 +118,7 @@ class Workspace(BackupMethods):
 
     def sql(self, query: str, params: Params = None) -> "pd.DataFrame":
         """Run one read-only statement on the views. The result is a GeoDataFrame if it has a geometry."""
-        from urbanloc.platform.frames import to_frame
+        from urbanloc.jobs.export.frames import to_frame
 
         with self.stream(query, params) as answer:
             return to_frame(answer, answer.rows)

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from urbanloc.platform.answers import to_json
+from urbanloc.jobs.answers import to_json
 from urbanloc.platform.cli.app import AsJson, RegionName, app, ingest, workspace
 from urbanloc.platform.cli.detach import Detach, unless_detached
 from urbanloc.platform.cli.georeference import Crs, Geoid, HeightOffset, Heights, HeightUnit

@@ -32,7 +32,7 @@ def join(
 
 
 def _run(address: str, is_head: bool, cpus: int | None, gpus: int | None) -> None:
-    from urbanloc.platform.cluster import run_node
+    from urbanloc.platform.cluster.launcher import run_node
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_node(address, is_head, cpus, gpus)

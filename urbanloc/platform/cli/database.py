@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from urbanloc.platform.answers import to_json
+from urbanloc.jobs.answers import to_json
 from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app, workspace
 from urbanloc.platform.cli.output import tell, tell_some
 
@@ -24,7 +24,7 @@ def keep_up(
     ] = None,
 ) -> None:
     """Keep the database up, and print a read-only URL for psql and QGIS; or back it up."""
-    from urbanloc.platform.relay import offer
+    from urbanloc.platform.cli.relay import offer
 
     def announce(url: str) -> None:
         print(url, flush=True)

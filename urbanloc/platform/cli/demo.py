@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from urbanloc.platform.answers import to_json
+from urbanloc.jobs.answers import to_json
 from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app
 from urbanloc.platform.cli.output import print_table, printable, progress_bars, tell, tell_some
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, NoReturn, ParamSpec, TypeVar
 
 import typer
 
-from urbanloc.platform.answers import to_json
+from urbanloc.jobs.answers import to_json
 from urbanloc.platform.cli.output import tell
 
 if TYPE_CHECKING:
+    from urbanloc.jobs.queue.records import Job
     from urbanloc.platform.api import Workspace
-    from urbanloc.platform.queue.records import Job
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")

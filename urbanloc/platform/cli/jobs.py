@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from urbanloc.platform.answers import to_json
+from urbanloc.jobs.answers import to_json
 from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app, workspace
 from urbanloc.platform.cli.detach import NO_RUNNER, announce
 from urbanloc.platform.cli.localize import Output, OutputCrs, OutputFormat
@@ -12,7 +12,7 @@ from urbanloc.platform.cli.output import print_records, print_table, printable, 
 from urbanloc.platform.cli.reports import finish_localize
 
 if TYPE_CHECKING:
-    from urbanloc.platform.queue.records import Job
+    from urbanloc.jobs.queue.records import Job
 
 jobs = typer.Typer()
 app.add_typer(jobs, name="jobs")

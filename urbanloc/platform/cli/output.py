@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from urbanloc.platform.answers import to_json
+from urbanloc.jobs.answers import to_json
 
 if TYPE_CHECKING:
     from urbanloc.storage.work import Progress

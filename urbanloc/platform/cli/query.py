@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from urbanloc.platform.answers import to_json
+from urbanloc.jobs.answers import to_json
+from urbanloc.jobs.export.spreadsheet import write_csv
 from urbanloc.platform.cli.app import AsJson, app, workspace
 from urbanloc.platform.cli.output import print_table
-from urbanloc.platform.spreadsheet import write_csv
 
 
 @app.command()
@@ -17,7 +17,7 @@ def sql(
     as_json: AsJson = False,
 ) -> None:
     """Query the map, read-only."""
-    from urbanloc.platform.answers import readable
+    from urbanloc.jobs.answers import readable
 
     with workspace() as opened, opened.stream(query) as answer:
         rows = readable(answer)

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from urbanloc.errors import InputError
-from urbanloc.platform.answers import to_json
+from urbanloc.jobs.answers import to_json
 from urbanloc.platform.cli.app import AsJson, RegionName, app, parse_bbox, workspace
 from urbanloc.platform.cli.output import print_records, print_table, printable, tell
 from urbanloc.platform.cli.reports import finish_ingest

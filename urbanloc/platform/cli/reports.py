@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from urbanloc.platform.answers import to_json
+from urbanloc.jobs.answers import to_json
 from urbanloc.platform.cli.app import PARTIAL_SUCCESS
 from urbanloc.platform.cli.output import print_records, print_table, printable, tell, tell_some
 
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     import geopandas as gpd
 
     from urbanloc.ingest.run import IngestReport
-    from urbanloc.platform.build import BuildReport
-    from urbanloc.platform.queue.refresh import RefreshReport
+    from urbanloc.jobs.build.run import BuildReport
+    from urbanloc.jobs.queue.refresh import RefreshReport
 
 _DECIMALS = {"lon": 7, "lat": 7, "alt": 2, "heading": 1, "pitch": 1, "roll": 1, "sigma_m": 2, "gps_error_m": 1}
 """The numbers of a localization that fit a terminal. Files and JSON have them all."""
@@ -40,7 +40,7 @@ def finish_refresh(report: "RefreshReport", as_json: bool) -> None:
 
 
 def finish_localize(results: "gpd.GeoDataFrame", as_json: bool, output: Path | None) -> None:
-    from urbanloc.platform.frames import with_nones
+    from urbanloc.jobs.export.frames import with_nones
 
     refused = results[results.status == "refused"]
     if as_json:

@@ -8,8 +8,8 @@ from urbanloc.platform.cli.detach import NO_RUNNER
 from urbanloc.platform.cli.output import print_records, tell
 
 if TYPE_CHECKING:
+    from urbanloc.jobs.queue.records import Schedule
     from urbanloc.platform.api import Workspace
-    from urbanloc.platform.queue.records import Schedule
 
 schedules = typer.Typer()
 app.add_typer(schedules, name="schedule")

@@ -48,8 +48,8 @@ def serve(
 @app.command()
 def token() -> None:
     """Print the bearer token of the HTTP API."""
+    from urbanloc.jobs.environment import read_settings
     from urbanloc.platform.http.token import api_token
-    from urbanloc.platform.settings import read_settings
 
     print(api_token(read_settings()))
 

@@ -14,10 +14,10 @@ import ray
 from ray import serve
 
 from urbanloc.errors import SetupError, UnavailableError, UrbanlocError
-from urbanloc.platform import cluster
+from urbanloc.jobs.version import code_version
+from urbanloc.platform.cluster import launcher
 from urbanloc.platform.http.localizers import Localized, Upload
 from urbanloc.platform.http.replica import Replica
-from urbanloc.platform.version import code_version
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Replicas:
 @contextmanager
 def deployed(count: int | None, gpus: float | None) -> Iterator[Replicas]:
     """`count` replicas, each with `gpus` GPUs. They reserve no CPUs, so that a build can have them all."""
-    assert ray.is_initialized(), "Serve would start a Ray of its own, with none of the guards of `cluster.start_ray`."
+    assert ray.is_initialized(), "Serve would start a Ray of its own, with none of the guards of `launcher.start_ray`."
     count, threads, options = _placement(count, gpus)
     logging.getLogger("ray.serve").disabled = True
     serve.start(proxy_location="Disabled", logging_config=_QUIET)
@@ -106,7 +106,7 @@ def _placement(count: int | None, gpus: float | None) -> tuple[int, int, dict[st
     options: dict[str, Any] = {"num_cpus": 0, "num_gpus": GPU_SHARE * bool(gpu_nodes) if gpus is None else gpus}
     if count * options["num_gpus"] > (present := ray.cluster_resources().get("GPU", 0)):
         shortage = f"The replicas need {count * options['num_gpus']:g} GPUs, and there are {present:g}."
-        if not cluster.remote_address():
+        if not launcher.remote_address():
             raise SetupError(f"{shortage} Lower --replicas or --gpus.")
         log.warning("%s Waiting up to %d s for the cluster to grow.", shortage, START_SECONDS)
     if not_for_work := [identity for identity, node in nodes.items() if not node.get("CPU")]:

@@ -8,10 +8,10 @@ import ray
 from ray import serve
 
 from urbanloc.errors import SetupError, UrbanlocError
-from urbanloc.platform import heap
+from urbanloc.jobs import heap
+from urbanloc.jobs.version import code_version
 from urbanloc.platform.http.localizers import Localized, Upload
 from urbanloc.platform.http.warm_region import WarmRegion
-from urbanloc.platform.version import code_version
 from urbanloc.vision import threads
 
 WARM_REGIONS = 3

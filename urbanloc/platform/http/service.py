@@ -5,8 +5,9 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from urbanloc.errors import InputError
-from urbanloc.platform import cluster, heap
+from urbanloc.jobs import heap
 from urbanloc.platform.api import Workspace
+from urbanloc.platform.cluster import launcher
 from urbanloc.platform.http.listener import answering, listen, url_of
 from urbanloc.platform.http.token import api_token
 
@@ -26,7 +27,7 @@ def serving(
         raise InputError("A replica's share of a GPU is from 0 to 1.")
     workspace._session.workers()  # Refuses a cluster that cannot reach the stores.
     with listen(host, port) as listener:
-        cluster.start_ray(settings.cpus)  # It sets variables that Ray reads as it is imported.
+        launcher.start_ray(settings.cpus)  # It sets variables that Ray reads as it is imported.
         from urbanloc.platform.http.app import create_app
         from urbanloc.platform.http.deployment import deployed
 

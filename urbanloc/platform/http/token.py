@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from urbanloc.errors import InputError, SetupError
-from urbanloc.platform.settings import Settings
+from urbanloc.jobs.environment import Settings
 
 
 def api_token(settings: Settings) -> str:

@@ -11,11 +11,11 @@ from urbanloc.errors import InputError
 from urbanloc.ingest import cameras_csv
 from urbanloc.ingest.folder import PhotoFolder
 from urbanloc.ingest.tags import PhotoTags
-from urbanloc.jobs.localize import Batch, Outcome, RegionLocalizers
-from urbanloc.jobs.localizers import Query
+from urbanloc.jobs.localize.methods import Query
+from urbanloc.jobs.localize.queries import Photo, QueryReader
+from urbanloc.jobs.localize.run import choose_methods, failed, result_row
+from urbanloc.jobs.localize.worker import Batch, Outcome, RegionLocalizers
 from urbanloc.platform.http.localizers import Localized, Upload
-from urbanloc.platform.localize.queries import Photo, QueryReader
-from urbanloc.platform.localize.run import choose_methods, failed, result_row
 from urbanloc.storage.stores import Stores
 
 _PHOTO = "photo.jpg"

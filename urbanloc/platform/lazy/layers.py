@@ -11,7 +11,7 @@ from psycopg import sql
 from psycopg.rows import tuple_row
 
 from urbanloc.errors import NotFoundError, QueryError
-from urbanloc.platform.frames import to_plain_frame
+from urbanloc.jobs.export.frames import to_plain_frame
 from urbanloc.storage import readonly
 from urbanloc.storage.database import Database, query
 from urbanloc.storage.readonly import Answer

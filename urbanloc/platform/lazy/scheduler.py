@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from urbanloc.platform import cluster
+from urbanloc.platform.cluster import launcher
 from urbanloc.storage.work import Item, Value
 from urbanloc.vision import threads
 
@@ -15,7 +15,7 @@ MAX_BATCH = 16
 
 
 def on_ray(cpus: int | None, graph: Any, keys: Any, **options: Any) -> Any:
-    cluster.start_ray(cpus)
+    launcher.start_ray(cpus)
     from ray.util.dask import ray_dask_get
 
     return ray_dask_get(graph, keys, **options)

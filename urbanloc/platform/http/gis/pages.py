@@ -7,7 +7,7 @@ from operator import itemgetter
 from psycopg import sql
 from psycopg.rows import tuple_row
 
-from urbanloc.platform.export.geojson import features
+from urbanloc.jobs.export.geojson import features
 from urbanloc.platform.http.gis.collection import Collection, reading
 from urbanloc.platform.lazy.layers import View
 from urbanloc.storage.database import Database, query

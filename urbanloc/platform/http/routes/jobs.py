@@ -5,11 +5,11 @@ from typing import Annotated, Any
 import pydantic
 from fastapi import APIRouter, Query, Response, UploadFile
 
+from urbanloc.jobs.queue import batches, calls, uploads
+from urbanloc.jobs.queue.confinement import UPLOAD, confined_call
+from urbanloc.jobs.queue.records import Job, Status
 from urbanloc.platform.api.localize import Format
 from urbanloc.platform.http.workspaces import LentStores, LentWorkspace
-from urbanloc.platform.queue import batches, calls, uploads
-from urbanloc.platform.queue.confinement import UPLOAD, confined_call
-from urbanloc.platform.queue.records import Job, Status
 
 router = APIRouter(tags=["jobs"])
 

@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import pixels
-from urbanloc.jobs.localizers import METHODS
+from urbanloc.jobs.localize.methods import METHODS
 from urbanloc.platform.http.geopose import geopose, offset_to_ellipsoid
 from urbanloc.platform.http.localizers import Upload
 from urbanloc.storage import regions

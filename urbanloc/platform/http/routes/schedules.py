@@ -1,8 +1,8 @@
 import pydantic
 from fastapi import APIRouter
 
+from urbanloc.jobs.queue.records import Schedule
 from urbanloc.platform.http.workspaces import LentWorkspace
-from urbanloc.platform.queue.records import Schedule
 
 router = APIRouter(tags=["schedules"])
 

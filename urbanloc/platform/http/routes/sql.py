@@ -9,9 +9,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from urbanloc.errors import QueryError
-from urbanloc.platform.answers import readable, to_json
+from urbanloc.jobs.answers import readable, to_json
+from urbanloc.jobs.export.spreadsheet import write_csv
 from urbanloc.platform.api import Workspace
-from urbanloc.platform.spreadsheet import write_csv
 from urbanloc.storage import readonly
 
 MAX_ROWS = 100_000

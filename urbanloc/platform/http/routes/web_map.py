@@ -9,8 +9,8 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
 from urbanloc.errors import NotFoundError
+from urbanloc.jobs.build.progress import TileProgress, tile_progress
 from urbanloc.platform.http.workspaces import LentStores
-from urbanloc.platform.tile_progress import TileProgress, tile_progress
 from urbanloc.storage import regions
 
 public = APIRouter(include_in_schema=False)

@@ -1,0 +1,1 @@
+"""A build: plan what is stale, have it computed, and publish."""

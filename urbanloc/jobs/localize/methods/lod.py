@@ -1,0 +1,109 @@
+"""Localizes aerial photos, or masks of their buildings, on the city model."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial, reduce
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from urbanloc.geo.tiles import Bounds
+from urbanloc.ingest import pixels
+from urbanloc.jobs.localize.methods import Localizer, Query
+from urbanloc.jobs.settings import parse_settings
+from urbanloc.jobs.stages.render_scene import Look, Scenery
+from urbanloc.storage import buildings
+from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import SPHERICAL, Camera
+from urbanloc.vision.locating import Pose, Prior, Refusal
+from urbanloc.vision.lod.locate import MASK_PX, locate
+from urbanloc.vision.lod.model import Model
+from urbanloc.vision.lod.windows import reach_of
+
+NEEDS = (
+    "ingest buildings, and then give --masks, or ingest an orthophoto and build, or borrow the segmenter of a region "
+    "that is built (urbanloc region set REGION segmenter=from:OTHER)"
+)
+FOCAL_SIGMAS = {"given": 0.0, "exif": 0.015}
+MAX_GREY_SHARE = 0.4
+MAX_ASPECT = 8
+BOX_STEP_M, BOX_REACH_M = 1024.0, 2560.0
+
+
+class Published(NamedTuple):
+    model: str
+    segmenter: str | None
+    """Its blob, unless the queries are masks."""
+
+
+def published(stores: Stores, region: RegionRecord, masks: bool) -> Published | None:
+    if not (model := stores.db.value("lod.model_stamp", region=region.id)):
+        return None
+    if masks:
+        return Published(model, None)
+    choice = parse_settings(region.settings).segmenter
+    owner = {"own": region.name, "none": None}.get(choice, choice.removeprefix("from:"))
+    blob = stores.db.value("segmenter.published", name=owner)
+    return Published(model, blob) if blob else None
+
+
+def load(stores: Stores, region: RegionRecord, masks: bool, published: Published) -> Localizer:
+    model_near = _models(stores, region)
+    if published.segmenter is None:
+        return partial(_localize, model_near, _read_mask)
+    from urbanloc.jobs.stages.references import backbone
+    from urbanloc.vision.lod.segmenter import Segmenter
+
+    segment = Segmenter(backbone(), stores.blobs.get(published.segmenter))
+
+    def mask_of(query: Query, camera: Camera) -> Array:
+        return segment(query.image(MASK_PX)[0], camera.width, camera.height)
+
+    return partial(_localize, model_near, mask_of)
+
+
+def _localize(model_near: Callable[[Prior], Model], mask_of: Callable[[Query, Camera], Array], query: Query) -> Pose:
+    if query.camera.projection == SPHERICAL:
+        raise Refusal("it is a panorama")
+    longer, shorter = sorted((query.camera.width, query.camera.height), reverse=True)
+    if longer > MAX_ASPECT * shorter:
+        raise Refusal(f"it is a strip, over {MAX_ASPECT} times as long as it is wide")
+    if query.camera_source not in FOCAL_SIGMAS:
+        raise Refusal("its focal length is unknown; give camera_model and camera_params in cameras.csv")
+    reach_of(query.prior)  # Refuses a useless prior before the photo is read.
+    camera = query.camera.resized(
+        *(round(side * MASK_PX / longer) for side in (query.camera.width, query.camera.height))
+    )
+    mask = mask_of(query, camera)
+    return locate(model_near(query.prior), mask, camera, query.prior, FOCAL_SIGMAS[query.camera_source])
+
+
+def _read_mask(query: Query, camera: Camera) -> Array:
+    """Buildings are the brighter of two levels, be it 1, 255 or a colour."""
+    levels = reduce(cv2.max, cv2.split(pixels.decode(query.data)))
+    levels = cv2.convertScaleAbs(levels, alpha=255 / max(int(levels.max()), 1))
+    if cv2.countNonZero(cv2.inRange(levels, np.array(16), np.array(192))) > MAX_GREY_SHARE * cv2.countNonZero(levels):
+        raise Refusal("it is not a mask of two levels, with buildings bright on black")
+    smoothing = cv2.INTER_AREA if levels.shape[1] > camera.width else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(levels, (camera.width, camera.height), interpolation=smoothing) > 127)
+
+
+def _models(stores: Stores, region: RegionRecord) -> Callable[[Prior], Model]:
+    """The whole model if it fits in memory, and else the part around each prior."""
+    scenery = Scenery(stores, region)
+    look = Look(scenery.having("ground"), buildings=True, ortho=False)
+
+    @lru_cache(maxsize=2)
+    def within(box: Bounds) -> Model:
+        return Model(scenery.renderer(look, box), buildings.read_triangles(stores.db, region, box)[0])
+
+    def around(prior: Prior) -> Model:
+        middle = np.round(np.array(prior.xy) / BOX_STEP_M) * BOX_STEP_M
+        return within(Bounds(*(middle - BOX_REACH_M).tolist(), *(middle + BOX_REACH_M).tolist()))
+
+    if not scenery.fits_at_once(look):
+        return around
+    whole = within(scenery.extent(look))
+    return lambda prior: whole

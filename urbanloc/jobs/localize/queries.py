@@ -1,0 +1,90 @@
+"""From files and options to queries."""
+
+import logging
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from urbanloc.errors import InputError
+from urbanloc.geo.frame import Frame
+from urbanloc.ingest.folder import PhotoFolder
+from urbanloc.ingest.listing import is_file, list_location
+from urbanloc.ingest.stored import resolved
+from urbanloc.ingest.tags import PhotoTags, read_tags
+from urbanloc.jobs.localize.methods import Query
+from urbanloc.storage.database import Database
+from urbanloc.storage.regions import RegionRecord
+from urbanloc.vision.camera import Camera
+from urbanloc.vision.locating import Prior
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Photo:
+    name: str
+    """As it is reported: its path inside its folder, or its whole path if another photo has the same."""
+    folder: PhotoFolder
+    key: str
+
+
+def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
+    """Each path is a photo or a folder, on a disk or on S3."""
+    locations = list(dict.fromkeys(map(resolved, paths)))
+    folders, singles = [], defaultdict(list)
+    for location in locations:
+        if is_file(location):
+            parent, _, name = location.rpartition("/")
+            singles[parent or "/"].append(name)
+        else:
+            folders.append(PhotoFolder(list_location(location)))
+    folders += [PhotoFolder(list_location(parent, recurse=False), names) for parent, names in singles.items()]
+    found: dict[str, tuple[PhotoFolder, str]] = {}
+    for folder in folders:
+        for warning in (*folder.warnings, *(f"Cannot read {error.filename}" for error in folder.unreadable)):
+            log.warning("Warning: %s", warning)
+        found |= {file.url: (folder, key) for key, file in folder.files.items() if file.url not in found}
+    if not found:
+        raise InputError(f"There are no photos in {', '.join(locations) or 'no paths'}.")
+    counts = Counter(key for _, key in found.values())
+    return [Photo(key if counts[key] == 1 else url, folder, key) for url, (folder, key) in found.items()]
+
+
+class QueryReader:
+    def __init__(
+        self, db: Database, region: RegionRecord, ignore_gps: bool, near: Sequence[float] | None, within: float
+    ) -> None:
+        self._middle = tuple(db.row("localize.middle", region=region.id))
+        self._frame, self._ignore_gps, self._near, self._within = region.frame, ignore_gps, near, within
+        if near is not None and not (len(near) in (2, 3) and abs(near[0]) <= 180 and abs(near[1]) <= 90):
+            raise InputError("Give the place to search near as LON,LAT or LON,LAT,ALT, in degrees and metres.")
+        if near is not None and not region.frame.is_true_to_scale(near[0], near[1]):
+            raise InputError(f"{near[0]}, {near[1]} is far from the region {region.name}. Longitude comes first.")
+        if not 0 < within <= 100_000:
+            raise InputError("The distance to search within must be above 0, and at most 100,000 m.")
+
+    def read(self, photo: Photo) -> tuple[Query, PhotoTags]:
+        """The query, and what the photo says of itself, whether or not that is believed."""
+        data = photo.folder.read(photo.key)
+        believed = tags = photo.folder.describe(photo.key, read_tags(data))
+        if self._ignore_gps:
+            believed = believed.model_copy(update=dict.fromkeys(("lon", "lat", "alt", "accuracy_m")))
+        if self._near is not None:
+            place = dict(zip(("lon", "lat", "alt"), self._near, strict=False))
+            believed = believed.model_copy(update=place | {"accuracy_m": self._within / 2})
+        camera = Camera.from_colmap(tags.camera_model, tags.camera_params, tags.width, tags.height)
+        prior = _prior(self._frame, self._middle, believed)
+        return Query(photo.name, data, camera, tags.camera_source, prior), tags
+
+
+def _prior(frame: Frame, middle: tuple[float, float], tags: PhotoTags) -> Prior:
+    """A fix on another part of the globe counts as none. Without one, north is that of the region's `middle`."""
+    place, xy, rotation = middle, None, None
+    if tags.lon is not None and tags.lat is not None and frame.is_true_to_scale(tags.lon, tags.lat):
+        place = tags.lon, tags.lat
+        x, y = frame.from_lonlat(*place)
+        xy = float(x), float(y)
+    if tags.pitch is not None:
+        rotation = frame.rotations(*place, [tags.heading or 0, tags.pitch, tags.roll or 0])[0]
+    return Prior(xy, tags.alt, rotation, tags.accuracy_m, 180.0 if tags.heading is None else tags.accuracy_deg)

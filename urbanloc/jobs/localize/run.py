@@ -1,0 +1,115 @@
+"""Has photos localized, here or on the cluster, and turns the outcomes into rows."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyproj
+import shapely
+
+from urbanloc.errors import InputError, SetupError, UrbanlocError
+from urbanloc.geo.frame import Frame
+from urbanloc.ingest.tags import PhotoTags
+from urbanloc.jobs.localize.methods import METHODS, Query, method_named
+from urbanloc.jobs.localize.queries import Photo, QueryReader
+from urbanloc.jobs.localize.worker import Batch, Outcome, localize
+from urbanloc.platform.api.session import Session
+from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
+
+BRIEF_PHOTOS = 64
+
+TEXTS = ("name", "status", "reason", "method", "buildings")
+NUMBERS = ("lon", "lat", "alt", "heading", "pitch", "roll", "sigma_m", "sigma_z_m", "sigma_deg", "seconds")
+NUMBERS_OF_GPS = ("gps_error_m", "gps_error_z_m")
+COLUMNS = (*TEXTS[:-1], *NUMBERS, *NUMBERS_OF_GPS, TEXTS[-1])
+
+Request = tuple[Batch, Query, PhotoTags]
+
+
+def choose_methods(stores: Stores, region: RegionRecord, method: str, masks: bool) -> tuple[tuple[str, Hashable], ...]:
+    if method not in ("auto", *METHODS):
+        raise InputError(f"There is no method {method!r}. Use one of: auto, {', '.join(METHODS)}.")
+    names = METHODS if method == "auto" else (method,)
+    published = {name: method_named(name).published(stores, region, masks) for name in names}
+    if not (usable := tuple((name, found) for name, found in published.items() if found is not None)):
+        advice = "".join(f"\n  For --method {name}, {method_named(name).NEEDS}." for name in names)
+        raise InputError(f"The region {region.name} cannot localize {'masks' if masks else 'photos'} yet.{advice}")
+    return usable
+
+
+def localize_photos(
+    session: Session, batch: Batch, reader: QueryReader, photos: list[Photo], overlays: Path | None
+) -> gpd.GeoDataFrame:
+    rows: dict[str, dict[str, Any]] = {}
+
+    def finish(name: str, outcome: Outcome, tags: PhotoTags | None) -> None:
+        rows[name] = result_row(batch.region.frame, name, outcome, tags)
+        session.stores.db.copy("localization", [{"region_id": batch.region.id, **rows[name]}])
+        if overlays and outcome.overlay:
+            _write_overlay(overlays, name, outcome.overlay)
+        session.progress("localize", len(rows), len(photos))
+
+    def requests() -> Iterator[Request]:
+        for photo in photos:
+            try:
+                yield batch, *reader.read(photo)
+            except InputError as error:
+                finish(photo.name, Outcome(reason=str(error)), None)
+
+    session.progress("localize", 0, len(photos))
+    for (_, query, tags), outcome in _outcomes(session, requests(), len(photos)):
+        finish(query.name, failed(outcome) if isinstance(outcome, Exception) else outcome, tags)
+    table = pd.DataFrame([rows[photo.name] for photo in photos])
+    table = table.astype({column: "string" if column in TEXTS else float for column in COLUMNS})
+    points = np.where(table.lon.isna(), None, shapely.points(table[["lon", "lat", "alt"]].fillna(0)))
+    return gpd.GeoDataFrame(table.assign(geom=points), geometry="geom", crs=4326)
+
+
+def _outcomes(
+    session: Session, requests: Iterable[Request], count: int
+) -> Iterator[tuple[Request, Outcome | Exception]]:
+    with session.workers(urgent=True) as workers:
+        yield from workers.map(localize, requests, count, gpu=True, is_brief=count <= BRIEF_PHOTOS)
+
+
+def failed(error: Exception) -> Outcome:
+    """A photo's refusal for an error. One that is no fault of the photo's is raised again."""
+    if isinstance(error, SetupError):
+        raise error
+    known = isinstance(error, UrbanlocError)
+    return Outcome(reason=str(error) if known else f"it failed ({type(error).__name__}: {error})")
+
+
+def result_row(frame: Frame, name: str, outcome: Outcome, tags: PhotoTags | None) -> dict[str, Any]:
+    row: dict[str, Any] = dict.fromkeys(COLUMNS) | {"status": "refused", "method": outcome.method}
+    row |= {"name": name.encode(errors="replace").decode(), "reason": outcome.reason}
+    row["seconds"] = outcome.seconds and round(outcome.seconds, 3)
+    if (pose := outcome.pose) is None or tags is None:
+        return row
+    (lon, lat), alt = map(float, frame.to_lonlat(*pose.center[:2])), float(pose.center[2])
+    variances = np.diag(pose.covariance)
+    numbers = dict(zip(("heading", "pitch", "roll"), frame.attitudes(lon, lat, pose.rotation)[0], strict=True))
+    numbers |= {"alt": alt, "sigma_m": math.sqrt(variances[3:].sum()), "sigma_z_m": math.sqrt(variances[5])}
+    numbers["sigma_deg"] = math.degrees(math.sqrt(variances[:3].sum()))
+    if tags.lon is not None:
+        numbers["gps_error_m"] = pyproj.Geod(ellps="WGS84").inv(lon, lat, tags.lon, tags.lat)[2]
+    if tags.alt is not None:
+        numbers["gps_error_z_m"] = tags.alt - alt
+    row |= {column: round(float(number), 4) for column, number in numbers.items()}
+    row["buildings"] = " ".join(map(str, pose.buildings)) or None
+    return row | {"status": "localized", "lon": round(lon, 9), "lat": round(lat, 9)}
+
+
+def _write_overlay(folder: Path, name: str, picture: bytes) -> None:
+    """Its name is never that of the photo, even in the photos' own folder."""
+    path = folder / f"{PurePosixPath(name.lstrip('/'))}.overlay.jpg"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(picture)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None

@@ -1,0 +1,136 @@
+"""The stage `align`: the published poses and points of a tile's own photos, blended with its neighbours'."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from urbanloc.geo.frame import Frame
+from urbanloc.geo.tiles import Tile
+from urbanloc.jobs.stages import halos
+from urbanloc.jobs.stages.reconstruction_io import pack_scene
+from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.storage.blobs import unpack
+from urbanloc.storage.database import point
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.scene import Scene
+from urbanloc.vision.sfm.blend import Reconstruction, blend
+from urbanloc.vision.sfm.priors import Priors
+from urbanloc.vision.sfm.similarity import carried
+
+TOLERANCE_M = 0.02
+TOLERANCE_DEG = 0.02
+DRIFT_M = 0.1
+"""What is left of a pose's error once its piece lies perfectly on the map."""
+BIAS_SHARE = 0.5
+SQUARED_NORMAL_MEDIAN = 0.455
+NOT_RECONSTRUCTED = "its features or its tile could not be computed"
+
+
+def compute(task: Task) -> Output:
+    own = [row.id for row in task.within("images.in_bounds", 0) if row.blob]
+    reconstructions, reasons = _load(task, own)
+    output = _blended(task, reconstructions, own)
+    posed = {row["image_id"] for row in output.rows.get("pose", ())}
+    left_out = {image: reasons.get(image, NOT_RECONSTRUCTED) for image in sorted(own) if image not in posed}
+    output.rows["left_out"] = [{"image_id": image, "reason": reason} for image, reason in left_out.items()]
+    output.summary |= {"images": len(own), "posed": len(posed), "left_out": dict(Counter(left_out.values()))}
+    # The scene refers to keypoints by number, so it holds only for the features that it was made from.
+    output.summary["features"] = sum(row.digest for row in task.within("features.in_bounds", 0)) % 2**52
+    return output
+
+
+def _rings(task: Task) -> int:
+    return math.ceil(halos.ALIGN_M / task.tile.size)
+
+
+def _load(task: Task, own: list[int]) -> tuple[dict[Tile, Reconstruction], dict[int, str]]:
+    """The reconstructions here and around, with the observations of this tile's photos alone."""
+    reconstructions, reasons = {}, {}
+    for tile, blob in task.neighbours("reconstruct", _rings(task)).items():
+        arrays = unpack(task.stores.blobs.get(blob))
+        if tile == task.tile:
+            reasons = dict(zip(arrays["left_out"].tolist(), arrays["reasons"].tolist(), strict=True))
+        if "image_ids" in arrays:
+            found = reconstructions[tile] = Reconstruction.from_arrays(arrays)
+            found.scene = found.scene.with_observations(np.isin(found.scene.image_ids, own)[found.scene.seen_in], 1)
+    return reconstructions, reasons
+
+
+def _blended(task: Task, reconstructions: dict[Tile, Reconstruction], own: list[int]) -> Output:
+    if not any(np.isin(each.scene.image_ids, own).any() for each in reconstructions.values()):
+        return Output()
+    tile, copies = task.tile, Reconstruction.joined(list(reconstructions.values()))
+    offsets = [(other.x - tile.x, other.y - tile.y) for other, each in reconstructions.items() for _ in each.piece]
+    is_owned = np.isin(copies.scene.image_ids, own)
+    blended = blend(copies, np.array(offsets), tile.bounds(), is_owned, _rings(task))
+
+    order = np.argsort(blended.best)
+    scene = copies.scene.with_images(np.isin(np.arange(len(is_owned)), blended.best), min_views=1)
+    scene = carried(scene, blended.rotations[order], blended.centers[order], blended.scales[order])
+    priors = copies.priors[blended.best]
+    from_fixes = blended.centers - priors.positions
+    shared = blended.spread_m[np.isfinite(blended.spread_m)]
+    summary = {
+        "points": len(scene.points),
+        "reprojection_px": round(float(copies.errors_px[blended.best].mean()), 3),
+        "gps_residual_m": round(float(np.median(np.linalg.norm(from_fixes[:, :2], axis=1))), 3),
+        "seam_m": round(2 * float(np.sqrt(np.mean(shared**2))), 3) if len(shared) else None,
+    }
+    poses = _pose_rows(task.region.frame, scene, _sigmas(task, blended.variances, from_fixes, priors)[order])
+    return Output(pack_scene(scene), {"pose": poses}, summary)
+
+
+def _sigmas(task: Task, variances: Array, from_fixes: Array, priors: Priors) -> Array:
+    """No fit sees the bias that a whole drive's fixes share. Its variance is taken as a share of their scatter's.
+
+    Where nothing gives a height, heights are only relative, and sigma is horizontal.
+    """
+    known = priors.position_weights > 0
+    scatter = np.array(
+        [np.median(from_fixes[known[:, axis], axis] ** 2) if known[:, axis].any() else np.nan for axis in range(3)]
+    )
+    drives = task.within("align.count_drives", halos.RECONSTRUCT_M)[0].drives
+    return np.asarray(
+        np.sqrt(np.nansum(variances + BIAS_SHARE * scatter / SQUARED_NORMAL_MEDIAN / drives, axis=1) + DRIFT_M**2)
+    )
+
+
+def _pose_rows(frame: Frame, scene: Scene, sigmas: Array) -> list[dict[str, Any]]:
+    lon, lat = frame.to_lonlat(*scene.centers[:, :2].T)
+    attitudes = frame.attitudes(lon, lat, scene.rotations)
+    points = np.bincount(scene.seen_in, minlength=len(lon))
+    return [
+        {
+            "image_id": int(scene.image_ids[i]),
+            **dict(zip("xyz", scene.centers[i].tolist(), strict=True)),
+            "rotation": scene.rotations[i].ravel().tolist(),
+            **dict(zip(("camera_model", "camera_params"), scene.camera(i).to_colmap(), strict=True)),
+            "geom": point(lon[i], lat[i], scene.centers[i, 2]),
+            **dict(zip(("heading", "pitch", "roll"), attitudes[i].tolist(), strict=True)),
+            "sigma_m": float(sigmas[i]),
+            "points": int(points[i]),
+        }
+        for i in np.argsort(scene.image_ids).tolist()
+    ]
+
+
+def is_close(task: Task, output: Output) -> bool:
+    db, new = task.stores.db, output.rows.get("pose", ())
+    old = db.rows("align.poses_of", result=task.unit.result_id)
+    left_out = [row._asdict() for row in db.rows("align.left_out_of", result=task.unit.result_id)]
+    if [row.image_id for row in old] != [row["image_id"] for row in new] or left_out != output.rows["left_out"]:
+        return False
+    return task.unit.summary["features"] == output.summary["features"] and all(
+        np.linalg.norm([getattr(was, axis) - now[axis] for axis in "xyz"]) <= TOLERANCE_M
+        and _angle_deg(was.rotation, now["rotation"]) <= TOLERANCE_DEG
+        and len(was.camera_params) == len(now["camera_params"])
+        and np.allclose(was.camera_params, now["camera_params"], rtol=5e-4, atol=5e-4)
+        for was, now in zip(old, new, strict=True)
+    )
+
+
+def _angle_deg(first: list[float], second: list[float]) -> float:
+    return float(np.degrees(Rotation.from_matrix(np.reshape(first, (3, 3)).T @ np.reshape(second, (3, 3))).magnitude()))

@@ -1,0 +1,109 @@
+"""Finds street objects in the photos that came without detections."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from urbanloc.errors import ModelError
+from urbanloc.ingest import pixels
+from urbanloc.ingest.classes import NARROW_LABELS, class_of, prompts_for
+from urbanloc.ingest.images import detection_uid
+from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.vision import threads
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import SPHERICAL, Camera
+from urbanloc.vision.detection import panorama
+from urbanloc.vision.detection.found import Found, distinct
+
+if TYPE_CHECKING:
+    from urbanloc.vision.detection.models import Detector
+
+PHOTOS_AT_ONCE = 16
+
+
+class Photo(NamedTuple):
+    data: bytes
+    camera: Camera
+
+
+def compute_batch(tasks: list[Task]) -> Iterator[Output | Exception]:
+    stores, settings = tasks[0].stores, tasks[0].settings
+    wanted = settings.classes
+    detector = load_detector(settings.detector, wanted)
+    seen = sorted({class_of(label) for label in detector.labels if label not in NARROW_LABELS})
+    partly = {class_of(label): f" (except {label})" for label in sorted(detector.labels & NARROW_LABELS)[::-1]}
+    summary = {
+        "model": settings.detector,
+        "unseen": [name + partly.get(name, "") for name in wanted if name not in seen],
+    }
+    rows = [stores.db.row("images.by_id", image=task.unit.image_id) for task in tasks]
+    photos = [
+        Photo(
+            stores.blobs.get(row.blob), Camera.from_colmap(row.camera_model, row.camera_params, row.width, row.height)
+        )
+        for row in rows
+    ]
+    for row, found in zip(rows, detect(detector, photos, settings.min_score), strict=True):
+        if isinstance(found, Exception):
+            yield found
+        else:
+            detections = [{"image_id": row.id, **_columns(each)} for each in found]
+            inspection = [{"image_id": row.id, "classes": seen}]
+            yield Output(rows={"detection": detections, "inspection": inspection}, summary=summary)
+
+
+@lru_cache(maxsize=1)
+def load_detector(name: str, classes: tuple[str, ...]) -> "Detector":
+    from urbanloc.vision.detection.models import load
+
+    advice = "Choose another with `urbanloc region set REGION detector=NAME_OR_FOLDER`, or go without: detector=none."
+    if Path(name).is_absolute() and not Path(name).is_dir():
+        raise ModelError(f"Cannot load the detector {name}: a worker has no such folder. {advice}")
+    try:
+        detector = load(name, prompts_for(classes), lambda label: class_of(label) in classes)
+    except Exception as error:  # The Hub, safetensors and each model raise errors of their own.
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ModelError(f"Cannot load the detector {name}: {cause}. {advice}") from None
+    if not detector.labels:
+        raise ModelError(f"The detector {name} knows none of the classes in the setting detect_classes. {advice}")
+    return detector
+
+
+def detect(detector: "Detector", photos: Sequence[Photo], min_score: float | None) -> Iterator[list[Found] | Exception]:
+    """What is in each photo. Later photos are decoded while the model works on earlier ones."""
+    with ThreadPoolExecutor(threads.count()) as decoders:
+        decoded = zip(photos, decoders.map(partial(_views, detector), photos), strict=True)
+        while batch := list(islice(decoded, PHOTOS_AT_ONCE)):
+            images = [view for _, views in batch if isinstance(views, dict) for view in views.values()]
+            results = iter(detector.detect(images, min_score))
+            for photo, views in batch:
+                if isinstance(views, Exception):
+                    yield views
+                elif photo.camera.projection == SPHERICAL:
+                    yield distinct([f for yaw in views for f in panorama.restore(next(results), photo.camera, yaw)])
+                else:
+                    yield distinct(next(results))
+
+
+def _views(detector: "Detector", photo: Photo) -> dict[float, Array] | Exception:
+    """By yaw."""
+    try:
+        if photo.camera.projection == SPHERICAL:
+            return panorama.cut(pixels.decode(photo.data, 4 * detector.side), photo.camera, detector.side)
+        return {0.0: pixels.decode(photo.data, detector.longest_side)}
+    except Exception as error:
+        return error
+
+
+def _columns(found: Found) -> dict[str, Any]:
+    columns = {
+        "class": class_of(found.label),
+        "label": found.label,
+        "score": None if found.score is None else round(found.score, 4),
+        "box": found.box.round(5).tolist(),
+        "outline": None if found.outline is None else found.outline.ravel().round(5).tolist(),
+    }
+    return columns | {"uid": detection_uid(columns)}

@@ -1,0 +1,76 @@
+"""The stage `match`: the verified pairs that a tile's photos lead. A pair is matched once, and then reused."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
+
+import numpy as np
+
+from urbanloc.geo.tiles import Tile
+from urbanloc.jobs.stages import halos
+from urbanloc.jobs.stages.pair_blobs import pack_pairs, unpack_pairs
+from urbanloc.jobs.stages.sfm_inputs import Photos, digest
+from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.vision import matching, threads
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.features import Features
+from urbanloc.vision.sfm.pairs import choose_pairs, preview
+from urbanloc.vision.sfm.two_view import Pair, verify
+
+TOLERANCE_PX = {"given": 2.0, "exif": 3.0, "guess": 6.0}
+CACHED_PREVIEWS = 2048
+
+
+def compute(task: Task) -> Output:
+    photos = Photos(task, halos.MATCH_M)
+    views = photos.views
+    leads = np.array([Tile.at(task.tile.level, *view.position[:2]) == task.tile for view in views])
+    if not leads.any():
+        return Output()
+    previews = lru_cache(CACHED_PREVIEWS)(lambda index: preview(photos.features(index)))
+    keys = {ends: photos.pair_key(*ends) for ends in choose_pairs(views, previews, leads, halos.PAIR_M)}
+
+    recipe = digest(task.unit.wanted["version"], task.settings.matcher)
+    known = unpack_pairs(task.stores.blobs.get(task.unit.blob), recipe) if task.unit.blob else {}
+    for pair in _matched(photos, [ends for ends, key in keys.items() if key not in known], task.settings.matcher):
+        key = keys[pair.first, pair.second]
+        pair.first, pair.second = views[pair.first].image_id, views[pair.second].image_id
+        known[key] = pair
+
+    led = defaultdict(list)
+    for (first, _), key in keys.items():
+        if len(known[key].matches):
+            led[first].append(key)
+    rows = [
+        {"image_id": views[i].image_id, "digest": digest(recipe, int(photos.feature_digests[i]), led[i])}
+        for i in np.flatnonzero(leads).tolist()
+    ]
+    summary = {"images": len(rows), "pairs": len(keys), "verified": sum(map(len, led.values()))}
+    return Output(pack_pairs({key: known[key] for key in keys.values()}, recipe), {"matched_image": rows}, summary)
+
+
+def _matched(photos: Photos, wanted: list[tuple[int, int]], matcher: str) -> Iterator[Pair]:
+    """A pair that fails has no matches, so that it is not tried again."""
+
+    def with_partners(first: int, seconds: list[int]) -> list[Pair]:
+        candidates = _match(photos.features(first), [photos.features(second) for second in seconds], matcher)
+        mine, pairs = photos.keypoints(first), []
+        for second, matches in zip(seconds, candidates, strict=True):
+            tolerance = max(TOLERANCE_PX[photos.views[end].calibration] for end in (first, second))
+            found = verify(mine, photos.keypoints(second), matches, tolerance)
+            pairs.append(Pair(first, second, *(found or (np.eye(3), np.zeros(3), matches[:0]))))
+        return pairs
+
+    batches = [(first, [second for _, second in group]) for first, group in groupby(wanted, lambda ends: ends[0])]
+    with threads.spread() as pool:
+        for pairs in pool.map(lambda batch: with_partners(*batch), batches):
+            yield from pairs
+
+
+def _match(query: Features, others: Sequence[Features], matcher: str) -> list[Array]:
+    if matcher == "lightglue":
+        from urbanloc.vision.learned import lightglue
+
+        return [lightglue()(query, other) for other in others]
+    return matching.match(query.descriptors, [other.descriptors for other in others])

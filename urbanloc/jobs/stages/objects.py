@@ -1,0 +1,96 @@
+"""The stage `objects`: a tile's detections fused into candidates, which `publish` turns into objects."""
+
+import math
+from typing import Any
+
+import numpy as np
+import shapely
+
+from urbanloc.geo.frame import Frame
+from urbanloc.jobs.stages.fusion_inputs import Sights, load_sights
+from urbanloc.jobs.stages.halos import CANDIDATES_M
+from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.storage import rasters
+from urbanloc.storage.database import point
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.fusion import Fused, fuse
+
+TOLERANCE = 0.02
+"""In metres, and of confidence."""
+_GROUND_RESOLUTION_M = 0.5
+MEASURES = ("sigma_m", "confidence", "width_m", "depth_m", "height_m", "above_ground_m")
+
+
+def compute(task: Task) -> Output:
+    sights = load_sights(task)
+    candidates = _candidates(task, sights, fuse(sights.views, sights.detections, sights.points)) if sights else []
+    standing = sum(row["inset_m"] >= 0 and "gone" not in row["changes"] for row in candidates)
+    return Output(rows={"candidate": candidates}, summary={"objects": standing})
+
+
+def _candidates(task: Task, sights: Sights, fused: Fused) -> list[dict[str, Any]]:
+    bounds, frame = task.tile.bounds(), task.region.frame
+    x, y, _ = fused.objects["position"].T
+    z = _altitudes(task, sights, fused)
+    inset = np.min([x - bounds.west, y - bounds.south, bounds.east - x, bounds.north - y], axis=0)
+    lon, lat = frame.to_lonlat(x, y)
+    facing = (fused.objects["facing"] - frame.north(lon, lat)).round(1) % 360
+    order = np.argsort(fused.owner, kind="stable")
+    starts = np.searchsorted(fused.owner[order], np.arange(len(x) + 1))
+    rows = []
+    for index in np.flatnonzero(inset > -CANDIDATES_M):
+        found = fused.objects[index]
+        measures = {name: found[name] for name in MEASURES} | {"facing": facing[index], "inset_m": inset[index]}
+        rows.append(
+            {
+                "class": str(sights.detections.classes[found["example"]]),
+                "label": str(sights.detections.labels[found["example"]]),
+                "x": float(x[index]),
+                "y": float(y[index]),
+                "geom": point(lon[index], lat[index], z[index]),
+                "detections": sorted(sights.detection_ids[order[starts[index] : starts[index + 1]]].tolist()),
+                "changes": _changes(found, frame),
+            }
+            | {name: None if math.isnan(value) else round(float(value), 3) for name, value in measures.items()}
+        )
+    return rows
+
+
+def _changes(found: Array, frame: Frame) -> dict[str, dict[str, float]]:
+    changes = {
+        kind: {"before_at": float(found[kind]["before"]), "after_at": float(found[kind]["after"])}
+        for kind in ("appeared", "moved", "gone")
+        if found[kind]["happened"]
+    }
+    if "moved" in changes:
+        lon, lat = frame.to_lonlat(*found["moved_from"][:2])
+        distance = math.dist(found["position"][:2], found["moved_from"][:2])
+        changes["moved"] |= {"from_lon": float(lon), "from_lat": float(lat), "distance_m": round(distance, 2)}
+    return changes
+
+
+def _altitudes(task: Task, sights: Sights, fused: Fused) -> Array:
+    """What SfM saw stays with its cameras. Other altitudes can be metres out, so the rest stands on the ground."""
+    x, y, z = fused.objects["position"].T
+    ground = rasters.read(task.stores, task.region, "ground", task.tile.bounds(CANDIDATES_M), _GROUND_RESOLUTION_M)
+    if ground is None:
+        return np.asarray(z)
+    by_sfm = np.isin(np.arange(len(z)), fused.owner[sights.views.rigid[sights.detections.view]])
+    standing = ground.at(x, y) + fused.objects["above_ground_m"]
+    return np.asarray(np.where(by_sfm | np.isnan(standing), z, standing))
+
+
+def is_close(task: Task, output: Output) -> bool:
+    old = {
+        tuple(row.detections): row for row in task.stores.db.rows("objects.candidates_of", result=task.unit.result_id)
+    }
+    new = {tuple(row["detections"]): row for row in output.rows["candidate"]}
+    return old.keys() == new.keys() and all(_is_same(old[key], new[key]) for key in new)
+
+
+def _is_same(was: Any, now: dict[str, Any]) -> bool:
+    z = shapely.get_z(shapely.from_wkt(now["geom"].partition(";")[2]))
+    before = np.array([was.z, *(getattr(was, name) for name in ("x", "y", "facing", *MEASURES))], float)
+    after = np.array([z, *(now[name] for name in ("x", "y", "facing", *MEASURES))], float)
+    is_near = np.allclose(before, after, rtol=0, atol=TOLERANCE, equal_nan=True)
+    return is_near and (was.name, was.label, was.changes.keys()) == (now["class"], now["label"], now["changes"].keys())

@@ -1,0 +1,33 @@
+"""The stage `patches`: the backbone's view of each posed photo, as it is and, for every other one, restyled."""
+
+import zlib
+
+import numpy as np
+
+from urbanloc.ingest.pixels import decode
+from urbanloc.jobs.stages.references import backbone
+from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.storage.blobs import pack, unpack
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import Camera
+from urbanloc.vision.street.light import restyled
+from urbanloc.vision.street.patches import PATCH_PX, Layout, describe
+
+RESTYLED_SHARE = 0.5
+
+
+def compute(task: Task) -> Output:
+    image = task.stores.db.row("images.by_id", image=task.unit.image_id)
+    layout = Layout.of(Camera.from_colmap(image.camera_model, image.camera_params, image.width, image.height))
+    cut = layout.cut(decode(task.stores.blobs.get(image.blob), 2 * PATCH_PX * max(layout.rows, layout.columns)))
+    random = np.random.default_rng(zlib.crc32(image.uid.encode()))
+    styles = [cut, restyled(cut, random)] if random.random() < RESTYLED_SHARE else [cut]
+    patches = np.stack([describe(backbone(), layout, style) for style in styles])
+    steps = np.abs(patches).max(axis=2, keepdims=True) / 127
+    return Output(pack({"patches": (patches / steps).round().astype(np.int8), "steps": steps}))
+
+
+def unpack_patches(blob: bytes) -> Array:
+    """By style, patch and channel. The photo as it is comes first."""
+    arrays = unpack(blob)
+    return np.asarray(arrays["patches"] * arrays["steps"])

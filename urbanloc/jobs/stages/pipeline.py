@@ -1,0 +1,41 @@
+"""The stages, in the order that they run, and the products that they make."""
+
+from collections.abc import Collection
+
+from urbanloc.errors import InputError
+from urbanloc.jobs.stages.stage import Stage
+
+STAGES = (
+    Stage(
+        "features",
+        "image",
+        1,
+        settings=("features", "aliked_weights", "max_keypoints", "max_image_px"),
+        batch=16,
+        gpu=True,
+    ),
+    Stage("match", "tile", 1, after=("features",), settings=("matcher",), gpu=True),
+    Stage("reconstruct", "tile", 1, after=("match",)),
+    Stage("align", "tile", 1, after=("reconstruct",)),
+    Stage("detect", "image", 1, settings=("detector", "detect_classes", "min_score"), batch=32, gpu=True),
+    Stage("coverage", "tile", 1, after=("align", "detect"), batch=8, is_light=True),
+    Stage("objects", "tile", 1, after=("align", "detect", "coverage"), is_light=True),
+    Stage("patches", "image", 1, after=("align",), batch=16, gpu=True),
+    Stage("instances", "tile", 1, after=("patches",), settings=("features",)),
+    Stage("references", "tile", 1, batch=8, gpu=True),
+    Stage("segmenter", "region", 1, settings=("segmenter_views", "segmenter_seed"), gpu=True),
+)
+
+PRODUCTS = {"poses": "align", "objects": "objects", "street": "instances", "ortho": "references", "lod": "segmenter"}
+"""Each product's last stage."""
+
+
+def stages_for(products: Collection[str]) -> list[Stage]:
+    """The stages that these products need, or all of them."""
+    if unknown := set(products) - PRODUCTS.keys():
+        raise InputError(f"There is no product {min(unknown)!r}. Use one of: {', '.join(PRODUCTS)}.")
+    needed = {PRODUCTS[product] for product in products or PRODUCTS}
+    for stage in reversed(STAGES):
+        if stage.name in needed:
+            needed.update(stage.after)
+    return [stage for stage in STAGES if stage.name in needed]

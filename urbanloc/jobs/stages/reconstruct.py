@@ -1,0 +1,63 @@
+"""The stage `reconstruct`: structure from motion on a tile and its halo, georeferenced on its own."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from urbanloc.jobs.stages import halos
+from urbanloc.jobs.stages.pair_blobs import unpack_pairs
+from urbanloc.jobs.stages.sfm_inputs import Photos
+from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.storage import rasters
+from urbanloc.storage.blobs import pack
+from urbanloc.vision.sfm import crowds
+from urbanloc.vision.sfm.blend import Reconstruction, halo_trust
+from urbanloc.vision.sfm.ground import Ground
+from urbanloc.vision.sfm.group import Group
+from urbanloc.vision.sfm.mapper import reconstruct
+from urbanloc.vision.sfm.two_view import Pair
+
+GROUND_CELL_M = 1.0
+
+
+def compute(task: Task) -> Output:
+    photos = Photos(task, halos.RECONSTRUCT_M)
+    if not photos.views:
+        return Output()
+    pairs = sorted(_pairs(task, photos), key=lambda pair: (pair.first, pair.second))
+    ids = np.array([view.image_id for view in photos.views])
+    places = np.array([view.position[:2] for view in photos.views])
+    trust = halo_trust(places, task.tile.bounds(), halos.RECONSTRUCT_M)
+    ground, pieces = _ground(task), []
+    reasons: dict[int, str] = {}
+    for part, part_trust in crowds.parts(places):
+        group = Group.among(part, [photos.views[i] for i in part], list(map(photos.keypoints, part)), pairs)
+        found, left_out = reconstruct(group, ground)
+        reasons |= left_out
+        for piece in found:
+            held = np.isin(ids[part], piece.scene.image_ids)
+            numbers = np.zeros(held.sum(), int)
+            pieces.append(
+                Reconstruction(piece.scene, piece.priors, numbers, (trust[part] * part_trust)[held], piece.errors_px)
+            )
+    arrays = Reconstruction.joined(pieces).to_arrays() if pieces else {}
+    arrays |= {"left_out": np.array(list(reasons), np.int64), "reasons": np.array(list(reasons.values()), np.str_)}
+    posed = len(np.unique(arrays.get("image_ids", [])))
+    return Output(pack(arrays), summary={"images": len(ids), "posed": posed, "pieces": len(pieces)})
+
+
+def _pairs(task: Task, photos: Photos) -> Iterator[Pair]:
+    index = {view.image_id: number for number, view in enumerate(photos.views)}
+    for blob in task.neighbours("match").values():
+        for key, pair in unpack_pairs(task.stores.blobs.get(blob)).items():
+            if len(pair.matches) and pair.first in index and pair.second in index:
+                first, second = index[pair.first], index[pair.second]
+                # A tile that failed keeps matches of features that may since have changed.
+                if key == photos.pair_key(first, second):
+                    yield replace(pair, first=first, second=second, matches=pair.matches.copy())
+
+
+def _ground(task: Task) -> Ground | None:
+    raster = rasters.read(task.stores, task.region, "ground", task.tile.bounds(halos.RECONSTRUCT_M), GROUND_CELL_M)
+    return None if raster is None else lambda points: raster.at(points[:, 0], points[:, 1])

@@ -1,0 +1,69 @@
+"""Describes a tile of the orthophoto, at one scale, for place recognition."""
+
+from functools import cache
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+
+from urbanloc.errors import ModelError
+from urbanloc.geo.raster import Grid
+from urbanloc.geo.tiles import Tile
+from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.storage import rasters
+from urbanloc.storage.blobs import pack
+from urbanloc.storage.database import as_bits
+from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
+from urbanloc.vision.aerial import places
+from urbanloc.vision.aerial.backbone import PATCH, Backbone
+from urbanloc.vision.aerial.places import TILE_PATCHES
+from urbanloc.vision.arrays import Array
+
+MODEL = "facebook/dinov2-small"
+MIN_PATCHES = 32
+BYTE_RANGE = 0.3
+"""Hardly any part of a unit feature is larger."""
+
+
+@cache
+def backbone() -> Backbone:
+    weights = huggingface_hub.try_to_load_from_cache(MODEL, "model.safetensors")
+    try:
+        return Backbone(
+            Path(weights if isinstance(weights, str) else huggingface_hub.hf_hub_download(MODEL, "model.safetensors"))
+        )
+    except Exception as error:
+        raise ModelError(f"Cannot load {MODEL}: {error}. It is downloaded at first use, into HF_HOME.") from None
+
+
+def compute(task: Task) -> Output:
+    if (view := tile_view(task.stores, task.region, task.tile)) is None:
+        return Output()
+    image, shown, points = view
+    features = places.centred(backbone().features(image, shown))
+    codes, middles = places.view_codes(features, shown, places.MAP_STRIDE)
+    centers = task.tile.center + middles * places.patch_m(task.tile.level)
+    rows = [
+        {"region_id": task.region.id, "level": task.tile.level, "x": x, "y": y, "code": code}
+        for (x, y), code in zip(centers.tolist(), as_bits(np.packbits(codes, axis=1)), strict=True)
+    ]
+    small = (127 / BYTE_RANGE * features).round().clip(-127, 127).astype(np.int8)
+    return Output(pack({"features": small, "points": points}), {"reference": rows}, {"references": len(rows)})
+
+
+def tile_view(stores: Stores, region: RegionRecord, tile: Tile) -> tuple[Array, Array, Array] | None:
+    """The tile's pixels, which of its patches have colour and height, and the point in the middle of each of those."""
+    cells = Grid.covering(tile.bounds(), tile.size / TILE_PATCHES)
+    pixels = Grid(cells.resolution / PATCH, *(PATCH * number for number in cells[1:]))
+    if (ortho := rasters.read_grid(stores, region, "ortho", pixels)) is None:
+        return None
+    heights = np.full(cells.shape, np.nan)
+    for layer in ("dsm", "ground"):
+        if surface := rasters.read_grid(stores, region, layer, cells):
+            np.copyto(heights, surface.values, where=np.isnan(heights))
+    cover = ortho.valid.reshape(TILE_PATCHES, PATCH, TILE_PATCHES, PATCH).mean(axis=(1, 3))
+    if (shown := (cover > 0.75) & ~np.isnan(heights)).sum() < MIN_PATCHES:
+        return None
+    rows, columns = np.nonzero(shown)
+    return ortho.values, shown, np.column_stack([*cells.to_world(columns + 0.5, rows + 0.5), heights[shown]])

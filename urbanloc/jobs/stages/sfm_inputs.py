@@ -1,0 +1,57 @@
+"""Loads a tile's photos for structure from motion."""
+
+import hashlib
+from functools import lru_cache
+
+import numpy as np
+
+from urbanloc.geo.frame import Frame
+from urbanloc.jobs.stages.stage import Task
+from urbanloc.storage.blobs import unpack
+from urbanloc.storage.database import Row
+from urbanloc.vision.camera import Camera
+from urbanloc.vision.features import Features
+from urbanloc.vision.sfm.view import Keypoints, View
+
+COMPASS_DEG = 20.0
+INCLINOMETER_DEG = 3.0
+CACHED_FEATURES = 256
+
+
+class Photos:
+    """The photos in a tile and its halo that have features, in the order of their sequences."""
+
+    def __init__(self, task: Task, halo: float) -> None:
+        stored = {row.id: row for row in task.within("features.in_bounds", halo)}
+        rows = [row for row in task.within("images.in_bounds", halo) if row.id in stored]
+        self.views = [_view(row, task.region.frame) for row in rows]
+        self.feature_digests = np.array([stored[row.id].digest for row in rows], np.int64)
+        blobs, keys = task.stores.blobs, [stored[row.id].blob for row in rows]
+        self.features = lru_cache(CACHED_FEATURES)(lambda index: Features(**unpack(blobs.get(keys[index]))))
+
+    def keypoints(self, index: int) -> Keypoints:
+        return Keypoints.of(self.features(index), self.views[index].camera)
+
+    def pair_key(self, first: int, second: int) -> int:
+        """A hash of all that a pair's matches depend on."""
+        views = (self.views[first], self.views[second])
+        facts = [(view.image_id, view.camera, view.calibration) for view in views]
+        return digest(facts, self.feature_digests[[first, second]].tolist())
+
+
+def digest(*values: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(values).encode()).digest()[:8], signed=True)
+
+
+def _view(row: Row, frame: Frame) -> View:
+    camera = Camera.from_colmap(row.camera_model, row.camera_params, row.width, row.height)
+    position = np.array([row.x, row.y, np.nan if row.alt is None else row.alt])
+    view = View(row.id, camera, row.camera_source, row.device, row.sequence, position, row.accuracy_m)
+    if row.heading is not None or row.pitch is not None:
+        view.rotation = frame.rotations(row.lon, row.lat, [row.heading or 0, row.pitch or 0, row.roll or 0])[0]
+    if row.heading is not None:
+        view.heading_accuracy_deg = row.accuracy_deg or COMPASS_DEG
+    if row.pitch is not None:
+        view.tilt_accuracy_deg = INCLINOMETER_DEG
+    view.is_posed = row.pose_source == "mapillary" and None not in (row.alt, row.heading, row.pitch)
+    return view

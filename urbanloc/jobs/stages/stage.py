@@ -1,0 +1,74 @@
+"""What a stage is, what it is given, and what it returns."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from urbanloc.geo.tiles import Tile
+from urbanloc.jobs.settings import RegionSettings
+from urbanloc.storage.database import Row
+from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The query `name.plan` lists the stage's units, each with the hashes of its inputs.
+
+    The module `urbanloc.jobs.stages.<name>` does the work, and is imported only to do it. It has either
+    `compute(task) -> Output`, or `compute_batch(tasks)`, which gives an `Output` or an exception for each task.
+    It may have `is_close(task, output) -> bool`: whether the last result is near enough to keep.
+    """
+
+    name: str
+    scope: Literal["image", "tile", "region"]
+    version: int
+    """Raised whenever the same inputs would give another output."""
+    after: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    """The settings that it reads."""
+    batch: int = 1
+    """The most units that a worker takes at once."""
+    gpu: bool = False
+    is_light: bool = False
+    """It decodes no photo and loads no model, so the driver may do a few units itself."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One unit of one stage."""
+
+    stores: Stores
+    region: RegionRecord
+    settings: RegionSettings
+    unit: Row
+    """Has `key`, `image_id`, and the last result as `result_id` and `blob`."""
+
+    @property
+    def tile(self) -> Tile:
+        return Tile(self.unit.level, self.unit.x, self.unit.y)
+
+    @property
+    def seed(self) -> int:
+        return int.from_bytes(hashlib.sha256(self.unit.key.encode()).digest()[:3])
+
+    def within(self, query: str, halo: float, **params: Any) -> list[Row]:
+        """Run a query with this region, and with the bounds of the tile and its halo."""
+        return self.stores.db.rows(query, region=self.region.id, **self.tile.bounds(halo)._asdict(), **params)
+
+    def neighbours(self, stage: str, rings: int = 1) -> dict[Tile, str]:
+        """The blobs of an earlier stage's results in this tile and those around it."""
+        rows = self.stores.db.rows(
+            "build.neighbours", region=self.region.id, stage=stage, rings=rings, **self.tile._asdict()
+        )
+        return {Tile(row.level, row.x, row.y): row.blob for row in rows}
+
+
+@dataclass
+class Output:
+    blob: bytes | None = None
+    rows: dict[str, Sequence[dict[str, Any]]] = field(default_factory=dict)
+    """By table. Each row is given the `result_id`."""
+    summary: dict[str, Any] = field(default_factory=dict)
+    """Shown in the view `tiles`."""

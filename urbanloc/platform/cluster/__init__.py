@@ -1,0 +1,1 @@
+"""Ray: the launcher, placement, workers and dispatch."""

@@ -1,0 +1,72 @@
+"""One pool of Ray actors, an actor for each CPU, that serves every stage and every reader."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import TYPE_CHECKING, Self
+
+from urbanloc.platform.cluster import launcher
+from urbanloc.storage.stores import Stores
+from urbanloc.storage.work import Item, Value, attempt
+from urbanloc.vision import threads
+
+if TYPE_CHECKING:
+    from urbanloc.platform.cluster.placement import Slots
+
+WORKERS_START_SECONDS = 4.0
+"""For a local Ray to start, and for its workers to load their libraries."""
+CORES_OF_ONE_PROCESS = 1.5
+"""About as many as its threads keep busy."""
+
+
+class WorkerPool:
+    """Starts Ray and each actor only once there is work for it, and releases the actors on exit."""
+
+    def __init__(self, stores: Stores, cpus: int | None, urgent: bool = False) -> None:
+        self._stores, self._cpus, self._urgent = stores, cpus, urgent
+        self._slots: Slots | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._slots:
+            self._slots.release_all()
+
+    def map(
+        self,
+        function: Callable[[Stores, Item], Value],
+        items: Iterable[Item],
+        count: int,
+        *,
+        gpu: bool = False,
+        is_brief: bool = False,
+    ) -> Iterator[tuple[Item, Value | Exception]]:
+        remaining = iter(items)
+        if is_brief and not self._slots and not launcher.remote_address():
+            count = yield from self._begin_here(function, remaining, count)
+            if not count:
+                return
+        launcher.start_ray(self._cpus)
+        from urbanloc.platform.cluster.dispatch import Dispatch
+        from urbanloc.platform.cluster.placement import Slots
+
+        self._slots = self._slots or Slots(self._stores, self._cpus, self._urgent)
+        yield from Dispatch(self._slots, function, count, gpu).run(remaining)
+
+    def _begin_here(
+        self, function: Callable[[Stores, Item], Value], items: Iterator[Item], count: int
+    ) -> Generator[tuple[Item, Value | Exception], None, int]:
+        """Works until workers would win back the time that they take to start. Returns how many items are left."""
+        threads.limit(cores := self._cpus or threads.count())
+        saved_share = 1 / CORES_OF_ONE_PROCESS - 1 / cores
+        cpu_seconds = 0.0
+        for index, item in enumerate(items):
+            before = time.process_time()
+            outcome = attempt(function, self._stores, item)
+            if index:  # The first also loads libraries and models.
+                cpu_seconds += time.process_time() - before
+            yield item, outcome
+            left = count - index - 1
+            if index and left > 1 and left * cpu_seconds / index * saved_share > WORKERS_START_SECONDS:
+                return left
+        return 0
