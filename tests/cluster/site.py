@@ -19,7 +19,7 @@ import psutil
 import psycopg
 
 from tests.s3 import S3Server
-from urbanloc.storage import embedded, keeper, programs
+from urbanloc.storage import embedded, programs, supervisor
 
 REPOSITORY = Path(__file__).parents[2]
 NAMES = ("head", "north", "south")
@@ -46,11 +46,11 @@ class Postgres:
         folder.mkdir()
         self._folder, self._host = folder, host
         self._programs = programs.installed("postgis", embedded.PACKAGES) / "bin"
-        self._account = keeper.Account(folder / "data", os.open(folder, os.O_RDONLY))
-        keeper.create_data(folder, self._programs, self._account)
+        self._account = supervisor.Account(folder / "data", os.open(folder, os.O_RDONLY))
+        supervisor.create_data(folder, self._programs, self._account)
         with (folder / "data/pg_hba.conf").open("a") as rules:
             rules.write("host all all samenet scram-sha-256\n")
-        self.url = f"postgresql://{keeper.OWNER}:{(folder / 'password').read_text()}@{host}/postgres"
+        self.url = f"postgresql://{supervisor.OWNER}:{(folder / 'password').read_text()}@{host}/postgres"
 
     def start(self):
         data, options = self._account.lend(self._folder / "data"), ["--log_min_messages=panic", "-k", ""]

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from psycopg import sql
 
+from urbanloc.ingest.outliers import find_isolated_fixes, find_track_outliers
 from urbanloc.ingest.run import Ingestion, IngestReport
-from urbanloc.ingest.strays import isolated, off_track
 from urbanloc.storage.database import query
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -54,15 +54,15 @@ def place(run: Ingestion) -> None:
     if not len(fixes):
         return
     ids, lon, lat, seconds, sequences = (fixes[field] for field in fixes.dtype.names or ())
-    wild = off_track(lon, lat, seconds, sequences)
-    for index in np.flatnonzero(isolated(lon, lat)):
+    outliers = find_track_outliers(lon, lat, seconds, sequences)
+    for index in np.flatnonzero(find_isolated_fixes(lon, lat)):
         run.uses.add("images")
-        wild[index] |= not db.value("images.has_company", image=int(ids[index]))
-    believed = np.flatnonzero(~wild) if not wild.all() else np.arange(len(ids))
+        outliers[index] |= not db.value("images.has_company", image=int(ids[index]))
+    believed = np.flatnonzero(~outliers) if not outliers.all() else np.arange(len(ids))
     middle = believed[np.argsort(lon[believed])[len(believed) // 2]]
     run.settle(lon[middle], lat[middle])
     beyond = ~run.region.frame.is_true_to_scale(lon, lat)
-    x, y = np.where(wild | beyond, None, run.region.frame.from_lonlat(lon, lat))  # type: ignore[call-overload]
+    x, y = np.where(outliers | beyond, None, run.region.frame.from_lonlat(lon, lat))  # type: ignore[call-overload]
     reasons = np.where(beyond, "its GPS fix is too far from the region", "its GPS fix is far from all the others")
     for start in range(0, len(ids), 10_000):
         part = slice(start, start + 10_000)

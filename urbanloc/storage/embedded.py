@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from urbanloc.errors import SetupError
-from urbanloc.storage import keeper, programs
+from urbanloc.storage import programs, supervisor
 from urbanloc.storage.locks import locked
 
 PACKAGES = ("postgresql 18.*", "postgis 3.6.*", "pgvector")
@@ -31,7 +31,7 @@ class EmbeddedServer:
             with locked(folder / "start.lock"):
                 sockets = self._running()
             password = (folder / "password").read_text()
-            self.url = f"postgresql://{keeper.OWNER}:{password}@/postgres?host={quote(sockets)}&port=5432"
+            self.url = f"postgresql://{supervisor.OWNER}:{password}@/postgres?host={quote(sockets)}&port=5432"
             self._held = held.pop_all()
 
     def close(self) -> None:
@@ -50,6 +50,7 @@ class EmbeddedServer:
     def _running(self) -> str:
         """Waits for the server, starting it unless an earlier client has. Returns its socket folder."""
         log, deadline, process = self._folder / "server.log", time.monotonic() + START_SECONDS, None
+        # The file keeps this name, because a server that an earlier version started holds it.
         with (self._folder / "keeper.lock").open("a") as only_server:
             while time.monotonic() < deadline and (process is None or process.poll() is None):
                 if process is None and _try_lock(only_server.fileno()):
@@ -66,13 +67,13 @@ class EmbeddedServer:
         )
 
     def _start(self, lock: int, log: Path) -> subprocess.Popen[bytes]:
-        """The keeper and every process of the server inherit `lock`, so it is free only when none is left."""
+        """The supervisor and every process of the server inherit `lock`, so it is free only when none is left."""
         # Left by a crash, or copied with the workspace: then it would lead to the original's server.
         (self._folder / "data/postmaster.pid").unlink(missing_ok=True)
         arguments = [self._folder, programs.installed("postgis", PACKAGES) / "bin", self._idle_seconds, lock]
         with log.open("w") as output:
             return subprocess.Popen(
-                [sys.executable, "-IS", keeper.__file__, *map(str, arguments)],
+                [sys.executable, "-IS", supervisor.__file__, *map(str, arguments)],
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -10,7 +10,7 @@ import numpy as np
 from lxml import etree
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.buildings.model import Building, Face, Other, Shape, choose_detail, number
+from urbanloc.ingest.buildings.model import Building, Face, NonBuilding, Shape, choose_detail, number
 from urbanloc.ingest.files import Opener
 from urbanloc.vision.arrays import Array
 
@@ -28,14 +28,14 @@ _with_id = etree.XPath(".//*[@old:id or @new:id]", namespaces=_GML)
 _srs = etree.XPath("string(.//@srsName)", smart_strings=False)
 
 
-def read_citygml(open_file: Opener) -> Iterator[Building | Other]:
+def read_citygml(open_file: Opener) -> Iterator[Building | NonBuilding]:
     """A building that links to another's polygons waits for a second reading of the file, which fetches them."""
     waiting: list[tuple[bytes, str | None]] = []
     wanted: set[str] = set()
     for member, srs in _members(open_file):
         elements = list(member.iter("{*}Building"))
         if not elements and _name(member) != "appearanceMember":
-            yield from (Other(_name(child)) for child in member)
+            yield from (NonBuilding(_name(child)) for child in member)
         for element in elements:
             reader = _Reader(element, {})
             building = reader.building(srs)

@@ -16,7 +16,7 @@ import ijson
 import numpy as np
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.buildings.model import Building, Face, Other, Shape, choose_detail
+from urbanloc.ingest.buildings.model import Building, Face, NonBuilding, Shape, choose_detail
 from urbanloc.ingest.files import Opener
 from urbanloc.ingest.formats.json_file import stream_json
 from urbanloc.vision.arrays import Array
@@ -34,7 +34,7 @@ def is_cityjson(open_file: Opener) -> bool:
     return _member(open_file, "type") in ("CityJSON", "CityJSONFeature")
 
 
-def read_cityjson(open_file: Opener) -> Iterator[Building | Other]:
+def read_cityjson(open_file: Opener) -> Iterator[Building | NonBuilding]:
     """Any object may name any vertex or any other object, so both wait on disk, where they take no memory."""
     header = _Header({key: _member(open_file, key) for key in ("type", "transform", "metadata", "geometry-templates")})
     with tempfile.TemporaryFile() as spill, closing(sqlite3.connect("")) as objects:
@@ -61,7 +61,7 @@ def read_cityjson(open_file: Opener) -> Iterator[Building | Other]:
             yield header.read(uid, marshal.loads(body), find, vertices)
 
 
-def read_cityjson_seq(open_file: Opener) -> Iterator[Building | Other]:
+def read_cityjson_seq(open_file: Opener) -> Iterator[Building | NonBuilding]:
     """Each line is a feature with its own vertices, or a header for the lines after it."""
     header = None
     with open_file() as file:
@@ -102,13 +102,13 @@ class _Header:
         except _MALFORMED:
             raise InputError("its vertices are not all triples of numbers.") from None
 
-    def read(self, uid: str, body: Json, find: Callable[[str], Json], vertices: Array) -> Building | Other:
+    def read(self, uid: str, body: Json, find: Callable[[str], Json], vertices: Array) -> Building | NonBuilding:
         building = Building(uid, {}, srs=self._srs)
         try:
             if not _TYPE.fullmatch(body["type"] or ""):
                 return Building(uid, {}, fault=f"its type, {body['type']!r}, is not one of CityJSON's")
             if body["type"] != "Building":
-                return Other(body["type"])
+                return NonBuilding(body["type"])
             building.attributes = dict(body.get("attributes") or {})
             family = list(_family(body, find, {uid}))
             choose_detail(building, [self._shapes(part, vertices) for part in family if not _is_fitting(part)])

@@ -15,7 +15,7 @@ from urbanloc.ingest.buildings.model import (
     HEIGHT_NAMES,
     STOREY_NAMES,
     Building,
-    Other,
+    NonBuilding,
     Shape,
     named,
     number,
@@ -32,7 +32,7 @@ _OSM_TAG = re.compile(r'"([^"]+)"=>"([^"]*)"')
 _FEET = re.compile(r"""([\d.]+)\s*(?:'|ft|feet)\s*(?:([\d.]+)\s*")?""")
 
 
-def read_vectors(file: SourceFile, options: Options) -> Iterator[Building | Other]:
+def read_vectors(file: SourceFile, options: Options) -> Iterator[Building | NonBuilding]:
     with vector_path(file, "a city model or as footprints") as (path, how):
         layer, where = _choose_layer(path, options)
         with pyogrio.open_arrow(
@@ -51,7 +51,7 @@ def read_vectors(file: SourceFile, options: Options) -> Iterator[Building | Othe
                 yield from _buildings(shapes, batch.select(columns), meta["crs"], options)
 
 
-def read_geoparquet(open_file: Opener, options: Options) -> Iterator[Building | Other]:
+def read_geoparquet(open_file: Opener, options: Options) -> Iterator[Building | NonBuilding]:
     if options.where:
         raise InputError("--where cannot filter GeoParquet.")
     with open_file() as file:
@@ -87,7 +87,9 @@ def _parse(column: pa.Array) -> Array:
     return np.asarray(shapely.from_wkb(np.array(plain, object), on_invalid="fix"))
 
 
-def _buildings(shapes: Array, table: pa.RecordBatch, srs: str | None, options: Options) -> Iterator[Building | Other]:
+def _buildings(
+    shapes: Array, table: pa.RecordBatch, srs: str | None, options: Options
+) -> Iterator[Building | NonBuilding]:
     ids = _column(table, options.id_column, ID_NAMES)
     heights = _column(table, options.height_column, HEIGHT_NAMES)
     bases = _column(table, options.base_column, ())
@@ -101,7 +103,7 @@ def _buildings(shapes: Array, table: pa.RecordBatch, srs: str | None, options: O
         if shape is None or shape.is_empty:
             building.fault = "it has no geometry that can be read"
         elif not polygons:
-            yield Other(shape.geom_type)
+            yield NonBuilding(shape.geom_type)
             continue
         faces = [
             [_corners(ring) for ring in shapely.get_rings(polygon)] for polygon in polygons if not polygon.is_empty

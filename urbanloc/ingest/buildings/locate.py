@@ -25,7 +25,7 @@ _WITH_ZONE_PREFIX = {(25831, 31): 5649, (25832, 32): 4647, (25833, 33): 5650}
 
 
 @dataclass(frozen=True)
-class Siting:
+class Georeference:
     placement: Placement
     is_swapped: bool
     unit: float
@@ -44,7 +44,7 @@ def parse_srs(name: str) -> pyproj.CRS:
     return parse_crs(name if None in codes else "EPSG:" + "+".join(map(str, codes)))
 
 
-def site(run: Ingestion, sample: Sequence[Building], options: Options, is_model: bool) -> Siting:
+def site(run: Ingestion, sample: Sequence[Building], options: Options, is_model: bool) -> Georeference:
     """`sample` has one CRS. GDAL has put the axes of a vector file in order; a city model's may be either way."""
     srs = sample[0].srs
     try:
@@ -62,13 +62,13 @@ def site(run: Ingestion, sample: Sequence[Building], options: Options, is_model:
     x, y = (y, x) if is_swapped else (x, y)
     if is_model or options.base_column or any(building.lod >= 1 for building in sample):
         placement = place(run, stated, x, y, options)
-        return Siting(placement, is_swapped, placement.unit)
+        return Georeference(placement, is_swapped, placement.unit)
     placement = place(run, stated, x, y, CrsOptions(crs=options.crs))
     assert crs is not None
     unit = crs.axis_info[0].unit_conversion_factor if crs.is_projected else 1.0
     if unit != 1 and not options.height_unit and any(building.height for building in sample):
         run.warn_once(f"heights are taken to be in {crs.axis_info[0].unit_name}. If not, use --height-unit.")
-    return Siting(placement, is_swapped, METRES_IN[options.height_unit] if options.height_unit else unit)
+    return Georeference(placement, is_swapped, METRES_IN[options.height_unit] if options.height_unit else unit)
 
 
 def _with_zone_prefix(crs: pyproj.CRS, largest: float) -> pyproj.CRS:

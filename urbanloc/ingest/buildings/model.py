@@ -56,7 +56,7 @@ class Building:
         return np.asarray(next(ring[0] for ring in self.rings() if len(ring)))
 
 
-class Other(NamedTuple):
+class NonBuilding(NamedTuple):
     """Something in the file that is not a building."""
 
     kind: str

@@ -13,7 +13,7 @@ from urbanloc.errors import InputError
 from urbanloc.geo.tiles import Tile
 from urbanloc.ingest.buildings import solids
 from urbanloc.ingest.buildings.levels import WINDOW_LEVEL, Levels
-from urbanloc.ingest.buildings.locate import Siting
+from urbanloc.ingest.buildings.locate import Georeference
 from urbanloc.ingest.buildings.model import Building
 from urbanloc.ingest.buildings.options import Options
 from urbanloc.storage.buildings import pack_triangles
@@ -30,14 +30,14 @@ MAX_ID_LENGTH = 500
 
 class Batch(NamedTuple):
     region: RegionRecord
-    siting: Siting
+    siting: Georeference
     options: Options
     buildings: list[tuple[int, Building]]
     """Each with its number in the file."""
 
 
 @dataclass
-class Made:
+class BatchResult:
     rows: list[dict[str, Any]] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
@@ -45,7 +45,7 @@ class Made:
     ungrounded: int = 0
     """Footprints that stand at a height of 0, for want of anything better."""
 
-    def add(self, other: "Made") -> None:
+    def add(self, other: "BatchResult") -> None:
         """All but its rows."""
         self.faults += other.faults
         self.counts.update(other.counts)
@@ -53,12 +53,12 @@ class Made:
         self.ungrounded += other.ungrounded
 
 
-def make_rows(stores: Stores, batch: Batch) -> Made:
+def make_rows(stores: Stores, batch: Batch) -> BatchResult:
     rings = [ring for _, building in batch.buildings for ring in building.rings()]
     placed = batch.siting.points(np.concatenate(rings))
     for ring, end in zip(rings, np.cumsum([len(ring) for ring in rings]).tolist(), strict=True):
         ring[:] = placed[end - len(ring) : end]
-    made, maker = Made(), _Maker(stores, batch)
+    made, maker = BatchResult(), _RowBuilder(stores, batch)
     for number, building in sorted(batch.buildings, key=lambda entry: _window(entry[1])):
         try:
             if row := maker.row(building, made):
@@ -72,13 +72,13 @@ def _window(building: Building) -> Tile:
     return Tile.at(WINDOW_LEVEL, *np.nan_to_num(building.corner[:2], posinf=0, neginf=0))
 
 
-class _Maker:
+class _RowBuilder:
     def __init__(self, stores: Stores, batch: Batch) -> None:
         self._batch, self._frame, self._area = batch, batch.region.frame, batch.region.area
         self._levels = Levels(stores, batch.region)
         shapely.prepare(self._area)
 
-    def row(self, building: Building, made: Made) -> dict[str, Any] | None:
+    def row(self, building: Building, made: BatchResult) -> dict[str, Any] | None:
         corners = np.concatenate(list(building.rings()))
         if not np.isfinite(corners).all():
             raise InputError("some of its coordinates are not numbers, or lie beyond its CRS or the geoid grid")
@@ -116,7 +116,9 @@ class _Maker:
     def _lonlat(self, points: Array) -> Array:
         return np.column_stack(self._frame.to_lonlat(points[:, 0], points[:, 1]))
 
-    def _base_and_roof(self, building: Building, footprint: shapely.Geometry, made: Made) -> tuple[float, float, str]:
+    def _base_and_roof(
+        self, building: Building, footprint: shapely.Geometry, made: BatchResult
+    ) -> tuple[float, float, str]:
         siting, options = self._batch.siting, self._batch.options
         if building.base is not None and building.base > -MAX_HEIGHT_M:
             spot = siting.placement.from_region(*footprint.centroid.coords[0])
@@ -147,7 +149,7 @@ class _Maker:
         return base, base + height, source
 
 
-def _model(building: Building, made: Made) -> tuple[Array, shapely.MultiPolygon]:
+def _model(building: Building, made: BatchResult) -> tuple[Array, shapely.MultiPolygon]:
     """A part's footprint is its ground surfaces, or else all that it covers."""
     facets = [solids.triangulate([*shape.faces, *shape.floors]) for shape in building.shapes]
     plans = []

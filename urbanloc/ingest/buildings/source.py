@@ -8,11 +8,11 @@ import numpy as np
 import shapely
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.buildings.formats import SUFFIXES, Reading, open_reading
-from urbanloc.ingest.buildings.locate import Siting, site
-from urbanloc.ingest.buildings.model import Building, Other
+from urbanloc.ingest.buildings.formats import SUFFIXES, ParsedFile, open_reading
+from urbanloc.ingest.buildings.locate import Georeference, site
+from urbanloc.ingest.buildings.model import Building, NonBuilding
 from urbanloc.ingest.buildings.options import Options
-from urbanloc.ingest.buildings.rows import Batch, Made, make_rows
+from urbanloc.ingest.buildings.rows import Batch, BatchResult, make_rows
 from urbanloc.ingest.files import SourceFile, find_files, nothing_usable
 from urbanloc.ingest.run import Ingestion
 
@@ -56,8 +56,8 @@ class _Reader:
         self.heights_stamp = run.stores.db.value("sources.state_of_heights", region=run.region.id)
         self.done = 0
 
-    def read(self, file: SourceFile, stamp: str, reading: Reading) -> None:
-        run, db, whole, stored = self._run, self._run.stores.db, Made(), 0
+    def read(self, file: SourceFile, stamp: str, reading: ParsedFile) -> None:
+        run, db, whole, stored = self._run, self._run.stores.db, BatchResult(), 0
         db.execute("buildings.prepare")
         for batch in self._batches(reading, whole):
             made = make_rows(run.stores, batch)
@@ -86,8 +86,8 @@ class _Reader:
         if whole.ungrounded:
             run.warn_once("footprints stand at a height of 0 until a DSM or LiDAR covers them; see also --base-column.")
 
-    def _batches(self, reading: Reading, whole: Made) -> Iterator[Batch]:
-        sitings: dict[str | None, Siting] = {}
+    def _batches(self, reading: ParsedFile, whole: BatchResult) -> Iterator[Batch]:
+        sitings: dict[str | None, Georeference] = {}
         for srs, alike in groupby(_usable(reading.items, whole), key=lambda entry: entry[1].srs):
             while some := list(islice(alike, BATCH)):
                 if srs not in sitings:
@@ -95,9 +95,9 @@ class _Reader:
                 yield Batch(self._run.region, sitings[srs], self._options, some)
 
 
-def _usable(items: Iterable[Building | Other], whole: Made) -> Iterator[tuple[int, Building]]:
+def _usable(items: Iterable[Building | NonBuilding], whole: BatchResult) -> Iterator[tuple[int, Building]]:
     for number, item in enumerate(items, 1):
-        if isinstance(item, Other):
+        if isinstance(item, NonBuilding):
             whole.counts["not buildings"] += 1
         elif item.fault or not np.isfinite(item.corner).all():
             whole.faults.append((item.uid or f"number {number}", item.fault or "its coordinates are not all numbers"))

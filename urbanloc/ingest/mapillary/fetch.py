@@ -20,7 +20,7 @@ from urbanloc.vision.camera import PANORAMA
 
 
 @dataclass(frozen=True)
-class Order:
+class FetchRequest:
     client: Client
     region: RegionRecord
     source_id: int
@@ -29,7 +29,7 @@ class Order:
 
 
 @dataclass
-class Delivery:
+class FetchResult:
     report: IngestReport = field(default_factory=IngestReport)
     gone: list[str] = field(default_factory=list)
     set_aside: Counter[str] = field(default_factory=Counter)
@@ -46,21 +46,21 @@ class _Parts(NamedTuple):
     pixels: _Pixels | ServiceError | None
 
 
-def fetch(stores: Stores, order: Order) -> Delivery:
+def fetch(stores: Stores, order: FetchRequest) -> FetchResult:
     return _Fetch(stores, order).run()
 
 
 class _Fetch:
-    def __init__(self, stores: Stores, order: Order) -> None:
+    def __init__(self, stores: Stores, order: FetchRequest) -> None:
         self.stores, self.region, self.source_id = stores, order.region, order.source_id
         self._uids, self._client, self._options = order.uids, order.client, order.options
-        self._delivery = Delivery()
+        self._delivery = FetchResult()
         self.report = self._delivery.report
         self._blobs = stores.blobs
         stored = stores.db.rows("mapillary.pixels", source=order.source_id, uids=order.uids)
         self._stored = {row.uid: _Pixels(row.blob, (row.width, row.height)) for row in stored}
 
-    def run(self) -> Delivery:
+    def run(self) -> FetchResult:
         fields = [*Image.model_fields, "detections.value", "detections.geometry"]
         with ThreadPoolExecutor(THREADS) as threads:
             uids = self._uids

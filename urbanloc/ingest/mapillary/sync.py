@@ -8,7 +8,7 @@ from itertools import chain, islice, takewhile
 from typing import Any, TypeVar
 
 from urbanloc.ingest.mapillary.client import BATCH, THREADS, Client, ServiceError
-from urbanloc.ingest.mapillary.fetch import Delivery, Order, fetch
+from urbanloc.ingest.mapillary.fetch import FetchRequest, FetchResult, fetch
 from urbanloc.ingest.mapillary.options import Options
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage.database import Row
@@ -81,12 +81,12 @@ class Sync:
         if (first := next(wanted, None)) is None:
             return
         batches = _batched((row.uid for row in chain([first], wanted)), ORDER_SIZE)
-        orders = (Order(self._client, run.region, run.source_id, options, uids) for uids in batches)
+        orders = (FetchRequest(self._client, run.region, run.source_id, options, uids) for uids in batches)
         done, set_aside = 0, Counter[str]()
         for order, delivery in run.workers.map(
             fetch, takewhile(lambda _: self._is_worth_going_on, orders), math.ceil(first.total / ORDER_SIZE)
         ):
-            if isinstance(delivery, Delivery):
+            if isinstance(delivery, FetchResult):
                 self._accept(order, delivery)
                 set_aside += delivery.set_aside
             elif isinstance(delivery, ServiceError):
@@ -102,7 +102,7 @@ class Sync:
             run.report.counts["set aside"] += count
             run.report.warn(f"Images set aside because {reason}: {count}")
 
-    def _accept(self, order: Order, delivery: Delivery) -> None:
+    def _accept(self, order: FetchRequest, delivery: FetchResult) -> None:
         self._run.report.add(delivery.report)
         counts = delivery.report.counts
         self._gone += delivery.gone

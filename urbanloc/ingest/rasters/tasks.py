@@ -34,7 +34,7 @@ class Task(ABC):
 
 
 @dataclass(frozen=True)
-class _Order:
+class _TaskRequest:
     task: Task
     inputs: Mapping[Stored, Stored]
     """Where the worker is to find each file that the task reads."""
@@ -52,7 +52,7 @@ def run_tasks(run: Ingestion, tasks: Sequence[Task]) -> Iterator[tuple[Task, lis
     size = sum(part.stored.size for file in {task.file for task in tasks} for part in file.parts)
     is_brief = len(tasks) == 1 or (len(tasks) <= BRIEF_TASKS and size <= BRIEF_BYTES)
     for order, result in (
-        run.workers.map(_carry_out, map(_Order.of, tasks), len(tasks), is_brief=is_brief) if tasks else ()
+        run.workers.map(_carry_out, map(_TaskRequest.of, tasks), len(tasks), is_brief=is_brief) if tasks else ()
     ):
         if result is None:
             unseen.append(order)
@@ -63,7 +63,7 @@ def run_tasks(run: Ingestion, tasks: Sequence[Task]) -> Iterator[tuple[Task, lis
     copies: dict[Stored, Stored] = {}
     refused: list[tuple[Task, UnreadableError]] = []
 
-    def staged() -> Iterator[_Order]:
+    def staged() -> Iterator[_TaskRequest]:
         for order in unseen:
             try:
                 for file in order.inputs.keys() - copies.keys():
@@ -95,7 +95,7 @@ def _stage(run: Ingestion, file: Stored) -> Stored:
     return Stored.at(f"{run.stores.store_location.rstrip('/')}/{key}")
 
 
-def _carry_out(stores: Stores, order: _Order) -> list[TileRow] | None:
+def _carry_out(stores: Stores, order: _TaskRequest) -> list[TileRow] | None:
     """None if a local file is not there, or is another than the driver saw."""
     if not all(file.is_remote or Stored.at(file.url).stamp == file.stamp for file in order.inputs.values()):
         return None

@@ -1,6 +1,6 @@
 """The process that runs the embedded server, and stops it once no client has held its lock for a while.
 
-Run as a script, with the standard library alone: `keeper.py FOLDER PROGRAMS IDLE_SECONDS LOCK_DESCRIPTOR`.
+Run as a script, with the standard library alone: `supervisor.py FOLDER PROGRAMS IDLE_SECONDS LOCK_DESCRIPTOR`.
 """
 
 import fcntl
@@ -91,7 +91,7 @@ def wait_until_idle(server: subprocess.Popen[bytes], clients: Path, idle_seconds
         fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def keep(folder: Path, programs: Path, idle_seconds: float, lock: int) -> None:
+def supervise(folder: Path, programs: Path, idle_seconds: float, lock: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     if not (folder / "data").exists():
         create_data(folder, programs, Account(folder / "data", lock))
@@ -119,4 +119,4 @@ def keep(folder: Path, programs: Path, idle_seconds: float, lock: int) -> None:
 
 
 if __name__ == "__main__":
-    keep(Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]), int(sys.argv[4]))
+    supervise(Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]), int(sys.argv[4]))
