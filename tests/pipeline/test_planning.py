@@ -31,7 +31,7 @@ def test_every_table_that_a_plan_reads_is_watched_or_holds_results(stage, stores
 
 def test_only_a_change_has_a_stage_planned_again(region, stores, tmp_path, monkeypatch, in_process):
     planned = []
-    monkeypatch.setattr(planning, "plan_query", lambda stage: planned.append(stage.name) or plan_query(stage))
+    monkeypatch.setattr(plan, "plan_query", lambda stage: planned.append(stage.name) or plan_query(stage))
 
     def planned_by_a_build():
         planned.clear()

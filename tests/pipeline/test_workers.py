@@ -13,7 +13,8 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 from tests.cluster.site import wait_for
 from urbanloc.errors import SetupError, UnavailableError, WorkerError
 from urbanloc.jobs import outage
-from urbanloc.platform.cluster import dispatch, pool
+from urbanloc.platform.cluster import dispatch
+from urbanloc.platform.cluster import pool as workers
 from urbanloc.platform.cluster.placement import Slots
 from urbanloc.platform.cluster.pool import WorkerPool
 from urbanloc.vision import threads
@@ -124,7 +125,8 @@ def test_a_local_ray_listens_on_and_contacts_only_loopback(tmp_path):
 
 def test_a_killed_process_leaves_no_folder_of_rays():
     script = (
-        "import os\nfrom urbanloc.platform import cluster\nprint(cluster._private_folder())\nos.kill(os.getpid(), 9)"
+        "import os\nfrom urbanloc.platform.cluster import launcher\nprint(launcher._private_folder())\n"
+        "os.kill(os.getpid(), 9)"
     )
     folder = subprocess.run([sys.executable, "-uc", script], capture_output=True, text=True).stdout.strip()
     assert folder.startswith("/tmp/urbanloc-ray-")

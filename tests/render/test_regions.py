@@ -92,7 +92,7 @@ def test_nothing_shifts_at_a_tiles_edge_or_a_large_northing(town, embree, camera
 
 
 def test_a_region_too_large_for_memory_is_coarser_only_far_away(town, embree, cameras, monkeypatch):
-    monkeypatch.setattr(scenery, "MAX_HEIGHT_CELLS", 500 * 500)
+    monkeypatch.setattr(render_scene, "MAX_HEIGHT_CELLS", 500 * 500)
     for view in town.views(cameras, geometry="dsm", layers=["depth"]):
         expected = embree.cast(CAMERA, *pose(view.name))[0]
         assert agreement(view.depth[expected < 120], expected[expected < 120], 0.02) > 0.999

@@ -21,7 +21,7 @@ def test_progress_by_square(service, town, lamp, plan_units, stores, sql, monkey
     assert shapely.Polygon(zip(*corners, strict=True)).area == pytest.approx(256**2, rel=1e-3)
     assert failed["error"].startswith("align: ")
 
-    monkeypatch.setattr(tile_progress, "MAX_SQUARES", 4)
+    monkeypatch.setattr(progress, "MAX_SQUARES", 4)
     assert len(read()["squares"]) <= 4 and totals() == [2, 1, 8]
 
     sql(
