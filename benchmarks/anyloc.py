@@ -7,8 +7,9 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from urbanloc.geo.tiles import Tile
-from urbanloc.jobs.stages.references import backbone, tile_view
+from urbanloc.jobs.stages.references import tile_view
 from urbanloc.vision.aerial.places import patch_m
+from urbanloc.vision.models.backbone import backbone
 
 LAYER = 9
 """As far into this model as AnyLoc's layer is into its own."""

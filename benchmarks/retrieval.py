@@ -27,10 +27,10 @@ from urbanloc.geo.tiles import Tile
 from urbanloc.ingest import pixels
 from urbanloc.jobs.localize.methods import ortho
 from urbanloc.jobs.localize.reference_map import ReferenceMap
-from urbanloc.jobs.stages.references import backbone
 from urbanloc.vision.aerial import search
 from urbanloc.vision.aerial.looks import look_down, turned
 from urbanloc.vision.locating import NADIR, Prior
+from urbanloc.vision.models.backbone import backbone
 
 FOLDER, CRS = RESULTS / "retrieval", "EPSG:32632"
 GENERATED, OF_ANOTHER_DATE, TURNS = 80, 64, 8

@@ -23,8 +23,8 @@ from urbanloc.demo.flights import write_flight
 from urbanloc.demo.geodata import HEIGHTS, write_geodata
 from urbanloc.demo.paint import BLOCK_M
 from urbanloc.demo.town import Town
-from urbanloc.jobs.stages.references import backbone
 from urbanloc.vision.lod.segmenter import Segmenter
+from urbanloc.vision.models.backbone import backbone
 
 PHOTOS, FEW_PHOTOS, TOWN_SIZE = 40, 16, 3
 OWN, OTHER = 11, 12

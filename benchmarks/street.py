@@ -28,10 +28,10 @@ from urbanloc.demo.walks import view_of
 from urbanloc.jobs.localize import street_map
 from urbanloc.jobs.localize.methods import street
 from urbanloc.jobs.settings import RegionSettings
-from urbanloc.jobs.stages.references import backbone
 from urbanloc.vision import threads
 from urbanloc.vision.camera import SPHERICAL
 from urbanloc.vision.locating import Refusal
+from urbanloc.vision.models.backbone import backbone
 from urbanloc.vision.street.locate import find, locate, pose_of
 from urbanloc.vision.street.patches import Layout, describe
 from urbanloc.vision.street.recognition import Area, Recognition

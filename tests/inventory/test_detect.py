@@ -84,6 +84,16 @@ def test_each_kind_of_model_runs_from_a_folder(region, photos, stores, tmp_path,
     assert not region.build("objects").stages[0].stale
 
 
+def test_new_weights_in_the_detectors_folder_are_run(region, photos, stores, tmp_path):
+    region.configure(detector=tiny_model("boxes", tmp_path / "model"))
+    region.build("objects")
+    assert not any(row.outline for row in stored(region, stores))
+    tiny_model("semantic", tmp_path / "model")
+    assert region.plan("objects").stages[0].stale == {"weights changed": 3}
+    assert region.build("objects").stages[0].built == 3
+    assert all(row.outline for row in stored(region, stores))
+
+
 def test_grounding_dino_answers_with_whole_prompts(tmp_path):
     detector = detect.load_detector(tiny_model("phrases", tmp_path), ("street_light", "traffic_sign"))
     detector.labels |= set(detector._names.values())

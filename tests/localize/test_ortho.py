@@ -16,7 +16,6 @@ from urbanloc.demo.town import Town
 from urbanloc.errors import InputError
 from urbanloc.jobs.localize import reference_map
 from urbanloc.jobs.localize.methods import ortho
-from urbanloc.jobs.stages.references import backbone
 from urbanloc.vision.aerial import search
 from urbanloc.vision.aerial.coarse import Guess
 from urbanloc.vision.aerial.looks import attitude
@@ -24,6 +23,7 @@ from urbanloc.vision.aerial.refine import Refiner
 from urbanloc.vision.aerial.verdict import Contest
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import Prior
+from urbanloc.vision.models.backbone import backbone
 
 TOWN = Town(0, 3)
 CAMERA = Camera.from_colmap("SIMPLE_PINHOLE", [520, 320, 240], 640, 480)

@@ -8,6 +8,7 @@ import pydantic
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.classes import CLASSES, class_of
+from urbanloc.vision.models.weights import OWL_VIT
 
 
 class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attribute_docstrings=True):
@@ -23,8 +24,8 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     """For each photo. A panorama gets twice as many."""
     max_image_px: int = pydantic.Field(1280, ge=320, le=8192)
     """Photos are shrunk to this on their longer side, and panoramas to twice this."""
-    detector: str = pydantic.Field("google/owlvit-base-patch32", min_length=1)
-    """The Hugging Face model, by name or folder, for photos that bring no detections; or `none`."""
+    detector: str = pydantic.Field(OWL_VIT.name, min_length=1)
+    """The Hugging Face model, by name, NAME@REVISION or folder, for photos that bring no detections; or `none`."""
     detect_classes: str = pydantic.Field(",".join(CLASSES), pattern=r"^[\w ,-]*[^\W_][\w ,-]*$", max_length=1000)
     """What the detector looks for, separated by commas."""
     min_score: float | None = pydantic.Field(None, ge=0, le=1)

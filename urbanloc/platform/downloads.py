@@ -7,20 +7,22 @@ def fetch(detector: str | None = None, learned: bool = False) -> Iterator[str]:
     """Download and load each program and model, and yield its name. `learned` adds ALIKED and LightGlue."""
     from urbanloc.ingest.rasters import pdal
     from urbanloc.jobs.settings import parse_settings
-    from urbanloc.jobs.stages import detect, references
+    from urbanloc.jobs.stages import detect
     from urbanloc.storage import embedded, programs
+    from urbanloc.vision.models.backbone import backbone
+    from urbanloc.vision.models.weights import DINOV2, detector_weights
 
     settings = parse_settings({"detector": detector} if detector else {})
     for name, packages in (("postgis", embedded.PACKAGES), ("pdal", pdal.PACKAGES)):
         programs.installed(name, packages)
         yield name
-    references.backbone()
-    yield references.MODEL
+    backbone()
+    yield DINOV2.name
     if settings.detector != "none":
-        detect.load_detector(settings.detector, settings.classes)
+        detect.load_detector(settings.detector, settings.classes, detector_weights(settings.detector).identity())
         yield settings.detector
     if learned:
-        from urbanloc.vision.learned import aliked, lightglue
+        from urbanloc.vision.models.learned import aliked, lightglue
 
         aliked("")
         lightglue()

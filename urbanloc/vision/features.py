@@ -34,7 +34,7 @@ class Extractor(Protocol):
 def extractor_named(kind: str, weights: str) -> Extractor:
     if kind == "sift":
         return sift
-    from urbanloc.vision.learned import aliked
+    from urbanloc.vision.models.learned import aliked
 
     return aliked(weights)
 

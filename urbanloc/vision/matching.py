@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.device import best_device
 from urbanloc.vision.features import DESCRIPTOR_LENGTH
+from urbanloc.vision.models.device import best_device
 
 RATIO = 0.85
 _LANES = 32

@@ -15,6 +15,7 @@ import shapely
 from urbanloc.errors import BusyError, SetupError, UrbanlocError, WorkerError
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.settings import parse_settings
+from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage.database import Database, Row
 from urbanloc.storage.regions import RegionRecord
@@ -35,6 +36,8 @@ def execute(stores: Stores, assignment: Assignment) -> Counter[str]:
     module = import_module(f"urbanloc.jobs.stages.{assignment.stage}")
     settings = parse_settings(assignment.region.settings)
     units = stores.db.rows("build.units", ids=assignment.unit_ids)
+    if units:
+        next(s for s in STAGES if s.name == assignment.stage).check_weights(settings, units[0].wanted.get("weights"))
     tasks = [Task(stores, assignment.region, settings, unit) for unit in units]
     outcomes = Counter(built=len(assignment.unit_ids) - len(units))  # By an attempt that was cut short.
     started = time.perf_counter()

@@ -39,7 +39,9 @@ class StageReport:
 def plan_stage(db: Database, region: RegionRecord, stage: Stage, adopt: bool) -> StageReport:
     """`adopt` makes the plan that of the region's units. Only the build that holds the region may."""
     order, where = [each.name for each in STAGES], {"region": region.id, "stage": stage.name}
-    made_with = hashlib.sha256(f"{code_version()} {sorted(region.settings.items())}".encode()).hexdigest()
+    parameters = plan_parameters(region, stage)
+    recipe = code_version(), sorted(region.settings.items()), parameters["constants"].get("weights")
+    made_with = hashlib.sha256(repr(recipe).encode()).hexdigest()
     if adopt:
         db.execute("planning.consume_changes", region=region.id, order=order)
     units = db.value("planning.settled_units", made_with=made_with, earlier=order[: order.index(stage.name)], **where)
@@ -51,7 +53,7 @@ def plan_stage(db: Database, region: RegionRecord, stage: Stage, adopt: bool) ->
     keys = {name: sql.Identifier(name) if stage.scope == scope else sql.NULL for name, scope in _KEY_COLUMNS.items()}
     statement = query("planning.plan").format(plan=plan_query(stage), **keys)
     db.execute("planning.prepare")
-    db.execute(statement, **plan_parameters(region, stage))
+    db.execute(statement, **parameters)
     db.execute("planning.analyze_plan")
     reasons = dict(db.rows("planning.reasons", **where))
     if adopt:
@@ -65,6 +67,5 @@ def plan_query(stage: Stage) -> sql.SQL:
 
 def plan_parameters(region: RegionRecord, stage: Stage) -> dict[str, Any]:
     settings = parse_settings(region.settings)
-    constants = {"version": stage.version} | settings.model_dump(include=set(stage.settings))
-    known = {"region": region.id, "level": settings.level, "constants": constants}
+    known = {"region": region.id, "level": settings.level, "constants": stage.constants(settings)}
     return settings.model_dump() | halos.AS_PARAMETERS | known

@@ -17,6 +17,7 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
 from urbanloc.vision.detection import panorama
 from urbanloc.vision.detection.found import Found, distinct
+from urbanloc.vision.models.weights import detector_weights, loading
 
 if TYPE_CHECKING:
     from urbanloc.vision.detection.models import Detector
@@ -32,7 +33,7 @@ class Photo(NamedTuple):
 def compute_batch(tasks: list[Task]) -> Iterator[Output | Exception]:
     stores, settings = tasks[0].stores, tasks[0].settings
     wanted = settings.classes
-    detector = load_detector(settings.detector, wanted)
+    detector = load_detector(settings.detector, wanted, tasks[0].unit.wanted.get("weights"))
     seen = sorted({class_of(label) for label in detector.labels if label not in NARROW_LABELS})
     partly = {class_of(label): f" (except {label})" for label in sorted(detector.labels & NARROW_LABELS)[::-1]}
     summary = {
@@ -56,17 +57,16 @@ def compute_batch(tasks: list[Task]) -> Iterator[Output | Exception]:
 
 
 @lru_cache(maxsize=1)
-def load_detector(name: str, classes: tuple[str, ...]) -> "Detector":
+def load_detector(name: str, classes: tuple[str, ...], identity: str | None = None) -> "Detector":
+    """It stays loaded until the `identity` of its weights changes."""
     from urbanloc.vision.detection.models import load
 
     advice = "Choose another with `urbanloc region set REGION detector=NAME_OR_FOLDER`, or go without: detector=none."
     if Path(name).is_absolute() and not Path(name).is_dir():
         raise ModelError(f"Cannot load the detector {name}: a worker has no such folder. {advice}")
-    try:
-        detector = load(name, prompts_for(classes), lambda label: class_of(label) in classes)
-    except Exception as error:  # The Hub, safetensors and each model raise errors of their own.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise ModelError(f"Cannot load the detector {name}: {cause}. {advice}") from None
+    with loading(f"the detector {name}", advice):
+        weights = detector_weights(name).at(identity)
+        detector = load(weights, prompts_for(classes), lambda label: class_of(label) in classes)
     if not detector.labels:
         raise ModelError(f"The detector {name} knows none of the classes in the setting detect_classes. {advice}")
     return detector

@@ -31,7 +31,7 @@ def compute(task: Task) -> Output:
     previews = lru_cache(CACHED_PREVIEWS)(lambda index: preview(photos.features(index)))
     keys = {ends: photos.pair_key(*ends) for ends in choose_pairs(views, previews, leads, halos.PAIR_M)}
 
-    recipe = digest(task.unit.wanted["version"], task.settings.matcher)
+    recipe = digest(*(task.unit.wanted[key] for key in ("version", "matcher", "weights") if key in task.unit.wanted))
     known = unpack_pairs(task.stores.blobs.get(task.unit.blob), recipe) if task.unit.blob else {}
     for pair in _matched(photos, [ends for ends, key in keys.items() if key not in known], task.settings.matcher):
         key = keys[pair.first, pair.second]
@@ -70,7 +70,7 @@ def _matched(photos: Photos, wanted: list[tuple[int, int]], matcher: str) -> Ite
 
 def _match(query: Features, others: Sequence[Features], matcher: str) -> list[Array]:
     if matcher == "lightglue":
-        from urbanloc.vision.learned import lightglue
+        from urbanloc.vision.models.learned import lightglue
 
         return [lightglue()(query, other) for other in others]
     return matching.match(query.descriptors, [other.descriptors for other in others])

@@ -5,11 +5,11 @@ import zlib
 import numpy as np
 
 from urbanloc.ingest.pixels import decode
-from urbanloc.jobs.stages.references import backbone
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage.blobs import pack, unpack
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
+from urbanloc.vision.models.backbone import backbone
 from urbanloc.vision.street.light import restyled
 from urbanloc.vision.street.patches import PATCH_PX, Layout, describe
 

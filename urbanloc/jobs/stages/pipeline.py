@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from urbanloc.errors import InputError
 from urbanloc.jobs.stages.stage import Stage
+from urbanloc.vision.models.weights import DINOV2, LIGHTGLUE, aliked_weights, detector_weights
 
 STAGES = (
     Stage(
@@ -11,19 +12,36 @@ STAGES = (
         "image",
         1,
         settings=("features", "aliked_weights", "max_keypoints", "max_image_px"),
+        weights=lambda settings: aliked_weights(settings.aliked_weights) if settings.features == "aliked" else None,
         batch=16,
         gpu=True,
     ),
-    Stage("match", "tile", 1, after=("features",), settings=("matcher",), gpu=True),
+    Stage(
+        "match",
+        "tile",
+        1,
+        after=("features",),
+        settings=("matcher",),
+        weights=lambda settings: LIGHTGLUE if settings.matcher == "lightglue" else None,
+        gpu=True,
+    ),
     Stage("reconstruct", "tile", 1, after=("match",)),
     Stage("align", "tile", 1, after=("reconstruct",)),
-    Stage("detect", "image", 1, settings=("detector", "detect_classes", "min_score"), batch=32, gpu=True),
+    Stage(
+        "detect",
+        "image",
+        1,
+        settings=("detector", "detect_classes", "min_score"),
+        weights=lambda settings: None if settings.detector == "none" else detector_weights(settings.detector),
+        batch=32,
+        gpu=True,
+    ),
     Stage("coverage", "tile", 1, after=("align", "detect"), batch=8, is_light=True),
     Stage("objects", "tile", 1, after=("align", "detect", "coverage"), is_light=True),
-    Stage("patches", "image", 1, after=("align",), batch=16, gpu=True),
+    Stage("patches", "image", 1, after=("align",), weights=lambda _: DINOV2, batch=16, gpu=True),
     Stage("instances", "tile", 1, after=("patches",), settings=("features",)),
-    Stage("references", "tile", 1, batch=8, gpu=True),
-    Stage("segmenter", "region", 1, settings=("segmenter_views", "segmenter_seed"), gpu=True),
+    Stage("references", "tile", 1, weights=lambda _: DINOV2, batch=8, gpu=True),
+    Stage("segmenter", "region", 1, settings=("segmenter_views", "segmenter_seed"), weights=lambda _: DINOV2, gpu=True),
 )
 
 PRODUCTS = {"poses": "align", "objects": "objects", "street": "instances", "ortho": "references", "lod": "segmenter"}

@@ -1,12 +1,7 @@
 """Describes a tile of the orthophoto, at one scale, for place recognition."""
 
-from functools import cache
-from pathlib import Path
-
-import huggingface_hub
 import numpy as np
 
-from urbanloc.errors import ModelError
 from urbanloc.geo.raster import Grid
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stages.stage import Output, Task
@@ -16,25 +11,13 @@ from urbanloc.storage.database import as_bits
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.aerial import places
-from urbanloc.vision.aerial.backbone import PATCH, Backbone
 from urbanloc.vision.aerial.places import TILE_PATCHES
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.models.backbone import PATCH, backbone
 
-MODEL = "facebook/dinov2-small"
 MIN_PATCHES = 32
 BYTE_RANGE = 0.3
 """Hardly any part of a unit feature is larger."""
-
-
-@cache
-def backbone() -> Backbone:
-    weights = huggingface_hub.try_to_load_from_cache(MODEL, "model.safetensors")
-    try:
-        return Backbone(
-            Path(weights if isinstance(weights, str) else huggingface_hub.hf_hub_download(MODEL, "model.safetensors"))
-        )
-    except Exception as error:
-        raise ModelError(f"Cannot load {MODEL}: {error}. It is downloaded at first use, into HF_HOME.") from None
 
 
 def compute(task: Task) -> Output:

@@ -7,7 +7,6 @@ import numpy as np
 
 from urbanloc.errors import InputError
 from urbanloc.geo.tiles import Bounds
-from urbanloc.jobs.stages.references import backbone
 from urbanloc.jobs.stages.render_scene import Look, Scenery
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage.regions import RegionRecord
@@ -15,6 +14,7 @@ from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.lod.lessons import PIXEL_M, Lesson, Site, take_lesson
 from urbanloc.vision.lod.segmenter import train
+from urbanloc.vision.models.backbone import backbone
 
 SITES = 16
 SITE_M = 128.0

@@ -1,15 +1,20 @@
 """What a stage is, what it is given, and what it returns."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from urbanloc.errors import ModelError
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.settings import RegionSettings
 from urbanloc.storage.database import Row
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
+from urbanloc.vision.models.weights import UNKNOWN, Weights
+
+FIRST_WEIGHTS = ("ae1e99fcefd534ed", "4dbe0399f0b7d7c8", "ddf3abbf38e86f6a", "d975e965b105311a")
+"""How the SHA-256 of version 0.1's four default models begins. Stored fingerprints that name no weights mean these."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,29 @@ class Stage:
     after: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
     """The settings that it reads."""
+    weights: Callable[[RegionSettings], Weights | None] = lambda _: None
+    """The weights that it loads with those settings."""
     batch: int = 1
     """The most units that a worker takes at once."""
     gpu: bool = False
     is_light: bool = False
     """It decodes no photo and loads no model, so the driver may do a few units itself."""
+
+    def constants(self, settings: RegionSettings) -> dict[str, Any]:
+        """The part of the fingerprint that all its units share."""
+        constants = {"version": self.version} | settings.model_dump(include=set(self.settings))
+        identity = (weights := self.weights(settings)) and weights.identity()
+        return constants | {"weights": identity} if identity and not identity.startswith(FIRST_WEIGHTS) else constants
+
+    def check_weights(self, settings: RegionSettings, planned: str | None) -> None:
+        """A worker must have the weights that the fingerprint names."""
+        if planned != UNKNOWN and (weights := self.weights(settings)):
+            identity = weights.at(planned).identity()
+            if identity != UNKNOWN and not identity.startswith(planned or FIRST_WEIGHTS):
+                raise ModelError(
+                    f"A worker has other weights for {weights.name} than the build began with. "
+                    "Give every machine the same files and URBANLOC_MODELS, and build again."
+                )
 
 
 @dataclass(frozen=True)

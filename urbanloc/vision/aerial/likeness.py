@@ -10,12 +10,12 @@ import cv2
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from urbanloc.vision.aerial.backbone import PATCH, Backbone
 from urbanloc.vision.aerial.coarse import Guess
 from urbanloc.vision.aerial.places import centred
 from urbanloc.vision.aerial.refine import Render
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
+from urbanloc.vision.models.backbone import PATCH, Backbone
 
 PATCHES = 432
 LAYER = 3

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from urbanloc.vision.aerial.backbone import PATCH
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import NADIR
+from urbanloc.vision.models.backbone import PATCH
 
 MIN_DEPRESSION = math.radians(12)
 MAX_RANGE_RATIO = 2.5

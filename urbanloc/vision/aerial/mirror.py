@@ -11,12 +11,12 @@ import numpy as np
 from scipy import fft
 
 from urbanloc.vision.aerial import compare
-from urbanloc.vision.aerial.backbone import PATCH
 from urbanloc.vision.aerial.coarse import Guess
 from urbanloc.vision.aerial.looks import from_above, look_down, turned
 from urbanloc.vision.aerial.refine import Render
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import LENS, Camera
+from urbanloc.vision.models.backbone import PATCH
 
 PATCHES = 64
 SIDE = 160

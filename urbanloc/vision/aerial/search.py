@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from urbanloc.vision.aerial import places
-from urbanloc.vision.aerial.backbone import PATCH, Backbone
 from urbanloc.vision.aerial.coarse import Guess, guess_pose
 from urbanloc.vision.aerial.looks import Look, attitude, from_above, look_down, turned
 from urbanloc.vision.aerial.places import Hits, Place
@@ -19,6 +18,7 @@ from urbanloc.vision.aerial.verdict import Contest
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
 from urbanloc.vision.locating import NADIR, Pose, Prior, Refusal
+from urbanloc.vision.models.backbone import PATCH, Backbone
 
 HEADINGS = range(0, 360, 45)
 PATCHES = 320

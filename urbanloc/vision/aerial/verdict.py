@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 
 from urbanloc.vision.aerial import mirror
-from urbanloc.vision.aerial.backbone import Backbone
 from urbanloc.vision.aerial.coarse import Guess
 from urbanloc.vision.aerial.likeness import familiar_share
 from urbanloc.vision.aerial.refine import Comparison, Refiner
+from urbanloc.vision.models.backbone import Backbone
 
 EXAMINED = 6
 RIVAL = 0.6

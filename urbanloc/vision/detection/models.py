@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-import transformers
-from torchvision.ops import box_convert
+from transformers.image_transforms import center_to_corners_format
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.detection.found import Found, in_mask
-from urbanloc.vision.device import best_device
+from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.weights import Weights
 
 GPU_BATCH = 16
 DISTRACTORS = ("car", "person", "tree", "window", "door", "building")
@@ -25,11 +25,10 @@ class Detector(ABC):
     auto_class: str
     usual_min_score = 0.5
 
-    def __init__(self, name: str, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> None:
+    def __init__(self, weights: Weights, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> None:
         self.device = best_device()
-        model = getattr(transformers, self.auto_class).from_pretrained(name, trust_remote_code=False)
-        self._model = model.to(self.device, torch.float32).eval()
-        self._processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
+        self._model = weights.pretrained(self.auto_class).to(self.device, torch.float32).eval()
+        self._processor = weights.pretrained("AutoProcessor")
         self._image_processor = getattr(self._processor, "image_processor", self._processor)
         self._names = self._vocabulary(prompts)
         self.labels = {label for label in self._names.values() if is_wanted(label)}
@@ -125,7 +124,7 @@ class GroundingDino(_OpenVocabulary):
         prompt_of = is_stop.cumsum(0).masked_fill(is_stop, -1)[1:-1]
         by_token = outputs.logits[..., 1 : len(tokens) - 1].sigmoid()
         scores = torch.stack([by_token[..., prompt_of == index].amax(-1) for index in self._names], dim=-1)
-        yield from _best(names, scores, box_convert(outputs.pred_boxes, "cxcywh", "xyxy"), threshold)
+        yield from _best(names, scores, center_to_corners_format(outputs.pred_boxes), threshold)
 
 
 class Owl(_OpenVocabulary):
@@ -133,8 +132,8 @@ class Owl(_OpenVocabulary):
 
     usual_min_score = 0.1
 
-    def __init__(self, name: str, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> None:
-        super().__init__(name, prompts, is_wanted)
+    def __init__(self, weights: Weights, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> None:
+        super().__init__(weights, prompts, is_wanted)
         encoders = getattr(self._model, self._model.config.model_type)
         text = self._processor.tokenizer(
             [f"a photo of a {label}" for label in self._names.values()],
@@ -154,17 +153,16 @@ class Owl(_OpenVocabulary):
         grid = self._model.image_embedder(inputs.to(self._precision))[0].float()
         patches = grid.flatten(1, 2)
         scores = self._model.class_predictor(patches, self._queries.expand(len(patches), -1, -1))[0].sigmoid()
-        boxes = box_convert(self._model.box_predictor(patches, grid), "cxcywh", "xyxy")
+        boxes = center_to_corners_format(self._model.box_predictor(patches, grid))
         if self._model.config.model_type == "owlv2":  # It pads to a square, where the first version stretches.
             height, width = pixels.shape[2:]
             boxes *= max(height, width) / boxes.new_tensor([width, height] * 2)
         yield from _best(list(self._names.values()), scores, boxes, threshold)
 
 
-def load(name: str, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> Detector:
-    """A model by its name on the Hub, or from a folder. An open-vocabulary one is asked for `prompts`."""
-    transformers.logging.disable_progress_bar()
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+def load(weights: Weights, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> Detector:
+    """An open-vocabulary model is asked for `prompts`."""
+    config = weights.pretrained("AutoConfig")
     architecture = (config.architectures or [config.model_type])[0]
     kinds: dict[tuple[str, ...], type[Detector]] = {
         ("OwlViTForObjectDetection", "Owlv2ForObjectDetection"): Owl,
@@ -176,9 +174,9 @@ def load(name: str, prompts: Sequence[str], is_wanted: Callable[[str], bool]) ->
     }
     for endings, kind in kinds.items():
         if architecture.endswith(endings):
-            return kind(name, prompts, is_wanted)
+            return kind(weights, prompts, is_wanted)
     if architecture.endswith("ForObjectDetection"):
-        return BoxDetector(name, prompts, is_wanted)
+        return BoxDetector(weights, prompts, is_wanted)
     raise ValueError(f"{architecture} is not a kind of detector that urbanloc can run")
 
 

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from urbanloc.vision import threads
-from urbanloc.vision.aerial.backbone import PATCH, Backbone
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.device import best_device
 from urbanloc.vision.lod.lessons import Lesson
+from urbanloc.vision.models.backbone import PATCH, Backbone
+from urbanloc.vision.models.device import best_device
 
 PHOTO_PX = 504
 """The longer side at which a photo is segmented."""

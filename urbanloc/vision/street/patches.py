@@ -11,7 +11,7 @@ from urbanloc.vision.camera import SPHERICAL, Camera
 from urbanloc.vision.street.light import evened
 
 if TYPE_CHECKING:
-    from urbanloc.vision.aerial.backbone import Backbone
+    from urbanloc.vision.models.backbone import Backbone
 
 PATCH_PX = 14
 LAYER = 7

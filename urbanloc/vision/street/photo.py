@@ -16,7 +16,7 @@ from urbanloc.vision.street.patches import Layout, describe
 from urbanloc.vision.street.pose import Lens
 
 if TYPE_CHECKING:
-    from urbanloc.vision.aerial.backbone import Backbone
+    from urbanloc.vision.models.backbone import Backbone
 
 SPARE = 1.5
 """How many more keypoints are found than are used, so that there are some to choose from."""

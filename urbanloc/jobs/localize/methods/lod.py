@@ -53,8 +53,8 @@ def load(stores: Stores, region: RegionRecord, masks: bool, published: Published
     model_near = _models(stores, region)
     if published.segmenter is None:
         return partial(_localize, model_near, _read_mask)
-    from urbanloc.jobs.stages.references import backbone
     from urbanloc.vision.lod.segmenter import Segmenter
+    from urbanloc.vision.models.backbone import backbone
 
     segment = Segmenter(backbone(), stores.blobs.get(published.segmenter))
 

@@ -17,9 +17,9 @@ def published(stores: Stores, region: RegionRecord, masks: bool) -> tuple[Any, .
 
 def load(stores: Stores, region: RegionRecord, masks: bool, published: tuple[Any, ...]) -> Localizer:
     from urbanloc.jobs.localize.reference_map import ReferenceMap
-    from urbanloc.jobs.stages.references import backbone
     from urbanloc.vision.aerial.refine import LONGEST_SIDE
     from urbanloc.vision.aerial.search import locate
+    from urbanloc.vision.models.backbone import backbone
 
     model, references = backbone(), ReferenceMap(stores, region, *published[:2])
 

@@ -31,7 +31,7 @@ def published(stores: Stores, region: RegionRecord, masks: bool) -> str | None:
 
 def load(stores: Stores, region: RegionRecord, masks: bool, published: str) -> Localizer:
     from urbanloc.jobs.localize.street_map import StreetMap
-    from urbanloc.jobs.stages.references import backbone
+    from urbanloc.vision.models.backbone import backbone
     from urbanloc.vision.street.locate import locate
 
     settings = parse_settings(region.settings).model_copy(update={"features": published})
@@ -52,7 +52,7 @@ def load(stores: Stores, region: RegionRecord, masks: bool, published: str) -> L
 
 
 def read_photo(query: Query, settings: RegionSettings) -> "Photo":
-    from urbanloc.jobs.stages.references import backbone
+    from urbanloc.vision.models.backbone import backbone
     from urbanloc.vision.street.photo import Photo
 
     extractor = extractor_named(settings.features, settings.aliked_weights)

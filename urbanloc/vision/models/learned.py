@@ -1,30 +1,22 @@
 """ALIKED features and the LightGlue matcher, through kornia."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
 from functools import lru_cache
 
 import kornia.feature
 import numpy as np
 import torch
 
-from urbanloc.errors import ModelError
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.device import best_device
 from urbanloc.vision.features import Features
-
-ALIKED_MODEL = "aliked-n16rot"
+from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.weights import LIGHTGLUE, Weights, aliked_weights, loading
 
 
 class Aliked:
-    def __init__(self, weights: str) -> None:
-        with _loading("ALIKED", "Set aliked_weights to a copy of its weights, or features=sift."):
-            if weights:
-                self._model = kornia.feature.ALIKED(ALIKED_MODEL)
-                self._model.load_state_dict(torch.load(weights, "cpu", weights_only=True))
-            else:
-                self._model = kornia.feature.ALIKED.from_pretrained(ALIKED_MODEL)
-        self._model.eval().to(best_device())
+    def __init__(self, weights: Weights) -> None:
+        self._model = kornia.feature.ALIKED("aliked-n16rot").eval().to(best_device())
+        self._model.load_state_dict(torch.load(weights.file(), "cpu", weights_only=True))
 
     @torch.inference_mode()
     def __call__(self, rgb: Array, limit: int) -> tuple[Array, Array]:
@@ -35,9 +27,12 @@ class Aliked:
 
 
 class LightGlue:
-    def __init__(self) -> None:
-        with _loading("LightGlue", "Check the connection, or set matcher=nearest."):
-            self._model = kornia.feature.LightGlue("aliked").eval().to(best_device())
+    def __init__(self, weights: Weights) -> None:
+        self._model = kornia.feature.LightGlue(None, input_dim=128).eval().to(best_device())
+        state = torch.load(weights.file(), "cpu", weights_only=True)
+        # The published file names the layers as the paper's first code did, and lacks a buffer that is derived.
+        state = {re.sub(r"^(\w+_attn)\.(\d+)", r"transformers.\2.\1", name): value for name, value in state.items()}
+        self._model.load_state_dict(dict(self._model.named_buffers()) | state)
 
     @torch.inference_mode()
     def __call__(self, first: Features, second: Features) -> Array:
@@ -47,8 +42,18 @@ class LightGlue:
         return np.asarray(found["matches"][0].cpu().numpy())
 
 
-aliked = lru_cache(1)(Aliked)
-lightglue = lru_cache(1)(LightGlue)
+def aliked(file: str) -> Aliked:
+    with loading("ALIKED", "Set aliked_weights to a copy of its weights, or features=sift."):
+        return _aliked(weights := aliked_weights(file), weights.identity())
+
+
+def lightglue() -> LightGlue:
+    with loading("LightGlue", "Check the connection, or set matcher=nearest."):
+        return _lightglue(LIGHTGLUE.identity())
+
+
+_aliked = lru_cache(1)(lambda weights, identity: Aliked(weights))
+_lightglue = lru_cache(1)(lambda identity: LightGlue(LIGHTGLUE))
 
 
 def _tensors(features: Features) -> dict[str, torch.Tensor]:
@@ -57,12 +62,3 @@ def _tensors(features: Features) -> dict[str, torch.Tensor]:
     return {
         name: torch.tensor(array[None], dtype=torch.float32, device=best_device()) for name, array in arrays.items()
     }
-
-
-@contextmanager
-def _loading(model: str, advice: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        raise ModelError(f"Cannot load {model}: {cause}. {advice}") from error

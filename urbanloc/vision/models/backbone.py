@@ -3,6 +3,7 @@
 The forward pass is spelled out so that it can skip the patches that show nothing, and stop at a middle layer.
 """
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.device import best_device
+from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.weights import DINOV2, loading
 
 PATCH = 14
 LAYER = 7
@@ -76,3 +78,12 @@ class Backbone:
     def _norm(self, tokens: torch.Tensor, name: str) -> torch.Tensor:
         weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
         return functional.layer_norm(tokens, weight.shape, weight, bias, 1e-6)
+
+
+def backbone() -> Backbone:
+    """It stays loaded until its weights change."""
+    with loading(DINOV2.name, "It is downloaded at first use, unless URBANLOC_MODELS has it."):
+        return _loaded(DINOV2.identity())
+
+
+_loaded = lru_cache(1)(lambda identity: Backbone(DINOV2.file()))
