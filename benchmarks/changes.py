@@ -11,7 +11,7 @@ import pandas as pd
 
 from benchmarks.city import City, Drive
 from benchmarks.harness import print_table, step
-from urbanloc.vision.fusion import Fused, fuse
+from urbanloc.vision.fusion import FusionResult, fuse_detections
 
 KINDS = ("appeared", "moved", "gone")
 
@@ -67,10 +67,10 @@ SURVEYS = {
 }
 
 
-def tally(city: ChangingCity, fused: Fused, shows: np.ndarray) -> list[dict[str, object]]:
+def tally(city: ChangingCity, fused: FusionResult, shows: np.ndarray) -> list[dict[str, object]]:
     """A change is right if most of the object's detections show a true object that changed in that way."""
-    objects, owned = fused.objects, fused.owner >= 0
-    votes = pd.Series(shows[owned]).groupby(fused.owner[owned]).agg(lambda ids: ids.mode()[0])
+    objects, owned = fused.objects, fused.assignment >= 0
+    votes = pd.Series(shows[owned]).groupby(fused.assignment[owned]).agg(lambda ids: ids.mode()[0])
     true_object = votes.reindex(range(len(objects)), fill_value=-1).to_numpy()
     fate = np.where(true_object >= 0, city.fates[true_object], "never there")
     detected = np.bincount(shows[shows >= 0], minlength=len(city.fates)) >= 3
@@ -87,7 +87,7 @@ def tally(city: ChangingCity, fused: Fused, shows: np.ndarray) -> list[dict[str,
 
 def measure(city: ChangingCity) -> list[dict[str, object]]:
     views, detections, shows = city.survey()
-    return tally(city, fuse(views, detections), shows)
+    return tally(city, fuse_detections(views, detections), shows)
 
 
 def main(first_seed: int = 200, cities: int = 4) -> None:

@@ -16,7 +16,7 @@ from urbanloc import Region
 from urbanloc.geo.frame import frame_of
 from urbanloc.ingest.classes import CLASSES
 from urbanloc.ingest.images import detection_uid
-from urbanloc.jobs.stages.fusion_inputs import detections_of, views_of
+from urbanloc.jobs.stages.fusion_inputs import make_detections, make_views
 from urbanloc.vision.camera import PANORAMA, Camera
 from urbanloc.vision.fusion import Detections, Views
 
@@ -111,10 +111,10 @@ class City:
         images, found = ([row for part in parts for row in part] for parts in zip(*self.drives(), strict=True))
         images = [SimpleNamespace(id=row["uid"], **row) for row in sorted(images, key=lambda row: row["pose_source"])]
         view_of, table = {image.id: view for view, image in enumerate(images)}, pd.DataFrame(found)
-        views = views_of(frame_of(CRS), images, {}, dict.fromkeys(view_of, CLASSES))
+        views = make_views(frame_of(CRS), images, {}, dict.fromkeys(view_of, CLASSES))
         names = (table[column].to_numpy(str) for column in ("class", "label"))
         view, boxes = table["image"].map(view_of).to_numpy(), np.array(table["box"].tolist())
-        detections = detections_of(view, *names, np.full(len(view), np.nan), boxes, [None] * len(view))
+        detections = make_detections(view, *names, np.full(len(view), np.nan), boxes, [None] * len(view))
         return views, detections, table["shows"].to_numpy()
 
     def truth(self, shows: np.ndarray) -> pd.DataFrame:

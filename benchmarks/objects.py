@@ -28,10 +28,10 @@ from urbanloc.demo.score import ObjectScore, read_table, score_objects
 from urbanloc.demo.town import ORIGIN, Town
 from urbanloc.geo.frame import frame_of
 from urbanloc.geo.tiles import Tile
-from urbanloc.jobs.stages.fusion_inputs import Sights, load_sights
+from urbanloc.jobs.stages.fusion_inputs import FusionInputs, load_fusion_inputs
 from urbanloc.jobs.stages.objects import MEASURES
 from urbanloc.jobs.stages.stage import Task
-from urbanloc.vision.fusion import Detections, Fused, fuse
+from urbanloc.vision.fusion import Detections, FusionResult, fuse_detections
 
 CITIES = {
     "four drives a street": City(101),
@@ -46,7 +46,7 @@ CITIES = {
 TOWNS = {101: ("dashcam", "phone", "fisheye"), 102: ("360", "dashcam", "unknown"), 103: ("phone", "fisheye", "360")}
 
 
-def table_of(fused: Fused, detections: Detections, crs: str = CRS) -> pd.DataFrame:
+def table_of(fused: FusionResult, detections: Detections, crs: str = CRS) -> pd.DataFrame:
     objects = fused.objects[~fused.objects["gone"]["happened"]]
     x, y, z = objects["position"].T
     lon, lat = frame_of(crs).to_lonlat(x, y)
@@ -66,9 +66,9 @@ def calibration(score: ObjectScore) -> dict[str, float]:
 def simulated() -> None:
     def run(city: City) -> dict[str, float]:
         views, detections, shows = city.survey()
-        fuse(views, detections)
+        fuse_detections(views, detections)
         with measured() as usage:
-            fused = fuse(views, detections)
+            fused = fuse_detections(views, detections)
         score = score_objects(table_of(fused, detections), city.truth(shows))
         return figures(score) | calibration(score) | {"detections/s": len(shows) / usage.seconds}
 
@@ -128,7 +128,7 @@ def regent() -> None:
     print_table("regent-street (real), within 3 m", [figures(score) | {"F1": score.f1}])
 
 
-def true_objects_of(region: Region, sights: Sights, files: TownFiles) -> np.ndarray:
+def true_objects_of(region: Region, loaded: FusionInputs, files: TownFiles) -> np.ndarray:
     """What each detection shows: that of the annotation in its photo whose box is nearest."""
     coco, shows = json.loads(files.detections.read_text()), pd.read_csv(files.true_sightings)
     shows[["left", "top", "width", "height"]] = [annotation["bbox"] for annotation in coco["annotations"]]
@@ -139,7 +139,7 @@ def true_objects_of(region: Region, sights: Sights, files: TownFiles) -> np.ndar
     rows = region._session.stores.db.connection.execute(query, {"region": region._record.id})
     pairs = pd.DataFrame(map(tuple, rows), columns=["id", "name", "x", "y"]).merge(shows, on="name")
     pairs["apart"] = np.hypot(pairs.x - pairs.left, pairs.y - pairs.top)
-    return pairs.sort_values("apart").groupby("id")["object"].first()[sights.detection_ids].to_numpy()
+    return pairs.sort_values("apart").groupby("id")["object"].first()[loaded.detection_ids].to_numpy()
 
 
 def matching_map(owner: np.ndarray, shows: np.ndarray, classes: np.ndarray) -> float:
@@ -160,18 +160,18 @@ def town_results(seed: int, rigs: tuple[str, ...]) -> list[dict[str, object]]:
         region.ingest_detections(files.detections)
         region.build(only="poses")
         tile = SimpleNamespace(**Tile.at(region.settings.level, *ORIGIN[:2])._asdict())
-        sights = load_sights(Task(workspace._session.stores, region._record, region.settings, tile))
-        inputs, truth = (sights.views, sights.detections, sights.points), read_table(files.true_objects)
-        frame, shows = (region.layer("cameras"), files.true_cameras), true_objects_of(region, sights, files)
-        methods = {"urbanloc": lambda: fuse(*inputs)}
+        loaded = load_fusion_inputs(Task(workspace._session.stores, region._record, region.settings, tile))
+        inputs, truth = (loaded.views, loaded.detections, loaded.points), read_table(files.true_objects)
+        frame, shows = (region.layer("cameras"), files.true_cameras), true_objects_of(region, loaded, files)
+        methods = {"urbanloc": lambda: fuse_detections(*inputs)}
         methods |= {f"paper, eps {r} m": lambda r=r: paper_objects.locate(*inputs, r) for r in paper_objects.RADII_M}
         for method, locate in methods.items():
             locate()
             with measured() as usage:
                 fused = locate()
             found, quality = (
-                table_of(fused, sights.detections),
-                matching_map(fused.owner, shows, sights.detections.classes),
+                table_of(fused, loaded.detections),
+                matching_map(fused.assignment, shows, loaded.detections.classes),
             )
             for name in sorted({*truth["class"], *found["class"]}):
                 score = score_objects(found[found["class"] == name], truth[truth["class"] == name], 2, frame)

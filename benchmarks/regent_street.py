@@ -8,10 +8,10 @@ import pandas as pd
 from urbanloc.geo.frame import frame_of, utm_crs
 from urbanloc.vision.camera import PANORAMA, Camera
 from urbanloc.vision.fusion import Points, Views
+from urbanloc.vision.fusion.class_priors import get_class_priors
 from urbanloc.vision.fusion.model import UNKNOWN
 from urbanloc.vision.fusion.pipeline import fuse_rays
-from urbanloc.vision.fusion.rays import rays_along
-from urbanloc.vision.fusion.shapes import shapes_of
+from urbanloc.vision.fusion.rays import make_rays
 
 POSITION_M, BEARING_DEG, DEPTH_ERROR = 1.0, 3.0, 0.3
 """Guesses: the set states no accuracy."""
@@ -38,10 +38,10 @@ def locate(path: Path) -> pd.DataFrame:
         searched_for=[["traffic_light"]] * len(places),
     )
     azimuth = np.radians(found.bearing + frame.north(found.lon, found.lat))
-    rays = rays_along(views, view, np.column_stack([np.sin(azimuth), np.cos(azimuth), 0 * azimuth]))
+    rays = make_rays(views, view, np.column_stack([np.sin(azimuth), np.cos(azimuth), 0 * azimuth]))
     rays["log_range"] = np.log(found.depth * MERCATOR_M_PER_DEPTH * np.cos(np.radians(found.lat)))
-    rays["range_error"] = DEPTH_ERROR
+    rays["range_sigma"] = DEPTH_ERROR
     searched, usable = np.ones((len(places), 1), bool), np.ones(len(rays), bool)
-    objects = fuse_rays(views, rays, shapes_of(["traffic_light"]), searched, usable, Points()).objects
+    objects = fuse_rays(views, rays, get_class_priors(["traffic_light"]), searched, usable, Points()).objects
     lon, lat = frame.to_lonlat(*objects["position"][:, :2].T)
     return pd.DataFrame({"class": "traffic_light", "lon": lon, "lat": lat, "sigma_m": objects["sigma_m"]})

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from urbanloc.ingest.classes import CLASSES
-from urbanloc.jobs.stages.fusion_inputs import detections_of
+from urbanloc.jobs.stages.fusion_inputs import make_detections
 from urbanloc.vision.camera import PANORAMA, Camera
-from urbanloc.vision.fusion import Points, Views, fuse
+from urbanloc.vision.fusion import Points, Views, fuse_detections
 
 CAMERAS = {
     "perspective": Camera.from_colmap("RADIAL", [900, 800, 600, -0.05, 0.01], 1600, 1200),
@@ -20,7 +20,7 @@ MOUNT_M = 1.6
 
 
 @dataclass
-class Thing:
+class StreetObject:
     """An upright rectangle. It moves by `speed` metres for each metre of the camera's."""
 
     x: float
@@ -50,7 +50,7 @@ class Drive:
     rigid: bool = False
 
 
-def observe(things, drives, point_on=()):
+def observe(placed, drives, point_on=()):
     """Views, detections and points. Each thing in `point_on` has an SfM point at its centre."""
     random, rows, found, points = np.random.default_rng(0), [], [], []
     for number, drive in enumerate(drives):
@@ -58,14 +58,14 @@ def observe(things, drives, point_on=()):
         size = np.array([camera.width, camera.height])
         for frame, x in enumerate(drive.xs):
             center = np.array([x, 0, MOUNT_M])
-            for thing in things:
-                corners = thing.corners(x)
+            for item in placed:
+                corners = item.corners(x)
                 pixels = camera.pixels((corners - center) @ LOOKING_EAST.T)
-                if camera.sees(pixels).all() and np.linalg.norm(corners[0] - center) < 35 and thing.when(number, frame):
+                if camera.sees(pixels).all() and np.linalg.norm(corners[0] - center) < 35 and item.when(number, frame):
                     pixels[:, 0] += size[0] * (pixels[:, 0] < pixels[:, 0].max() - size[0] / 2)
                     box = np.array([pixels.min(axis=0), pixels.max(axis=0)]) + random.normal(0, 0.7, (2, 2))
-                    found.append((len(rows), thing.name, thing.label, (box / size).ravel()))
-                    if thing in point_on:
+                    found.append((len(rows), item.name, item.label, (box / size).ravel()))
+                    if item in point_on:
                         points.append((len(rows), pixels.mean(axis=0), corners.mean(axis=0)))
             seconds = 86400 * drive.day + frame / 3
             rows.append((list(CAMERAS).index(drive.camera), center + drive.error, number, seconds, drive.rigid))
@@ -76,16 +76,16 @@ def observe(things, drives, point_on=()):
         [*CAMERAS.values()], camera, rotations, centers, sequence, seconds, jitter, drift, angle, angle, rigid, searched
     )
     view, classes, labels, boxes = map(np.array, zip(*found, strict=True))
-    detections = detections_of(view, classes, labels, np.full(len(view), np.nan), boxes, [None] * len(view))
+    detections = make_detections(view, classes, labels, np.full(len(view), np.nan), boxes, [None] * len(view))
     return views, detections, Points(*map(np.array, zip(*points, strict=True))) if points else None
 
 
-def located(things, drives, point_on=()):
+def located(placed, drives, point_on=()):
     """The objects that fusion finds, from west to east and from the ground up."""
-    objects = fuse(*observe(things, drives, point_on)).objects
+    objects = fuse_detections(*observe(placed, drives, point_on)).objects
     return objects[np.lexsort((objects["position"][:, 2], objects["position"][:, 0].round()))]
 
 
 def furniture():
     """Enough to show each drive's drift and how good its detector is."""
-    return [Thing(x, 5 * (-1) ** x, label=f"sign {x}") for x in (21, 28, 37, 50, 55)]
+    return [StreetObject(x, 5 * (-1) ** x, label=f"sign {x}") for x in (21, 28, 37, 50, 55)]

@@ -7,19 +7,19 @@ import pandas as pd
 import pytest
 
 from benchmarks.changes import ChangingCity, measure
-from tests.objects.street import Drive, Thing, furniture, located, observe
-from urbanloc.vision.fusion import Points, fuse
+from tests.objects.street import Drive, StreetObject, furniture, located, observe
+from urbanloc.vision.fusion import Points, fuse_detections
 
 OLD = [Drive(day=day) for day in (0, 3, 6)]
 HOUR = 1 / 24
 
 
 def old(**changes):
-    return Thing(43, 5, when=lambda drive, _: drive < len(OLD), **changes)
+    return StreetObject(43, 5, when=lambda drive, _: drive < len(OLD), **changes)
 
 
 def new(x=43, y=5, **changes):
-    return Thing(x, y, when=lambda drive, _: drive >= len(OLD), **changes)
+    return StreetObject(x, y, when=lambda drive, _: drive >= len(OLD), **changes)
 
 
 def later(*days, **changes):
@@ -54,20 +54,20 @@ def test_a_sign_has_gone_only_when_enough_newer_drives_plainly_miss_it(drives, e
 
 
 def test_no_number_of_old_sightings_keeps_it_there():
-    sign = Thing(43, 5, when=lambda drive, _: drive < 12)
+    sign = StreetObject(43, 5, when=lambda drive, _: drive < 12)
     found = located([*furniture(), sign], [Drive(day=day) for day in range(12)] + later(300, 302))
     (gone,) = found[found["gone"]["happened"]]
     assert np.array([gone["gone"]["before"], gone["gone"]["after"]]) / 86400 == pytest.approx([11, 300], abs=0.01)
 
 
 def test_a_sign_that_is_seen_again_was_only_hidden():
-    hidden = Thing(43, 5, when=lambda drive, _: drive not in (3, 4))
+    hidden = StreetObject(43, 5, when=lambda drive, _: drive not in (3, 4))
     found = located([*furniture(), hidden], OLD + later(300, 302, 304))
     assert (len(found), news(found)) == (6, [])
 
 
 def test_drives_whose_detector_saw_none_of_the_old_objects_prove_nothing():
-    before = [replace(thing, when=lambda drive, _: drive < len(OLD)) for thing in furniture()]
+    before = [replace(item, when=lambda drive, _: drive < len(OLD)) for item in furniture()]
     found = located([*before, old(name="traffic_light")], OLD + later(300, 302))
     assert (len(found), news(found)) == (6, [])
 
@@ -78,20 +78,23 @@ def test_points_tell_a_parked_lorry_from_an_empty_place(depth, days, expected):
     views, detections, _ = observe([*furniture(), old()], drives)
     view = np.flatnonzero(views.sequence >= len(OLD))
     on_the_line = views.centers[view] + depth * ((43, 5, 2.5) - views.centers[view])
-    assert news(fuse(views, detections, Points(view, np.zeros((len(view), 2)), on_the_line)).objects) == expected
+    assert (
+        news(fuse_detections(views, detections, Points(view, np.zeros((len(view), 2)), on_the_line)).objects)
+        == expected
+    )
 
 
 @pytest.mark.parametrize("days", [(300,), (300, 302, 304)])
 def test_a_moved_sign_is_one_object_with_all_its_sightings(days):
-    fused = fuse(*observe([*furniture(), old(), new(47, 3)], OLD + later(*days)))
+    fused = fuse_detections(*observe([*furniture(), old(), new(47, 3)], OLD + later(*days)))
     assert (len(fused.objects), news(fused.objects)) == (6, ["moved"])
     (moved,) = fused.objects[fused.objects["moved"]["happened"]]
     assert moved["position"] - moved["moved_from"] == pytest.approx([4, -2, 0], abs=0.4)
-    assert (fused.owner >= 0).all()
+    assert (fused.assignment >= 0).all()
 
 
 def test_a_sign_that_moved_twice_stands_at_its_last_place():
-    stays = [Thing(43, y, when=lambda drive, _, i=i: drive // 3 == i) for i, y in enumerate((4, 7, 10))]
+    stays = [StreetObject(43, y, when=lambda drive, _, i=i: drive // 3 == i) for i, y in enumerate((4, 7, 10))]
     found = located([*furniture(), *stays], [Drive(day=100 * (number // 3) + number) for number in range(9)])
     (moved,) = found[found["moved"]["happened"]]
     assert (len(found), moved["moved_from"][1], moved["position"][1]) == pytest.approx((6, 7, 10), abs=0.3)

@@ -25,15 +25,15 @@ _UNMEASURED_TILT_DEG = 8.0
 
 
 @dataclass(frozen=True)
-class Sights:
+class FusionInputs:
     views: Views
     detections: Detections
     points: Points
     detection_ids: Array
 
 
-def load_sights(task: Task) -> Sights | None:
-    """None where no detection is in an image with a known direction."""
+def load_fusion_inputs(task: Task) -> FusionInputs | None:
+    """Return None where no detection is in an image with a known direction."""
     poses = {pose.image_id: pose for pose in task.within("objects.poses", OBJECTS_M)}
     images = [row for row in task.within("images.in_bounds", OBJECTS_M) if row.id in poses or row.heading is not None]
     images.sort(key=lambda image: "sfm" if image.id in poses else image.pose_source)
@@ -46,13 +46,15 @@ def load_sights(task: Task) -> Sights | None:
     found.sort(key=lambda row: view_of[row.image_id])
     ids, image_ids, classes, labels, scores, boxes, outlines = zip(*found, strict=True)
     view = np.array([view_of[image] for image in image_ids])
-    detections = detections_of(view, np.array(classes), np.array(labels), np.array(scores, float), boxes, outlines)
+    detections = make_detections(view, np.array(classes), np.array(labels), np.array(scores, float), boxes, outlines)
     searched = dict(task.within("objects.inspections", OBJECTS_M))
-    views = views_of(task.region.frame, images, poses, searched)
-    return Sights(views, detections, _points(task, {image: view_of[image] for image in poses}), np.array(ids))
+    views = make_views(task.region.frame, images, poses, searched)
+    return FusionInputs(
+        views, detections, _load_points(task, {image: view_of[image] for image in poses}), np.array(ids)
+    )
 
 
-def detections_of(
+def make_detections(
     view: Array,
     classes: Array,
     labels: Array,
@@ -67,7 +69,7 @@ def detections_of(
     )
 
 
-def views_of(frame: Frame, images: list[Row], poses: dict[int, Row], searched: dict[int, list[str]]) -> Views:
+def make_views(frame: Frame, images: list[Row], poses: dict[int, Row], searched: dict[int, list[str]]) -> Views:
     lon, lat, *attitude = np.array([(i.lon, i.lat, i.heading, i.pitch, i.roll) for i in images], float).T
     rotations = frame.rotations(lon, lat, np.nan_to_num(attitude).T)
     centers = np.array([(image.x, image.y, image.alt) for image in images], float)
@@ -81,7 +83,7 @@ def views_of(frame: Frame, images: list[Row], poses: dict[int, Row], searched: d
         sequence = "sfm" if pose else image.pose_source, image.sequence
         rows.append((lenses.setdefault(lens, len(lenses)), sequences.setdefault(sequence, len(sequences))))
     camera, sequence_numbers = np.array(rows).T
-    jitter_m, drift_m, heading, tilt = np.array([_errors(image, poses.get(image.id)) for image in images]).T
+    jitter_m, drift_m, heading, tilt = np.array([_pose_sigmas(image, poses.get(image.id)) for image in images]).T
     return Views(
         cameras=[Camera.from_colmap(*lens) for lens in lenses],
         camera=camera,
@@ -98,7 +100,7 @@ def views_of(frame: Frame, images: list[Row], poses: dict[int, Row], searched: d
     )
 
 
-def _errors(image: Row, pose: Row | None) -> tuple[float, float, float, float]:
+def _pose_sigmas(image: Row, pose: Row | None) -> tuple[float, float, float, float]:
     """Jitter and drift in metres, and the errors of heading and tilt in degrees."""
     if pose:
         return 0.04, pose.sigma_m / math.sqrt(3), 0.2, 0.2
@@ -110,7 +112,7 @@ def _errors(image: Row, pose: Row | None) -> tuple[float, float, float, float]:
     return 0.6 * image.accuracy_m, 0.8 * image.accuracy_m, heading, tilt + guessed_lens
 
 
-def _points(task: Task, view_of: dict[int, int]) -> Points:
+def _load_points(task: Task, view_of: dict[int, int]) -> Points:
     scene = load_scene(task.stores.blobs, task.neighbours("align").values() if view_of else ())
     view = np.array([view_of.get(image, -1) for image in scene.image_ids.tolist()], int)[scene.seen_in]
     return Points(view[view >= 0], scene.pixels[view >= 0], scene.points[scene.seen_point[view >= 0]])

@@ -7,13 +7,13 @@ import numpy as np
 import shapely
 
 from urbanloc.geo.frame import Frame
-from urbanloc.jobs.stages.fusion_inputs import Sights, load_sights
+from urbanloc.jobs.stages.fusion_inputs import FusionInputs, load_fusion_inputs
 from urbanloc.jobs.stages.halos import CANDIDATES_M
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage import rasters
 from urbanloc.storage.database import point
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.fusion import Fused, fuse
+from urbanloc.vision.fusion import FusionResult, fuse_detections
 
 TOLERANCE = 0.02
 """In metres, and of confidence."""
@@ -22,33 +22,35 @@ MEASURES = ("sigma_m", "confidence", "width_m", "depth_m", "height_m", "above_gr
 
 
 def compute(task: Task) -> Output:
-    sights = load_sights(task)
-    candidates = _candidates(task, sights, fuse(sights.views, sights.detections, sights.points)) if sights else []
+    inputs = load_fusion_inputs(task)
+    candidates = (
+        _candidates(task, inputs, fuse_detections(inputs.views, inputs.detections, inputs.points)) if inputs else []
+    )
     standing = sum(row["inset_m"] >= 0 and "gone" not in row["changes"] for row in candidates)
     return Output(rows={"candidate": candidates}, summary={"objects": standing})
 
 
-def _candidates(task: Task, sights: Sights, fused: Fused) -> list[dict[str, Any]]:
+def _candidates(task: Task, inputs: FusionInputs, fused: FusionResult) -> list[dict[str, Any]]:
     bounds, frame = task.tile.bounds(), task.region.frame
     x, y, _ = fused.objects["position"].T
-    z = _altitudes(task, sights, fused)
+    z = _altitudes(task, inputs, fused)
     inset = np.min([x - bounds.west, y - bounds.south, bounds.east - x, bounds.north - y], axis=0)
     lon, lat = frame.to_lonlat(x, y)
     facing = (fused.objects["facing"] - frame.north(lon, lat)).round(1) % 360
-    order = np.argsort(fused.owner, kind="stable")
-    starts = np.searchsorted(fused.owner[order], np.arange(len(x) + 1))
+    order = np.argsort(fused.assignment, kind="stable")
+    starts = np.searchsorted(fused.assignment[order], np.arange(len(x) + 1))
     rows = []
     for index in np.flatnonzero(inset > -CANDIDATES_M):
         found = fused.objects[index]
         measures = {name: found[name] for name in MEASURES} | {"facing": facing[index], "inset_m": inset[index]}
         rows.append(
             {
-                "class": str(sights.detections.classes[found["example"]]),
-                "label": str(sights.detections.labels[found["example"]]),
+                "class": str(inputs.detections.classes[found["example"]]),
+                "label": str(inputs.detections.labels[found["example"]]),
                 "x": float(x[index]),
                 "y": float(y[index]),
                 "geom": point(lon[index], lat[index], z[index]),
-                "detections": sorted(sights.detection_ids[order[starts[index] : starts[index + 1]]].tolist()),
+                "detections": sorted(inputs.detection_ids[order[starts[index] : starts[index + 1]]].tolist()),
                 "changes": _changes(found, frame),
             }
             | {name: None if math.isnan(value) else round(float(value), 3) for name, value in measures.items()}
@@ -69,13 +71,13 @@ def _changes(found: Array, frame: Frame) -> dict[str, dict[str, float]]:
     return changes
 
 
-def _altitudes(task: Task, sights: Sights, fused: Fused) -> Array:
+def _altitudes(task: Task, inputs: FusionInputs, fused: FusionResult) -> Array:
     """What SfM saw stays with its cameras. Other altitudes can be metres out, so the rest stands on the ground."""
     x, y, z = fused.objects["position"].T
     ground = rasters.read(task.stores, task.region, "ground", task.tile.bounds(CANDIDATES_M), _GROUND_RESOLUTION_M)
     if ground is None:
         return np.asarray(z)
-    by_sfm = np.isin(np.arange(len(z)), fused.owner[sights.views.rigid[sights.detections.view]])
+    by_sfm = np.isin(np.arange(len(z)), fused.assignment[inputs.views.rigid[inputs.detections.view]])
     standing = ground.at(x, y) + fused.objects["above_ground_m"]
     return np.asarray(np.where(by_sfm | np.isnan(standing), z, standing))
 

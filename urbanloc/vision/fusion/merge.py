@@ -1,57 +1,56 @@
-"""Joins the things that are one object, and gives stray rays to the objects that they fit."""
+"""Merges the hypotheses that are one object, and assigns unassociated rays to the objects that they fit."""
 
 import numpy as np
 from scipy import sparse
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import groups
-from urbanloc.vision.fusion.drift import TRACK_ERROR_M, misfits
+from urbanloc.vision.fusion.drift import squared_mahalanobis
 from urbanloc.vision.fusion.drives import APART_M
-from urbanloc.vision.fusion.things import Things, gains_of
+from urbanloc.vision.fusion.hypotheses import Hypotheses, compute_log_ratios
+from urbanloc.vision.fusion.options import DRIFT, MERGE
 
-_GATE = 16.0
-_OTHER_CLASS = 4.0
-_RESOLUTION_M = np.array([0.3, 0.3, 0.2])
-"""Two things this near, and never detected in one image, are one."""
+_RESOLUTION_M = np.array([0.3, 0.3, 0.2])  # Two hypotheses this near, and never in one image, are one.
 
 
-def merge(
-    things: Things, states: Array, slack: Array, rays: Array, faced: Array, across_classes: bool = False
+def merge_hypotheses(
+    objects: Hypotheses, states: Array, drift_sigmas: Array, rays: Array, faced: Array, across_classes: bool = False
 ) -> tuple[Array, Array]:
-    """Each thing's group, and each group's state. `slack` is each thing's drift, in plan and in height.
+    """Cluster hypotheses agglomeratively, by mutual nearest neighbours in Mahalanobis distance.
 
-    Mutually nearest groups join, round after round.
+    Returns each one's cluster, and the clusters' states (C, 4). `drift_sigmas` (H, 2) are in plan and height.
     """
-    covariances = things.covariances + (TRACK_ERROR_M**2 + slack[:, [0, 0, 1], None] ** 2) * np.eye(3)
+    covariances = objects.covariances + (DRIFT.track_sigma_m**2 + drift_sigmas[:, [0, 0, 1], None] ** 2) * np.eye(3)
     information = np.linalg.inv(covariances)
     origin = states[:1, :3].sum(axis=0)
-    pulls = np.einsum("nij,nj->ni", information, states[:, :3] - origin)
-    group, own = np.arange(len(things)), rays[things.members]
+    weighted = np.einsum("nij,nj->ni", information, states[:, :3] - origin)
+    group, member_rays = np.arange(len(objects)), rays[objects.members]
     while True:
         count = group.max(initial=-1) + 1
         covariance = np.linalg.inv(groups.sums(group, information, count))
-        position = np.einsum("nij,nj->ni", covariance, groups.sums(group, pulls, count))
-        log_size = groups.means(group, states[:, 3], things.sizes, count)
-        kind = groups.modes(group[things.thing], own["kind"], count)
-        places = np.column_stack([position, kind * (0 if across_classes else APART_M)])
-        a, b = groups.near(places, places, 8.0, 12)
+        position = np.einsum("nij,nj->ni", covariance, groups.sums(group, weighted, count))
+        log_size = groups.means(group, states[:, 3], objects.ray_counts, count)
+        class_id = groups.modes(group[objects.member_of], member_rays["class_id"], count)
+        places = np.column_stack([position, class_id * (0 if across_classes else APART_M)])
+        a, b = groups.knn_pairs(places, places, 8.0, 12)
         a, b = np.divmod(np.unique((np.minimum(a, b) * count + np.maximum(a, b))[a != b]), count)
-        spread = covariance[a] + covariance[b] + np.diag(_RESOLUTION_M**2)
-        cost = misfits(position[a] - position[b], np.linalg.inv(spread)) + ((log_size[a] - log_size[b]) / 0.25) ** 2
-        a, b, cost, spread = (column[cost < _GATE] for column in (a, b, cost, spread))
-        cost += _objections(a, b, own, group[things.thing], kind, faced)
-        a, b, cost = (column[cost < _GATE] for column in (a, b, cost + np.log(np.linalg.det(spread))))
+        combined = covariance[a] + covariance[b] + np.diag(_RESOLUTION_M**2)
+        cost = squared_mahalanobis(position[a] - position[b], np.linalg.inv(combined))
+        cost += ((log_size[a] - log_size[b]) / 0.25) ** 2
+        a, b, cost, combined = (column[cost < MERGE.max_chi2] for column in (a, b, cost, combined))
+        cost += _merge_penalties(a, b, member_rays, group[objects.member_of], class_id, faced)
+        a, b, cost = (column[cost < MERGE.max_chi2] for column in (a, b, cost + np.log(np.linalg.det(combined))))
         if not len(a):
             return group, np.column_stack([position + origin, log_size])
-        mutual = groups.best(np.column_stack([a, b]).ravel(), -np.repeat(cost, 2)).reshape(-1, 2).all(axis=1)
+        mutual = groups.is_max(np.column_stack([a, b]).ravel(), -np.repeat(cost, 2)).reshape(-1, 2).all(axis=1)
         target = np.arange(count)
         target[b[mutual]] = a[mutual]
-        group = groups.renumbered(target)[group]
+        group = groups.renumber(target)[group]
 
 
-def _objections(a: Array, b: Array, rays: Array, group: Array, kind: Array, faced: Array) -> Array:
-    """What speaks against joining groups, other than distance. Two detections in one image are two objects."""
-    count, named = len(kind), rays["label"] > 0
+def _merge_penalties(a: Array, b: Array, rays: Array, group: Array, class_id: Array, faced: Array) -> Array:
+    """Return the cost of merging clusters, apart from distance. Two detections in one image are two objects."""
+    count, named = len(class_id), rays["label"] > 0
     seen, labels = _incidence(group, rays["view"], count), _incidence(group[named], rays["label"][named], count)
     sightings, votes = seen.sum(axis=1), labels.sum(axis=1)
     together = seen[a].multiply(seen[b]).sum(axis=1) > 0.15 * np.minimum(sightings[a], sightings[b])
@@ -59,7 +58,8 @@ def _objections(a: Array, b: Array, rays: Array, group: Array, kind: Array, face
     unlike = np.minimum(votes[a], votes[b]).clip(0, 4) * (1 - 2 * alike).clip(0)
     backs = groups.sums(group, rays["ahead"] * rays["side"][:, None], count)
     back_to_back = (backs[a] * backs[b]).sum(axis=1) < 0
-    cost = np.where(kind[a] == kind[b], unlike * (1 + faced[kind[a]] * (1 + 2 * back_to_back)), _OTHER_CLASS)
+    label_cost = unlike * (1 + faced[class_id[a]] * (1 + 2 * back_to_back))
+    cost = np.where(class_id[a] == class_id[b], label_cost, MERGE.class_penalty)
     return np.where(together, np.inf, cost)
 
 
@@ -67,31 +67,28 @@ def _incidence(rows: Array, columns: Array, count: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows)), (rows, columns)), (count, columns.max(initial=0) + 1))
 
 
-def adopt(things: Things, takers: Array, rays: Array, free: Array) -> Array:
-    """New owners: each free ray goes to the taker that it fits best, of those with no ray in its view yet."""
-    takers, candidates = np.flatnonzero(takers), np.flatnonzero(free)
+def assign_rays(objects: Hypotheses, targets: Array, rays: Array, free: Array) -> Array:
+    """Return a new assignment, with each `free` ray on the likeliest of `targets` that has no ray in its view yet."""
+    targets, candidates = np.flatnonzero(targets), np.flatnonzero(free)
     ahead = rays["origin"][candidates, :2] + 25 * rays["ahead"][candidates, :2]
-    ray, thing = groups.within(ahead, things.positions[takers, :2], 25)
-    ray, thing = candidates[ray], takers[thing]
-    gains = gains_of(rays, ray, things.states, things.label, thing)
-    gains[rays["kind"][ray] != things.kind[thing]] -= _OTHER_CLASS
-    ray, thing, gains = ray[gains > 0], thing[gains > 0], gains[gains > 0]
-    owner, span = things.owner.copy(), rays["view"].max() + 1
-    slot = thing * span + rays["view"][ray]
-    kept = (owner >= 0) & ~free
-    still_open = ~np.isin(slot, owner[kept] * span + rays["view"][kept])
-    while still_open.any():
-        ray, thing, gains, slot = (column[still_open] for column in (ray, thing, gains, slot))
-        won = groups.best(ray, gains) & groups.best(slot, gains)
-        owner[ray[won]] = thing[won]
-        still_open = ~np.isin(ray, ray[won]) & ~np.isin(slot, slot[won])
-    return owner
+    ray, obj = groups.radius_pairs(ahead, objects.positions[targets, :2], 25)
+    ray, obj = candidates[ray], targets[obj]
+    log_ratios = compute_log_ratios(rays, ray, objects.states, objects.label, obj)
+    log_ratios[rays["class_id"][ray] != objects.class_id[obj]] -= MERGE.class_penalty
+    ray, obj, log_ratios = ray[log_ratios > 0], obj[log_ratios > 0], log_ratios[log_ratios > 0]
+    assignment, span = objects.assignment.copy(), rays["view"].max() + 1
+    slot = obj * span + rays["view"][ray]
+    kept = (assignment >= 0) & ~free
+    vacant = np.flatnonzero(~np.isin(slot, assignment[kept] * span + rays["view"][kept]))
+    won = vacant[groups.match_greedily(ray[vacant], slot[vacant], log_ratios[vacant])]
+    assignment[ray[won]] = obj[won]
+    return assignment
 
 
-def without_misfits(things: Things, rays: Array) -> Array:
-    """New owners, without the rays that do not fit, and with one ray at most from each view."""
-    members = things.members
-    slot = things.thing * (rays["view"].max() + 1) + rays["view"][members]
-    owner = things.owner.copy()
-    owner[members[~(groups.best(slot, things.gains) & (things.gains > -2))]] = -1
-    return owner
+def reject_outliers(objects: Hypotheses, rays: Array) -> Array:
+    """Return a new assignment without outliers, in which a hypothesis has at most one ray from each view."""
+    members = objects.members
+    slot = objects.member_of * (rays["view"].max() + 1) + rays["view"][members]
+    assignment = objects.assignment.copy()
+    assignment[members[~(groups.is_max(slot, objects.log_ratios) & (objects.log_ratios > -2))]] = -1
+    return assignment

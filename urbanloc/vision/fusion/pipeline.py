@@ -1,26 +1,27 @@
-"""From detections to objects: track along each drive, correct the drives, merge, add the rest, weigh the evidence."""
+"""The steps of fusion: track along each drive, correct drift, merge, associate the rest, and weigh visibility."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.fusion import describe, groups
-from urbanloc.vision.fusion.anchor import anchor
-from urbanloc.vision.fusion.drift import TRACK_ERROR_M, Drift, Tracks, match_stretches
-from urbanloc.vision.fusion.drives import Drives, drives_of
-from urbanloc.vision.fusion.evidence import VEHICLE_HEIGHT_M, passings_of, prior_odds
-from urbanloc.vision.fusion.history import EVENT, History, history_of
+from urbanloc.vision.fusion import groups
+from urbanloc.vision.fusion.anchor import estimate_datum_shift
+from urbanloc.vision.fusion.changes import EVENT, History, detect_changes
+from urbanloc.vision.fusion.class_priors import get_class_priors
+from urbanloc.vision.fusion.drift import Drift, Tracks, match_tracks
+from urbanloc.vision.fusion.drives import Drives, split_drives
+from urbanloc.vision.fusion.extents import estimate_extents, estimate_heights
+from urbanloc.vision.fusion.hypotheses import Hypotheses
 from urbanloc.vision.fusion.inputs import Detections, Points, Views
-from urbanloc.vision.fusion.loose import add_loose
-from urbanloc.vision.fusion.merge import adopt, merge, without_misfits
-from urbanloc.vision.fusion.rays import add_ranges, rays_of, repeats
-from urbanloc.vision.fusion.shapes import shapes_of
-from urbanloc.vision.fusion.things import MAX_SPREAD_M, Things
-from urbanloc.vision.fusion.tracks import MIN_EVIDENCE, find_tracks
+from urbanloc.vision.fusion.merge import assign_rays, merge_hypotheses, reject_outliers
+from urbanloc.vision.fusion.options import DRIFT, TRACKING, VISIBILITY
+from urbanloc.vision.fusion.rays import add_ranges, back_project, find_duplicates
+from urbanloc.vision.fusion.tracks import find_tracks
+from urbanloc.vision.fusion.unassociated import associate_remaining
+from urbanloc.vision.fusion.visibility import compute_visibility, prior_log_odds
 
-_UNSHARED = 0.5
-"""Of an error that neighbouring views share, how much may differ between two sets of views of one place."""
+_UNSHARED = 0.5  # This fraction of an error that neighbouring views share may differ between two sets of views.
 
 OBJECT = np.dtype(
     [
@@ -42,131 +43,137 @@ OBJECT = np.dtype(
 
 
 @dataclass(frozen=True)
-class Fused:
-    objects: Array
-    """Those that have gone too."""
-    owner: Array
-    """For each detection, its object or -1."""
+class FusionResult:
+    objects: Array  # `OBJECT`s in the map's frame, including those that have gone.
+    assignment: Array  # Each detection's object, or -1.
 
 
-def fuse(views: Views, detections: Detections, points: Points | None = None) -> Fused:
+def fuse_detections(views: Views, detections: Detections, points: Points | None = None) -> FusionResult:
+    """Triangulate objects from detections in posed views, by multi-view data association."""
     if not len(detections.view):
-        return Fused(np.zeros(0, OBJECT), np.zeros(0, int))
-    classes, kind = np.unique(detections.classes, return_inverse=True)
-    shapes = shapes_of(classes)
-    searched = _searched(views, classes)
-    rays = rays_of(views, detections, shapes[kind])
-    rays["kind"] = kind
+        return FusionResult(np.zeros(0, OBJECT), np.zeros(0, int))
+    classes, class_id = np.unique(detections.classes, return_inverse=True)
+    priors = get_class_priors(classes)
+    searched = _searched_classes(views, classes)
+    rays = back_project(views, detections, priors[class_id])
+    rays["class_id"] = class_id
     if points:
         add_ranges(rays, views, detections, points)
-    usable = ~repeats(detections, kind) & np.isfinite(rays["ahead"]).all(axis=1)
-    return fuse_rays(views, rays, shapes, searched, usable, points or Points())
+    usable = ~find_duplicates(detections, class_id) & np.isfinite(rays["ahead"]).all(axis=1)
+    return fuse_rays(views, rays, priors, searched, usable, points or Points())
 
 
-def _searched(views: Views, classes: Array) -> Array:
+def _searched_classes(views: Views, classes: Array) -> Array:
     lists = [tuple(names) for names in views.searched_for]
     rows = {names: np.isin(classes, names) for names in set(lists)}
     return np.array([rows[names] for names in lists])
 
 
-def fuse_rays(views: Views, rays: Array, shapes: Array, searched: Array, usable: Array, points: Points) -> Fused:
-    """`shapes` has a row for each kind of ray."""
-    drives, rays = drives_of(views), rays.copy()
+def fuse_rays(views: Views, rays: Array, priors: Array, searched: Array, usable: Array, points: Points) -> FusionResult:
+    """Fuse the `usable` ones of some `RAY`s. `priors` has a row, and `searched` (V, C) a column, for each class."""
+    drives, rays = split_drives(views), rays.copy()
     view = rays["view"]
     rays["origin"] = drives.centers[view]
-    key = usable & drives.key[view]
-    tracks = Things.fitted(rays, *find_tracks(rays, key, drives.along[:, None]))
+    active = usable & drives.is_keyframe[view]
+    tracks = Hypotheses.fit(rays, *find_tracks(rays, active, drives.chainage[:, None]))
 
-    owner, states, shifts, slack = _correct_drift(tracks, rays, views, drives, shapes)
+    assignment, states, shifts, drift_sigmas = _correct_drift(tracks, rays, views, drives, priors)
     drives = replace(drives, centers=drives.centers + shifts)
     rays["origin"] = drives.centers[view]
-    unsure = np.where(owner[:, None] >= 0, TRACK_ERROR_M * ~views.rigid[view, None], slack[view])
-    rays["origin_m"], rays["origin_z_m"] = np.hypot([rays["origin_m"], rays["origin_z_m"]], unsure.T)
-    things, stated = _settled(Things.fitted(rays, owner, states), rays, key), rays
-    things, rays = add_loose(things, stated, key & (things.owner < 0), drives.centers[:, :2])
+    track_sigmas = DRIFT.track_sigma_m * ~views.rigid[view, None]
+    extra_sigmas = np.where(assignment[:, None] >= 0, track_sigmas, drift_sigmas[view])
+    rays["origin_m"], rays["origin_z_m"] = np.hypot([rays["origin_m"], rays["origin_z_m"]], extra_sigmas.T)
+    objects, stated = _reassign_rays(Hypotheses.fit(rays, assignment, states), rays, active), rays
+    objects, rays = associate_remaining(objects, stated, active & (objects.assignment < 0), drives.centers[:, :2])
     # Views that agree better than their stated errors may share the rest of them.
     shared = np.column_stack([stated[name] ** 2 - rays[name] ** 2 for name in ("origin_m", "origin_z_m")]).clip(0)
-    things = _tidied(things, rays, key, shapes, _UNSHARED * np.sqrt(things.mean(shared, rays)))
+    unshared = _UNSHARED * np.sqrt(objects.weighted_mean(shared, rays))
+    objects = _merge_across_classes(objects, rays, active, priors, unshared)
 
-    things = things.only((things.spread_m < MAX_SPREAD_M) & (things.sizes > 1), rays)
-    if len(things):
-        heights = describe.above_ground(things, rays, drives, shapes[things.kind], points.positions)
-        history = history_of(
-            things,
-            passings_of(things, rays, views, drives, shapes[things.kind], searched, points),
-            prior_odds(things, rays, drives, shapes[things.kind], heights),
-            is_low=heights < VEHICLE_HEIGHT_M,
+    objects = objects.select((objects.sigma_m < TRACKING.max_sigma_m) & (objects.ray_counts > 1), rays)
+    if len(objects):
+        heights = estimate_heights(objects, rays, drives, priors[objects.class_id], points.positions)
+        history = detect_changes(
+            objects,
+            compute_visibility(objects, rays, views, drives, priors[objects.class_id], searched, points),
+            prior_log_odds(objects, rays, drives, priors[objects.class_id], heights),
+            is_low=heights < VISIBILITY.vehicle_height_m,
         )
-        things = things.only(history.believed, rays)
-    if not len(things):
-        return Fused(np.zeros(0, OBJECT), things.owner)
-    objects = _described(things, rays, shapes[things.kind], heights[history.believed])
-    offset, drift_m = anchor(things.positions, shifts, views, drives)
-    objects["position"] = things.positions - offset
-    objects["sigma_m"] = np.sqrt(
-        np.maximum(drift_m**2, 2 * things.mean(shared[:, 0], rays)) + things.spread_m**2 + 0.05**2
-    )
-    owner = adopt(things, np.ones(len(things), bool), rays, usable & (things.owner < 0))
-    return _as_today(objects, owner, history, views.seconds[view])
+        objects = objects.select(history.accepted, rays)
+    if not len(objects):
+        return FusionResult(np.zeros(0, OBJECT), objects.assignment)
+    records = _describe_objects(objects, rays, priors[objects.class_id], heights[history.accepted])
+    offset, drift_m = estimate_datum_shift(objects.positions, shifts, views, drives)
+    records["position"] = objects.positions - offset
+    pose_variance = np.maximum(drift_m**2, 2 * objects.weighted_mean(shared[:, 0], rays))
+    records["sigma_m"] = np.sqrt(pose_variance + objects.sigma_m**2 + 0.05**2)
+    assignment = assign_rays(objects, np.ones(len(objects), bool), rays, usable & (objects.assignment < 0))
+    return _collapse_moves(records, assignment, history, views.seconds[view])
 
 
-def _as_today(objects: Array, owner: Array, history: History, seconds: Array) -> Fused:
-    """An object that moved is one object, at its last place, with the sightings from every place."""
+def _collapse_moves(records: Array, assignment: Array, history: History, seconds: Array) -> FusionResult:
+    """Report an object that moved once, at its last place, with the sightings from every place."""
     events, successor = history.events, history.successor
     for name in ("confidence", "appeared", "moved", "gone"):
-        objects[name] = events[name]
+        records[name] = events[name]
     (earlier,) = np.nonzero(successor >= 0)
-    objects["moved_from"][successor[earlier]] = objects["position"][earlier]
-    is_stray = (seconds < events["since"][owner]) | (seconds > events["until"][owner])
+    records["moved_from"][successor[earlier]] = records["position"][earlier]
+    is_outside = (seconds < events["since"][assignment]) | (seconds > events["until"][assignment])
     number = np.cumsum(successor < 0) - 1
-    return Fused(objects[successor < 0], np.where((owner < 0) | is_stray, -1, number[history.latest[owner]]))
+    assignment = np.where((assignment < 0) | is_outside, -1, number[history.latest[assignment]])
+    return FusionResult(records[successor < 0], assignment)
 
 
 def _correct_drift(
-    things: Things, rays: Array, views: Views, drives: Drives, shapes: Array
+    objects: Hypotheses, rays: Array, views: Views, drives: Drives, priors: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The owners and states of the merged tracks, and each view's correction and slack."""
+    """Return the assignment and states of the merged tracks, and each view's correction and remaining sigmas."""
     drift = Drift(views, drives)
-    view = groups.modes(things.thing, rays["view"][things.members], len(things))
-    along = things.mean(drives.along[rays["view"]], rays)
-    tracks = Tracks(things, along, view)
-    a, b = match_stretches(tracks, drift, views, drives)
+    view = groups.modes(objects.member_of, rays["view"][objects.members], len(objects))
+    chainage = objects.weighted_mean(drives.chainage[rays["view"]], rays)
+    tracks = Tracks(objects, chainage, view)
+    a, b = match_tracks(tracks, drift, views, drives)
     for _ in range(2):
-        drift.solve(tracks.ties(a, b))
-        slack = drift.slack(along[np.union1d(a, b)])
-        states = things.states + np.pad(drift.at(along), ((0, 0), (0, 1)))
-        group, states = merge(things, states, things.mean(slack[rays["view"]], rays), rays, shapes["faced"])
-        # Each track is tied to the next of its object, from the sharpest down.
-        order = np.lexsort((things.spread_m, group))
+        drift.solve(tracks.constraints(a, b))
+        drift_sigmas = drift.remaining_sigmas(chainage[np.union1d(a, b)])
+        states = objects.states + np.pad(drift.at(chainage), ((0, 0), (0, 1)))
+        track_sigmas = objects.weighted_mean(drift_sigmas[rays["view"]], rays)
+        group, states = merge_hypotheses(objects, states, track_sigmas, rays, priors["faced"])
+        # Each track is tied to the next of its object, from the most precise down.
+        order = np.lexsort((objects.sigma_m, group))
         linked = np.diff(group[order]) == 0
         a, b = order[:-1][linked], order[1:][linked]
-    return np.append(group, -1)[things.owner], states, drift.at(drives.along), slack
+    return np.append(group, -1)[objects.assignment], states, drift.at(drives.chainage), drift_sigmas
 
 
-def _settled(things: Things, rays: Array, key: Array) -> Things:
-    """With the drives corrected: sure things take the rays that fit them, and the weakest let go of theirs."""
-    things = Things.fitted(rays, without_misfits(things, rays), things.states)
-    sure = (things.sizes >= 4) & (things.evidence > 10) & (things.spread_m < 0.5)
-    owner = adopt(things, sure, rays, key & ~np.append(sure, False)[things.owner])
-    things = Things.fitted(rays, owner, things.states)
-    return things.only((things.evidence > MIN_EVIDENCE) & (things.sizes > 2), rays)
+def _reassign_rays(objects: Hypotheses, rays: Array, active: Array) -> Hypotheses:
+    """Give reliable hypotheses the rays that fit them now that drift is corrected, and drop the weakest."""
+    objects = Hypotheses.fit(rays, reject_outliers(objects, rays), objects.states)
+    reliable = (objects.ray_counts >= 4) & (objects.evidence > 10) & (objects.sigma_m < 0.5)
+    assignment = assign_rays(objects, reliable, rays, active & ~np.append(reliable, False)[objects.assignment])
+    objects = Hypotheses.fit(rays, assignment, objects.states)
+    return objects.select((objects.evidence > TRACKING.min_evidence) & (objects.ray_counts > 2), rays)
 
 
-def _tidied(things: Things, rays: Array, key: Array, shapes: Array, slack: Array) -> Things:
-    """Things at one place are joined, whatever their classes, and each ray is with the thing that it fits."""
-    group, states = merge(things, things.states, slack, rays, shapes["faced"], across_classes=True)
-    things = Things.fitted(rays, np.append(group, -1)[things.owner], states)
-    things = Things.fitted(rays, without_misfits(things, rays), things.states)
-    return Things.fitted(rays, adopt(things, things.sizes > 1, rays, key & (things.owner < 0)), things.states)
+def _merge_across_classes(
+    objects: Hypotheses, rays: Array, active: Array, priors: Array, drift_sigmas: Array
+) -> Hypotheses:
+    """Merge hypotheses at one place, whatever their classes, and reassign the outliers."""
+    group, states = merge_hypotheses(objects, objects.states, drift_sigmas, rays, priors["faced"], across_classes=True)
+    objects = Hypotheses.fit(rays, np.append(group, -1)[objects.assignment], states)
+    objects = Hypotheses.fit(rays, reject_outliers(objects, rays), objects.states)
+    assignment = assign_rays(objects, objects.ray_counts > 1, rays, active & (objects.assignment < 0))
+    return Hypotheses.fit(rays, assignment, objects.states)
 
 
-def _described(things: Things, rays: Array, shapes: Array, above_ground: Array) -> Array:
-    objects = np.zeros(len(things), OBJECT)
-    objects["width_m"], objects["depth_m"], objects["height_m"], facing = describe.extents(things, rays, shapes)
-    objects["facing"] = np.degrees(facing)
-    objects["above_ground_m"] = np.where(shapes["flat"], 0, np.fmax(above_ground, objects["height_m"] / 2))
-    members, thing = things.members, things.thing
-    is_typical = 2.0 * (rays["kind"][members] == things.kind[thing]) + (rays["label"][members] == things.label[thing])
-    typical = members[groups.best(thing, is_typical)]
-    objects["example"][things.owner[typical]] = typical
-    return objects
+def _describe_objects(objects: Hypotheses, rays: Array, priors: Array, above_ground: Array) -> Array:
+    records = np.zeros(len(objects), OBJECT)
+    records["width_m"], records["depth_m"], records["height_m"], facing = estimate_extents(objects, rays, priors)
+    records["facing"] = np.degrees(facing)
+    records["above_ground_m"] = np.where(priors["flat"], 0, np.fmax(above_ground, records["height_m"] / 2))
+    members, obj = objects.members, objects.member_of
+    same_class = rays["class_id"][members] == objects.class_id[obj]
+    is_typical = 2.0 * same_class + (rays["label"][members] == objects.label[obj])
+    typical = members[groups.is_max(obj, is_typical)]
+    records["example"][objects.assignment[typical]] = typical
+    return records

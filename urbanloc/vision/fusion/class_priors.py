@@ -4,18 +4,18 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 
-SHAPE = np.dtype(
+CLASS_PRIOR = np.dtype(
     [
         ("flat", "?"),  # Lies on the ground, so its size is its width. Any other's is its height.
         ("standing", "?"),  # Reaches down to the ground.
         ("faced", "?"),  # Has a front, and may go undetected from behind.
         ("size_m", "f8", 2),
         ("above_ground_m", "f8", 2),
-        ("size_error", "f8"),  # How much its apparent size varies, as a fraction, with the side that is seen.
+        ("size_sigma", "f8"),  # How much its apparent size varies, as a fraction, with the side that is seen.
     ]
 )
 
-_SHAPES = {
+_PRIORS = {
     "traffic_sign": (False, False, True, (0.15, 1.6), (0.5, 7.0), 0.12),
     "traffic_light": (False, False, True, (0.3, 1.8), (1.5, 7.5), 0.15),
     "advertisement": (False, False, True, (0.4, 6.0), (0.5, 15.0), 0.15),
@@ -29,5 +29,6 @@ _SHAPES = {
 _UNKNOWN = (False, False, False, (0.05, 20.0), (0.0, 20.0), 0.25)
 
 
-def shapes_of(classes: Array) -> Array:
-    return np.array([_SHAPES.get(name, _UNKNOWN) for name in classes], SHAPE)
+def get_class_priors(classes: Array) -> Array:
+    """Return the `CLASS_PRIOR` of each class name, with a very wide one for an unknown class."""
+    return np.array([_PRIORS.get(name, _UNKNOWN) for name in classes], CLASS_PRIOR)
