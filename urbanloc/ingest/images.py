@@ -14,8 +14,7 @@ from urbanloc.storage.database import query
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
-
-DEFAULT_ACCURACY_M = 5.0
+from urbanloc.vision.priors import SENSORS
 
 
 class Destination(Protocol):
@@ -33,7 +32,7 @@ def store(run: Destination, record: Mapping[str, Any]) -> tuple[int, str]:
     Call `place` once the source's images are all stored.
     """
     values = {**record, "region_id": run.region.id, "source_id": run.source_id}
-    values["accuracy_m"] = None if record.get("lon") is None else record.get("accuracy_m") or DEFAULT_ACCURACY_M
+    values["accuracy_m"] = None if record.get("lon") is None else record.get("accuracy_m") or SENSORS.gnss_m
     values["camera_params"] = [float(value) for value in record["camera_params"]]
     statement = query("images.store").format(
         columns=sql.SQL(", ").join(map(sql.Identifier, values)),

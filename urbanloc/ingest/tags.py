@@ -17,11 +17,10 @@ from urbanloc.geo.magnetic import declination
 from urbanloc.ingest.formats.text import decoded
 from urbanloc.ingest.pixels import opened, orientation_of
 from urbanloc.vision.camera import PANORAMA
+from urbanloc.vision.priors import SENSORS
 
 FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
 GUESSED_FOCAL_OVER_DIAGONAL = 0.7
-METRES_PER_DOP = 3.0
-UNCORRECTED_COMPASS_DEG = 30.0
 
 _ZONE_STEP = timedelta(minutes=30)
 _NAMESPACES = {
@@ -142,7 +141,7 @@ def _position(gps: Mapping[int, Any], xmp: Mapping[str, str]) -> dict[str, Any]:
         2 * rtk if (_first(xmp, "dji:RtkFlag") or 0) >= 32 else 0,  # Receivers flatter themselves.
         _first(xmp, "pix4d:GPSXYAccuracy"),
         _number(gps.get(GPS.GPSHPositioningError)),
-        METRES_PER_DOP * (_number(gps.get(GPS.GPSDOP)) or 0),
+        SENSORS.gnss_m_per_dop * (_number(gps.get(GPS.GPSDOP)) or 0),
     )
     return {"lon": lon, "lat": lat, "alt": alt, "accuracy_m": next((a for a in accuracies if a and a > 0), None)}
 
@@ -161,7 +160,7 @@ def _attitude(
         if is_magnetic and (position.get("lon") or position.get("lat")):
             heading += declination(position["lon"], position["lat"], time)
         elif is_magnetic:
-            accuracy = UNCORRECTED_COMPASS_DEG
+            accuracy = SENSORS.magnetic_compass_deg
     return {
         "heading": None if heading is None else heading % 360,
         "pitch": pitch,

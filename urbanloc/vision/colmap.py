@@ -16,7 +16,8 @@ def as_colmap(camera: Camera, pixels: Array, shrink: float = 1.0) -> tuple[pycol
     return pycolmap.Camera(model=model, width=size[0], height=size[1], params=params), pixels
 
 
-def ransac_options(tolerance_px: float, max_trials: int) -> pycolmap.RANSACOptions:
+def ransac_options(max_error_px: float, max_trials: int, min_trials: int = 20) -> pycolmap.RANSACOptions:
+    """Returns RANSAC options with a fixed seed, so that the same input gives the same result."""
     return pycolmap.RANSACOptions(
-        max_error=tolerance_px, confidence=0.999, min_num_trials=20, max_num_trials=max_trials, random_seed=0
+        max_error=max_error_px, confidence=0.999, min_num_trials=min_trials, max_num_trials=max_trials, random_seed=0
     )

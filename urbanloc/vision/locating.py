@@ -6,9 +6,9 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
+from urbanloc.vision.priors import SENSORS
 
-NADIR = np.diag([1.0, -1.0, -1.0])
-"""`cam_from_world` of a camera that faces straight down, with north up."""
+NADIR = np.diag([1.0, -1.0, -1.0])  # `cam_from_world` of a camera that faces straight down, with north up.
 
 
 @dataclass(frozen=True)
@@ -17,27 +17,23 @@ class Prior:
 
     xy: tuple[float, float] | None = None
     z: float | None = None
-    rotation: Array | None = None
-    """`cam_from_world`, if the pitch is known. With no heading it faces north, and `accuracy_deg` is 180."""
-    accuracy_m: float | None = None
-    """One sigma of the position, if it is stated."""
-    accuracy_deg: float | None = None
-    """One sigma of the heading, if it is stated."""
+    rotation: Array | None = None  # `cam_from_world`, if the pitch is known. With no heading it faces north.
+    accuracy_m: float | None = None  # One sigma of the position, if it is stated.
+    accuracy_deg: float | None = None  # One sigma of the heading, if it is stated; 180 if there is no heading.
+
+    @property
+    def search_sigma_m(self) -> float:
+        return self.accuracy_m or SENSORS.gnss_search_ratio * SENSORS.gnss_m
 
 
 @dataclass(frozen=True)
 class Pose:
-    rotation: Array
-    """`cam_from_world`."""
+    rotation: Array  # (3, 3), `cam_from_world`.
     center: Array
-    covariance: Array
-    """6 x 6: a small turn in radians, then the centre's x, y and z in metres."""
-    camera: Camera | None = None
-    """The lens, if it was estimated too."""
-    buildings: tuple[int, ...] = ()
-    """The ids of those that were recognized, the best seen first."""
-    matched: tuple[Array, Array] | None = None
-    """For a street photo, the map's points that bear it out, and the building of each."""
+    covariance: Array  # (6, 6), of a rotation vector in radians and then the centre in metres, in the world's frame.
+    camera: Camera | None = None  # The lens, if it was estimated too.
+    buildings: tuple[int, ...] = ()  # The ids of those that were recognized, the best seen first.
+    matched: tuple[Array, Array] | None = None  # For a street photo, its inlier points and the building of each.
 
 
 class Refusal(Exception):

@@ -11,14 +11,15 @@ from scipy.spatial.transform import Rotation
 from urbanloc.errors import InputError
 from urbanloc.geo.attitude import from_rotations
 from urbanloc.vision.camera import PANORAMA
+from urbanloc.vision.priors import SENSORS
 
 LICENCE = "CC BY-SA 4.0"
 USUAL_FOCAL = 0.85
 """In units of the longer side: what Mapillary itself assumes."""
 WILD_M = 100.0
 """A computed position this far from the GPS fix is a failed reconstruction."""
-COMPUTED_ACCURACY = {"accuracy_m": 1.5, "accuracy_deg": 1.0}
-GPS_ACCURACY = {"accuracy_m": None, "accuracy_deg": 45.0}
+COMPUTED_ACCURACY = {"accuracy_m": SENSORS.mapillary_sfm_m, "accuracy_deg": SENSORS.mapillary_sfm_deg}
+GPS_ACCURACY = {"accuracy_m": None, "accuracy_deg": SENSORS.mapillary_compass_deg}
 
 _MODELS = {"perspective": "RADIAL", "fisheye": "RADIAL_FISHEYE", "spherical": PANORAMA, "equirectangular": PANORAMA}
 _TURNS_DEG = {0: 0, 1: 0, 6: 90, 3: 180, 8: 270}

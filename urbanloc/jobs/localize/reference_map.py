@@ -22,7 +22,6 @@ from urbanloc.vision.locating import Prior
 MAX_WITHOUT_INDEX = 3000
 """So few references are sooner compared one by one."""
 NEAR_PRIOR_PER_LEVEL = 1000
-DEFAULT_ACCURACY_M = 20.0
 REACH_PATCHES = 17
 WARM_TILES = 256
 MAX_DISTANCE_M = 65_536.0
@@ -46,7 +45,7 @@ class ReferenceMap:
 
     def resembling(self, codes: Array, prior: Prior | None) -> Hits:
         if prior and prior.xy:
-            return _compared(codes, self._near(*prior.xy, 3 * (prior.accuracy_m or DEFAULT_ACCURACY_M)))
+            return _compared(codes, self._near(*prior.xy, 3 * prior.search_sigma_m))
         if self._all:
             return _compared(codes, self._all)
         with (db := self._stores.db).transaction():

@@ -16,11 +16,11 @@ from urbanloc.storage.database import Row
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.fusion import Detections, Points, Views
+from urbanloc.vision.priors import SENSORS
 
 # Labels such as Mapillary's `object--traffic-sign--back`, `general--traffic-sign--g1` and `...-upright-side`.
 _VAGUE = re.compile(r"traffic.sign|[\W_](back|side)\W*$", re.IGNORECASE)
 _BACK = re.compile(r"[\W_]back\W*$", re.IGNORECASE)
-_COMPASS_DEG = 15.0
 _UNMEASURED_TILT_DEG = 8.0
 
 
@@ -107,8 +107,8 @@ def _pose_sigmas(image: Row, pose: Row | None) -> tuple[float, float, float, flo
     guessed_lens = 3.0 if image.camera_source == "guess" else 0.0
     if image.pose_source == "mapillary":  # Its own SfM: neighbours agree far better than the stated accuracy.
         return 0.1, image.accuracy_m, 0.6 + guessed_lens, 0.6 + guessed_lens
-    heading = (image.accuracy_deg or _COMPASS_DEG) + guessed_lens
-    tilt = _UNMEASURED_TILT_DEG if image.pitch is None else min(heading, 3.0)
+    heading = (image.accuracy_deg or SENSORS.compass_deg) + guessed_lens
+    tilt = _UNMEASURED_TILT_DEG if image.pitch is None else min(heading, SENSORS.inclinometer_deg)
     return 0.6 * image.accuracy_m, 0.8 * image.accuracy_m, heading, tilt + guessed_lens
 
 

@@ -37,7 +37,7 @@ STAGES = (
         gpu=True,
     ),
     Stage("coverage", "tile", 1, after=("align", "detect"), batch=8, is_light=True),
-    Stage("objects", "tile", 1, after=("align", "detect", "coverage"), is_light=True),
+    Stage("objects", "tile", 2, after=("align", "detect", "coverage"), is_light=True),
     Stage("patches", "image", 1, after=("align",), weights=lambda _: DINOV2, batch=16, gpu=True),
     Stage("instances", "tile", 1, after=("patches",), settings=("features",)),
     Stage("references", "tile", 1, weights=lambda _: DINOV2, batch=8, gpu=True),

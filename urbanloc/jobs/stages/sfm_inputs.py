@@ -11,10 +11,9 @@ from urbanloc.storage.blobs import unpack
 from urbanloc.storage.database import Row
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.features import Features
+from urbanloc.vision.priors import SENSORS
 from urbanloc.vision.sfm.view import Keypoints, View
 
-COMPASS_DEG = 20.0
-INCLINOMETER_DEG = 3.0
 CACHED_FEATURES = 256
 
 
@@ -50,8 +49,8 @@ def _view(row: Row, frame: Frame) -> View:
     if row.heading is not None or row.pitch is not None:
         view.rotation = frame.rotations(row.lon, row.lat, [row.heading or 0, row.pitch or 0, row.roll or 0])[0]
     if row.heading is not None:
-        view.heading_accuracy_deg = row.accuracy_deg or COMPASS_DEG
+        view.heading_accuracy_deg = row.accuracy_deg or SENSORS.compass_deg
     if row.pitch is not None:
-        view.tilt_accuracy_deg = INCLINOMETER_DEG
+        view.tilt_accuracy_deg = SENSORS.inclinometer_deg
     view.is_posed = row.pose_source == "mapillary" and None not in (row.alt, row.heading, row.pitch)
     return view

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-import poselib
 
 from urbanloc.vision.aerial.looks import Look
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import NADIR
+from urbanloc.vision.pose import Lens, RefinementOptions, estimate_absolute_pose, refine_absolute_pose
 
 MIN_INLIERS = 12
-_UNIT_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 2, "height": 2, "params": [1.0, 0.0, 0.0]}
 
 
 class Guess(NamedTuple):
@@ -45,11 +45,13 @@ def guess_pose(look: Look, features: Array, map_features: Array, points: Array) 
     similarity = features @ map_features.T
     nearest = similarity.argmax(axis=1)
     mutual = similarity.max(axis=0)[nearest] <= similarity.max(axis=1)
-    matched, origin = points[nearest[mutual]], points.mean(axis=0)
-    # A look is the picture of a pinhole camera that faces straight down.
-    options = {"max_reproj_error": look.cell, "min_iterations": 200, "max_iterations": 1000}
-    pose, found = poselib.estimate_absolute_pose(look.ground[mutual] * (1, -1), matched - origin, _UNIT_CAMERA, options)
-    center, inliers = pose.center() + origin, matched[np.array(found["inliers"], bool)]
-    if len(inliers) < MIN_INLIERS or not center[2] > np.median(inliers[:, 2]):
+    matched, pixels = points[nearest[mutual]], look.ground[mutual] * (1, -1) / look.cell
+    # A look is the picture of a pinhole camera that faces straight down. Here its pixels are patches.
+    lens = Lens(Camera.from_colmap("SIMPLE_PINHOLE", [1 / look.cell, 0, 0], 2, 2))
+    found = estimate_absolute_pose(lens, pixels, matched, max_error_px=1.0, max_trials=1000, min_trials=200)
+    if not found or (inlier_mask := found[1]).sum() < MIN_INLIERS:
         return None
-    return Guess(look.rotation @ NADIR @ pose.R, center, inliers)
+    inliers = matched[inlier_mask]
+    pose, _ = refine_absolute_pose(found[0], pixels[inlier_mask], inliers, np.eye(2), (1.0,) * 4, RefinementOptions())
+    is_above = pose.center[2] > np.median(inliers[:, 2])
+    return Guess(look.rotation @ NADIR @ pose.rotation, pose.center, inliers) if is_above else None

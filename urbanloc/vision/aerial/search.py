@@ -67,7 +67,7 @@ def locate(backbone: Backbone, map: Map, image: Array, camera: Camera, camera_so
             break
     if doubt or not contest.best:
         raise Refusal(doubt)
-    return _pose(refiner.polish(contest.best), camera)
+    return _pose(refiner.polish(contest.best))
 
 
 def all_round(rotation: Array) -> list[Array]:
@@ -141,10 +141,10 @@ def _carried_over(pose: Guess, twin: Guess, height: float) -> Guess:
     return Guess(pose.rotation @ spin, center, points)
 
 
-def _pose(found: Comparison, stated: Camera) -> Pose:
-    estimate, covariance = found.fit.estimate, found.fit.covariance
+def _pose(found: Comparison) -> Pose:
+    estimate, covariance = found.estimate, found.covariance
     sigma = np.sqrt(np.trace(covariance[3:, 3:]))
     if not sigma < MAX_SIGMA_OVER_RANGE * np.median(np.linalg.norm(found.points - estimate.center, axis=1)):
-        advice = "; give its camera_params in cameras.csv" if len(estimate.lens) else ""
+        advice = "; give its camera_params in cameras.csv" if estimate.lens.sigmas else ""
         raise Refusal(f"its place was found, but that fixes the camera only to {sigma:.0f} m{advice}")
-    return Pose(estimate.rotation, estimate.center, covariance, estimate.camera(stated))
+    return Pose(estimate.rotation, estimate.center, covariance, estimate.camera)

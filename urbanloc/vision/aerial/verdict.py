@@ -61,7 +61,7 @@ class Contest:
     def _find_flaw(self, found: Comparison) -> str | None:
         """The true place may lie outside the map, where no search finds it as a rival."""
         refiner = self._refiner
-        camera = found.fit.estimate.camera(refiner.camera)
+        camera = found.estimate.camera
         if found.share < MOST:
             familiar = familiar_share(self._backbone, refiner.render, refiner.image, camera, found.guess)
             if familiar < MOST:

@@ -8,16 +8,18 @@ import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
+from urbanloc.vision.geometry import rotate_cameras
 from urbanloc.vision.lod.outline import Field, Outline, outline_of
+from urbanloc.vision.pose import Lens, PoseEstimate
+from urbanloc.vision.priors import SENSORS
 from urbanloc.vision.render import Renderer
 
 BUILDING_SIGMAS_M = np.array([0.3, 0.3, 0.5, 0.3])
 """Of a building's place east and north, and of the heights of its roof and its foot."""
-TILT_SIGMA = math.radians(0.6)
+TILT_SIGMA = math.radians(SENSORS.gimbal_tilt_deg)
 SWELL_SIGMA_PX = 1.0
 """A segmenter draws all its buildings a little too large or too small."""
 RAGGED_PX = 16.0
@@ -63,7 +65,7 @@ class Refiner:
         focals = (focal * math.exp(change[_ZOOM]) for focal in fit.camera.lens[:2])
         return Fit(
             replace(fit.camera, lens=(*focals, *fit.camera.lens[2:])) if self.focal_sigma else fit.camera,
-            fit.rotation @ Rotation.from_rotvec(-change[_TURN]).as_matrix(),
+            rotate_cameras(fit.rotation, change[_TURN]),
             fit.center + change[_MOVE],
             fit.swell + change[_SWELL],
             covariance[:6, :6],
@@ -104,10 +106,9 @@ class Refiner:
 
 def _jacobian(fit: Fit, outline: Outline, normals: Array) -> Array:
     """How each point's distance from the mask's edge changes with the unknowns. A building's are in sigmas."""
-    camera, points, nudge = fit.camera, outline.points, 1e-3
-    moved = camera.pixels(points[:, None] + nudge * fit.rotation.T).reshape(-1, 3, 2) - camera.pixels(points)[:, None]
-    slopes = np.nan_to_num((moved * normals[:, None]).sum(axis=2) / nudge)
-    zoom = ((outline.pixels - camera.lens[2:4]) * normals).sum(axis=1)
+    pose = PoseEstimate(Lens(fit.camera), fit.rotation, np.zeros(3))
+    shared = np.einsum("ni,nij->nj", normals, pose.linearize(outline.pixels, outline.points @ fit.rotation)[1])
+    slopes = -shared[:, _MOVE]
     # Raising a roof's edge moves it outward, and raising a wall's foot moves it inward.
     own = np.column_stack([slopes[:, :2], slopes[:, 2].clip(min=0), slopes[:, 2].clip(max=0)]) * BUILDING_SIGMAS_M
-    return np.column_stack([np.cross(slopes, points @ fit.rotation), -slopes, zoom, np.ones(len(points)), own])
+    return np.column_stack([shared[:, :_SWELL], np.ones(len(own)), own])

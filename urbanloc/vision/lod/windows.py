@@ -7,12 +7,12 @@ import numpy as np
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import NADIR, Prior, Refusal
 from urbanloc.vision.lod.search import Window
+from urbanloc.vision.priors import SENSORS
 from urbanloc.vision.render import Renderer
 
 MAX_ACCURACY_M = 200.0
 MAX_REACH_M = 400.0
 SIGMAS = 2.5
-UNSTATED_M, UNSTATED_DEG = 15.0, 10.0
 LEAST_M, LEAST_DEG = 15.0, 5.0
 DOUBTED_M, DOUBTED_DEG = 100.0, 20.0
 FIRST_HEIGHT_RATIO, DOUBTED_HEIGHT_RATIO = 1.3, 2.0
@@ -24,7 +24,7 @@ _SURVEY_PX, _SURVEY_ALT = 128, 10_000.0
 
 def reach_of(prior: Prior) -> float:
     """How far from the prior's position the camera is first sought."""
-    accuracy = UNSTATED_M if prior.accuracy_m is None else prior.accuracy_m
+    accuracy = prior.search_sigma_m
     if prior.xy is None:
         raise Refusal("it has no position to search around; give one in cameras.csv or with --near")
     if accuracy > MAX_ACCURACY_M:
@@ -35,7 +35,7 @@ def reach_of(prior: Prior) -> float:
 def windows(renderer: Renderer, prior: Prior) -> tuple[Window, Window]:
     """The window that the prior states, and a wider one in case it is false. No attitude means straight down."""
     reach = reach_of(prior)
-    stated = UNSTATED_DEG if prior.accuracy_deg is None else prior.accuracy_deg
+    stated = SENSORS.gimbal_heading_deg if prior.accuracy_deg is None else prior.accuracy_deg
     turn = math.pi if prior.rotation is None else math.radians(np.clip(SIGMAS * stated, LEAST_DEG, 180))
     roofs = _roofs(renderer, prior, reach)
     if prior.z is None or (height := prior.z - roofs) < MIN_HEIGHT_M:

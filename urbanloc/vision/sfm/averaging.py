@@ -14,7 +14,7 @@ from scipy.sparse.linalg import splu
 from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.sfm.rotations import turned
+from urbanloc.vision.geometry import rotate_cameras
 from urbanloc.vision.sfm.two_view import Pair
 from urbanloc.vision.sfm.view import Keypoints, View
 
@@ -56,7 +56,7 @@ def average_rotations(count: int, pairs: Sequence[Pair]) -> Array:
             rotations[node] = step @ rotations[parent]
     for _ in range(3):
         errors = rotation_errors(rotations, pairs)
-        rotations = turned(rotations, _from_differences(count, first, second, errors, strength, np.radians(1)))
+        rotations = rotate_cameras(rotations, _from_differences(count, first, second, errors, strength, np.radians(1)))
     return rotations
 
 

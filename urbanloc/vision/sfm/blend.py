@@ -14,9 +14,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.geometry import rotate_cameras
 from urbanloc.vision.scene import Scene
 from urbanloc.vision.sfm.priors import Priors
-from urbanloc.vision.sfm.rotations import turned
 from urbanloc.vision.sfm.similarity import Placement, leaders, place
 
 DISAGREEMENT_M = 1.0
@@ -105,7 +105,7 @@ def blend(copies: Reconstruction, offsets: Array, bounds: Sequence[float], is_ow
     with np.errstate(invalid="ignore"):
         spread_m = np.sqrt(_mean(np.nan_to_num(spread)[:, None] ** 2, image, weight * is_shared)[:, 0])
     return Blended(
-        rotations=turned(rotations[best], _mean(turns, image, weight)),
+        rotations=rotate_cameras(rotations[best], _mean(turns, image, weight)),
         centers=_mean(centers, image, weight),
         scales=_mean(scales[:, None], image, weight * (copy == copy[leader]))[:, 0],
         variances=_mean(variances, image, weight),

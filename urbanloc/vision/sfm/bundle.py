@@ -10,17 +10,16 @@ from scipy.sparse.linalg import splu
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL
+from urbanloc.vision.geometry import reprojection_residuals, rotate_cameras
+from urbanloc.vision.priors import LENS_SIGMAS
 from urbanloc.vision.scene import Scene
 from urbanloc.vision.sfm import bundle_kernels as kernels
 from urbanloc.vision.sfm.priors import Priors, cauchy
-from urbanloc.vision.sfm.rotations import turned
 from urbanloc.vision.sfm.view import View
 
 MAX_ITERATIONS = 12
 MIN_GAIN = 1e-3
 FIXED_SIGMA = 1e-9
-LENS_SIGMAS = {"given": (0.003, 0.002, 0.002), "exif": (0.03, 0.05, 0.05), "guess": (0.3, 0.2, 0.1)}
-"""Of the focal length's logarithm, and of k1 and k2."""
 
 
 @dataclass
@@ -111,7 +110,9 @@ class _Layout:
 
 def _residuals(scene: Scene, noise_px: Array, with_jacobians: bool) -> tuple[Array, Array]:
     cameras = (scene.rotations, scene.centers, scene.projections, scene.lenses, noise_px)
-    return kernels.residuals(*cameras, scene.points, scene.seen_in, scene.seen_point, scene.pixels, with_jacobians)
+    return reprojection_residuals(
+        cameras, scene.points, (scene.seen_in, scene.seen_point, scene.pixels), with_jacobians
+    )
 
 
 def _step(
@@ -142,7 +143,7 @@ def _step(
     return replace(
         scene,
         centers=scene.centers + steps[:, :3],
-        rotations=turned(scene.rotations, steps[:, 3:6]),
+        rotations=rotate_cameras(scene.rotations, steps[:, 3:6]),
         lenses=lenses.corrected(corrections + solved[prior_gradient.size :].reshape(-1, 3).clip(-0.5, 0.5)),
         points=scene.points + point_steps - dragged,
     )

@@ -7,67 +7,7 @@ Moving a point is the opposite of shifting the camera, so points need no Jacobia
 import numpy as np
 
 from urbanloc.vision.arrays import Array, compiled
-from urbanloc.vision.camera import PERSPECTIVE, SPHERICAL, project
 from urbanloc.vision.sfm.tracks import invert_symmetric
-
-BEHIND_PX = 1000.0
-
-
-@compiled
-def residuals(
-    rotations: Array,
-    centers: Array,
-    projections: Array,
-    lenses: Array,
-    noise_px: Array,
-    points: Array,
-    seen_in: Array,
-    seen_point: Array,
-    pixels: Array,
-    with_jacobians: bool,
-) -> tuple[Array, Array]:
-    """Derivatives of the projection are finite differences, so that every camera model is written once."""
-    errors = np.zeros((len(seen_in), 2))
-    jacobians = np.zeros((len(seen_in) if with_jacobians else 0, 2, 9))
-    for k in range(len(seen_in)):
-        i, p = seen_in[k], seen_point[k]
-        r, lens, projection, gain = rotations[i], lenses[i], projections[i], 1 / noise_px[i]
-        dx, dy, dz = points[p, 0] - centers[i, 0], points[p, 1] - centers[i, 1], points[p, 2] - centers[i, 2]
-        x = r[0, 0] * dx + r[0, 1] * dy + r[0, 2] * dz
-        y = r[1, 0] * dx + r[1, 1] * dy + r[1, 2] * dz
-        z = r[2, 0] * dx + r[2, 1] * dy + r[2, 2] * dz
-        step = 1e-7 * (abs(x) + abs(y) + abs(z))
-        if projection == PERSPECTIVE and z <= 1e4 * step:
-            errors[k, 0] = BEHIND_PX
-            continue
-        u, v = project(projection, lens, x, y, z)
-        across = u - pixels[k, 0]
-        if projection == SPHERICAL:
-            across -= 2 * np.pi * lens[0] * np.rint(across / (2 * np.pi * lens[0]))
-        errors[k, 0], errors[k, 1] = across * gain, (v - pixels[k, 1]) * gain
-        if not with_jacobians:
-            continue
-        for axis in range(3):
-            moved = project(projection, lens, x - step * r[0, axis], y - step * r[1, axis], z - step * r[2, axis])
-            jacobians[k, 0, axis], jacobians[k, 1, axis] = (moved[0] - u) * gain / step, (moved[1] - v) * gain / step
-        for row in range(2):
-            a, b, c = jacobians[k, row, 0], jacobians[k, row, 1], jacobians[k, row, 2]
-            jacobians[k, row, 3], jacobians[k, row, 4], jacobians[k, row, 5] = (
-                dy * c - dz * b,
-                dz * a - dx * c,
-                dx * b - dy * a,
-            )
-        jacobians[k, 0, 6], jacobians[k, 1, 6] = (u - lens[2]) * gain, (v - lens[3]) * gain
-        for term in range(2):
-            stated = lens[4 + term]
-            lens[4 + term] += 1e-3
-            bent = project(projection, lens, x, y, z)
-            lens[4 + term] = stated
-            jacobians[k, 0, 7 + term], jacobians[k, 1, 7 + term] = (
-                (bent[0] - u) * gain * 1e3,
-                (bent[1] - v) * gain * 1e3,
-            )
-    return errors, jacobians
 
 
 @compiled

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pycolmap
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.colmap import as_colmap, ransac_options
+from urbanloc.vision.pose import Lens, estimate_absolute_pose
 from urbanloc.vision.scene import Scene
 from urbanloc.vision.sfm import averaging, strays
 from urbanloc.vision.sfm.bundle import Lenses, adjust, reprojection_errors
@@ -25,6 +24,7 @@ from urbanloc.vision.sfm.view import View
 MIN_IMAGES = 3
 MIN_POINTS = 15
 MAX_ERROR_PX = 3.0
+RESECTION_PX = 6.0
 FOCAL_SURPRISE = 0.08
 
 
@@ -180,12 +180,10 @@ def _resect(scene: Scene, posed: Array, tracks: Tracks, points: Array, noise_px:
     before = posed.sum()
     for image in np.flatnonzero(np.bincount(tracks.image[usable]) >= MIN_POINTS).tolist():
         seen = usable & (tracks.image == image)
-        camera, pixels = as_colmap(scene.camera(image), tracks.pixels[seen], noise_px[image])
-        options = pycolmap.AbsolutePoseEstimationOptions(ransac=ransac_options(6.0, max_trials=1000))
-        found = pycolmap.estimate_absolute_pose(pixels, points[tracks.track[seen]], camera, options)
-        if found and found["num_inliers"] >= max(MIN_POINTS, 0.3 * seen.sum()):
-            pose = found["cam_from_world"]
-            scene.rotations[image], scene.centers[image] = pose.rotation.matrix(), pose.inverse().translation
+        lens, max_error_px = Lens(scene.camera(image)), RESECTION_PX * noise_px[image]
+        found = estimate_absolute_pose(lens, tracks.pixels[seen], points[tracks.track[seen]], max_error_px, 1000)
+        if found and found[1].sum() >= max(MIN_POINTS, 0.3 * seen.sum()):
+            scene.rotations[image], scene.centers[image] = found[0].rotation, found[0].center
             posed[image] = True
     return bool(posed.sum() > before)
 

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.sfm.rotations import cross_matrix
+from urbanloc.vision.geometry import cross_matrix
+from urbanloc.vision.priors import SENSORS
 from urbanloc.vision.sfm.view import View
 
-VERTICAL_OVER_HORIZONTAL = 1.5
 OUTLIER_SIGMAS = 3.0
 INDEPENDENT_READINGS = 4
 """A sensor's or a mount's bias is shared by a whole drive, which therefore counts as only this many readings."""
@@ -31,7 +31,7 @@ class Priors:
     @classmethod
     def of(cls, views: Sequence[View], tilt_forms: Array) -> Self:
         positions = np.array([view.position for view in views])
-        sigmas = np.outer([view.accuracy_m for view in views], [1, 1, VERTICAL_OVER_HORIZONTAL])
+        sigmas = np.outer([view.accuracy_m for view in views], [1, 1, SENSORS.gnss_vertical_ratio])
         norths = np.array([(0, 0, 1.0) if view.rotation is None else view.rotation[:, 1] for view in views])
         north_weights = shares(views) / np.radians([view.heading_accuracy_deg for view in views]) ** 2
         return cls(np.nan_to_num(positions), np.isfinite(positions) / sigmas**2, norths, north_weights, tilt_forms)

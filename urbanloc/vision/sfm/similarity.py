@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.geometry import cross_matrix, rotate_cameras
 from urbanloc.vision.scene import Scene
 from urbanloc.vision.sfm.priors import OUTLIER_SIGMAS, Priors, cauchy
-from urbanloc.vision.sfm.rotations import cross_matrix, turned
 
 SHARED_SIGMAS = np.array([0.1] * 3 + [np.radians(0.2)] * 3)
 """How well two pieces agree on a camera that both hold."""
@@ -67,7 +67,7 @@ def place(rotations: Array, centers: Array, priors: Priors, piece: Array, image_
         growth = np.exp(steps[:, 6].clip(-0.5, 0.5))
         moved = centers - arms + steps[:, :3] + growth[:, None] * Rotation.from_rotvec(steps[:, 3:6]).apply(arms)
         is_settled = np.abs(moved - centers).max() < 1e-3 and (iteration >= 6 or copies.max() == 1)
-        rotations, centers, scales = turned(rotations, steps[:, 3:6]), moved, scales * growth
+        rotations, centers, scales = rotate_cameras(rotations, steps[:, 3:6]), moved, scales * growth
         if is_settled:
             break
     of_piece = covariance.reshape(piece.max() + 1, 7, -1, 7)[piece, :, piece]

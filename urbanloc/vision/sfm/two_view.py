@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.colmap import as_colmap, ransac_options
-from urbanloc.vision.sfm.rotations import cross_matrix
+from urbanloc.vision.geometry import cross_matrix
 from urbanloc.vision.sfm.view import Keypoints
 
 MIN_INLIERS = 15

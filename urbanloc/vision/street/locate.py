@@ -10,7 +10,7 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.locating import Pose, Prior, Refusal
 from urbanloc.vision.street.photo import Photo
 from urbanloc.vision.street.recognition import Area, Shortlist
-from urbanloc.vision.street.refine import SAME_POSE_M, Fix
+from urbanloc.vision.street.refine import SAME_POSE_M, Registration
 from urbanloc.vision.street.search import Search
 from urbanloc.vision.street.spread import is_confined
 
@@ -18,7 +18,7 @@ MIN_SUPPORT, MIN_DISTINCT = 25, 15
 RIVAL_SHARE = 0.5
 MAX_SIGMA_M = 1.5
 """Relative to the map."""
-DEFAULT_ACCURACY_M = 15.0
+SEARCH_MARGIN_M = 15.0  # The map has an error of its own.
 
 _CORRELATED = 3.0
 """Neighbouring points share their errors, so sigmas are this many times those of independent ones."""
@@ -36,38 +36,38 @@ def locate(street_map: StreetMap, photo: Photo, prior: Prior) -> Pose:
     return pose_of(find(street_map, photo, prior))
 
 
-def find(street_map: StreetMap, photo: Photo, prior: Prior, search: type[Search] = Search) -> Fix:
+def find(street_map: StreetMap, photo: Photo, prior: Prior, search: type[Search] = Search) -> Registration:
     """Near the prior, and if that fails anywhere, since a prior may be false."""
     if len(photo.pixels) < MIN_SUPPORT:
         raise Refusal("it is too dark, blurred or plain to have features")
-    near = [Area(prior.xy, 3 * (prior.accuracy_m or DEFAULT_ACCURACY_M) + DEFAULT_ACCURACY_M)] if prior.xy else []
+    near = [Area(prior.xy, 3 * prior.search_sigma_m + SEARCH_MARGIN_M)] if prior.xy else []
     reason = "it matches no place on the street map"
     for area in (*near, Area()):
         for shortlist in street_map.shortlists(area, photo.descriptors):
-            found = search(photo, shortlist, area).fixes() if shortlist.tiles else []
-            if not (fixes := [fix for fix in found if area.holds(fix.estimate.center)]):
+            found = search(photo, shortlist, area).results() if shortlist.tiles else []
+            if not (results := [result for result in found if area.holds(result.estimate.center)]):
                 continue
-            if weakness := _weakness(fixes):
+            if weakness := _weakness(results):
                 reason = weakness
-            elif ambiguity := _ambiguity(fixes[0], fixes[1:]):
+            elif ambiguity := _ambiguity(results[0], results[1:]):
                 raise Refusal(ambiguity)
             else:
-                return fixes[0]
+                return results[0]
     raise Refusal(reason)
 
 
-def _weakness(fixes: Sequence[Fix]) -> str | None:
-    fix = fixes[0]
-    if fix.support < MIN_SUPPORT or len(fix.distinct) < MIN_DISTINCT:
+def _weakness(results: Sequence[Registration]) -> str | None:
+    result = results[0]
+    if result.support < MIN_SUPPORT or len(result.distinct) < MIN_DISTINCT:
         return "it matches no place on the street map well enough"
-    if is_confined(fixes):
+    if is_confined(results):
         return "only a small part of it matches the street map"
-    if (sigma := _sigma(fix)) > MAX_SIGMA_M:
+    if (sigma := _sigma(result)) > MAX_SIGMA_M:
         return f"what it shows fixes its position only to {sigma:.1f} m"
     return None
 
 
-def _ambiguity(best: Fix, others: Sequence[Fix]) -> str | None:
+def _ambiguity(best: Registration, others: Sequence[Registration]) -> str | None:
     for other in others:
         apart = other.distance_to(best)
         # Two drives that share no points may have mapped one facade twice, each with its own error.
@@ -78,26 +78,25 @@ def _ambiguity(best: Fix, others: Sequence[Fix]) -> str | None:
     return None
 
 
-def relative_covariance(fix: Fix) -> Array:
-    return _CORRELATED**2 * fix.covariance
+def relative_covariance(result: Registration) -> Array:
+    return _CORRELATED**2 * result.covariance
 
 
-def pose_of(fix: Fix) -> Pose:
+def pose_of(result: Registration) -> Pose:
     """Its covariance includes the map's own error, of which half is in height, as that of GPS is."""
-    sigma, estimate = _map_sigma(fix), fix.estimate
-    covariance = relative_covariance(fix) + np.diag([0, 0, 0, 0.25, 0.25, 0.5]) * sigma**2
-    turns = np.diag([_MAP_TILT_RAD, _MAP_TILT_RAD, sigma / _MAP_BASELINE_M]) ** 2
-    covariance[:3, :3] += estimate.rotation @ turns @ estimate.rotation.T
-    ids, counts = np.unique(fix.points.buildings[fix.points.buildings > 0], return_counts=True)
+    sigma, estimate = _map_sigma(result), result.estimate
+    covariance = relative_covariance(result) + np.diag([0, 0, 0, 0.25, 0.25, 0.5]) * sigma**2
+    covariance[:3, :3] += np.diag([_MAP_TILT_RAD, _MAP_TILT_RAD, sigma / _MAP_BASELINE_M]) ** 2
+    ids, counts = np.unique(result.points.buildings[result.points.buildings > 0], return_counts=True)
     buildings = ids[np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= 3)]]
-    camera = estimate.camera if len(estimate.departures) else None
-    matched = fix.points.xyz, fix.points.buildings
+    camera = estimate.camera if estimate.lens.sigmas else None
+    matched = result.points.xyz, result.points.buildings
     return Pose(estimate.rotation, estimate.center, covariance, camera, tuple(buildings.tolist()), matched)
 
 
-def _sigma(fix: Fix) -> float:
-    return math.sqrt(np.trace(relative_covariance(fix)[3:, 3:]))
+def _sigma(result: Registration) -> float:
+    return math.sqrt(np.trace(relative_covariance(result)[3:, 3:]))
 
 
-def _map_sigma(fix: Fix) -> float:
-    return float(np.median(fix.tile.landmarks.sigmas[fix.references]))
+def _map_sigma(result: Registration) -> float:
+    return float(np.median(result.tile.landmarks.sigmas[result.references]))

@@ -10,10 +10,10 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, Extractor, quantized
 from urbanloc.vision.matching import best_few
+from urbanloc.vision.pose import Lens
 from urbanloc.vision.street.landmarks import Points
 from urbanloc.vision.street.light import evened
 from urbanloc.vision.street.patches import Layout, describe
-from urbanloc.vision.street.pose import Lens
 
 if TYPE_CHECKING:
     from urbanloc.vision.models.backbone import Backbone
@@ -22,6 +22,7 @@ SPARE = 1.5
 """How many more keypoints are found than are used, so that there are some to choose from."""
 SAME_POINT_M = 0.5
 MIN_COSINE = 0.6
+KEYPOINT_RAD, KEYPOINT_PX = 1.5e-3, 0.6  # One sigma of a keypoint is the larger of these.
 
 
 class Matches(NamedTuple):
@@ -70,12 +71,17 @@ class Photo:
             keypoints = beside.submit(extractor, evened(rgb), round(SPARE * budget))
             patches = describe(backbone, layout, layout.cut(rgb))
         pixels, descriptors = keypoints.result()
-        return cls(Lens.of(camera, source), layout, patches, pixels.astype(float), quantized(descriptors), budget)
+        lens = Lens.of(camera, source, count=3 if source == "guess" else 2)
+        return cls(lens, layout, patches, pixels.astype(float), quantized(descriptors), budget)
 
     @property
     def positions(self) -> Array:
         """The keypoints, as fractions of the width and height."""
         return np.asarray(self.pixels / (self.lens.stated.width, self.lens.stated.height))
+
+    @property
+    def noise_px(self) -> float:
+        return max(KEYPOINT_RAD * self.lens.stated.focal, KEYPOINT_PX)
 
     def neighbours(self, keypoints: Array, points: Points) -> Neighbours:
         found, products = best_few(self.descriptors[keypoints], points.descriptors)

@@ -1,4 +1,4 @@
-"""Turns a rough pose into a precise one, on all the points that can be seen from about there."""
+"""Turns a coarse pose into a precise one, on all the points that can be seen from about there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.matching import RATIO
+from urbanloc.vision.pose import PoseEstimate, RefinementOptions, refine_absolute_pose
 from urbanloc.vision.street.landmarks import Points
 from urbanloc.vision.street.photo import Photo
-from urbanloc.vision.street.pose import AGREES, Estimate, adjusted
 from urbanloc.vision.street.recognition import Tile
 
 COVISIBLE = 14
@@ -22,22 +22,23 @@ MIN_MATCHES = 6
 SAME_POSE_M = 1.5
 ALIKE = 0.5
 """A point is expected if its parallax is under this, or no more than that of most points that did match."""
+INLIER_SIGMAS = 3.0
 _SCALES = ((6.0, 3.0, 2.0), (2.0, 1.5), (1.5, 1.0, 1.0))
 """Of each round, which chooses its matches by the pose of the last."""
 
 
-class Sketch(NamedTuple):
-    """A rough pose, and the points of a tile that agree with it."""
+class CoarsePose(NamedTuple):
+    """A pose from RANSAC, and its inliers among the points of a tile."""
 
-    estimate: Estimate
+    estimate: PoseEstimate
     tile: Tile
-    seeds: Array
+    coarse_inliers: Array
 
 
 @dataclass(frozen=True)
-class Fix:
+class Registration:
     photo: Photo
-    estimate: Estimate
+    estimate: PoseEstimate
     covariance: Array
     """Relative to the map."""
     keypoints: Array
@@ -57,7 +58,7 @@ class Fix:
         """Matches at one spot count once: SIFT repeats a corner at several scales and angles."""
         return len(np.unique(self.photo.pixels[self.keypoints] // 4 @ (1, 2**16)))
 
-    def distance_to(self, other: "Fix") -> float:
+    def distance_to(self, other: "Registration") -> float:
         return float(np.linalg.norm(other.estimate.center - self.estimate.center))
 
 
@@ -68,13 +69,13 @@ class _InView(NamedTuple):
     """How far the camera is from the nearest reference that saw each point, as a share of the point's distance."""
 
 
-def refined(photo: Photo, keypoints: Array, sketch: Sketch, tiles: Sequence[Tile]) -> Fix | None:
+def refine_pose(photo: Photo, keypoints: Array, coarse: CoarsePose, tiles: Sequence[Tile]) -> Registration | None:
     """A keypoint may take any of its few nearest points that the pose bears out, so repeated windows count here.
 
     Unlike a search around each point's pixel, that finds next to nothing for a false pose.
     """
-    start, tile, seeds = sketch
-    votes = tile.landmarks.votes(seeds)
+    start, tile, coarse_inliers = coarse
+    votes = tile.landmarks.votes(coarse_inliers)
     references = np.argsort(-votes, kind="stable")[: min(COVISIBLE, np.count_nonzero(votes))]
     views = [(tile, references), *((other, _next_door(other, start.center)) for other in tiles if other is not tile)]
     parts = [_in_view(start, each, chosen) for each, chosen in views if len(chosen)]
@@ -84,19 +85,40 @@ def refined(photo: Photo, keypoints: Array, sketch: Sketch, tiles: Sequence[Tile
     rows, ranks = np.nonzero(near.plausible)
     keypoints, found, distances = near.keypoints[rows], near.points[rows, ranks], near.distances[rows, ranks]
     for slack, scales in zip((3, 1.5, 1), _SCALES, strict=True):
-        agreeing = np.flatnonzero(estimate.agrees(photo.pixels[keypoints], points, found, slack * AGREES))
-        agreeing = agreeing[np.argsort(distances[agreeing], kind="stable")]
+        inliers = _inliers(photo, estimate, photo.pixels[keypoints], points, found, slack * INLIER_SIGMAS)
+        inliers = inliers[np.argsort(distances[inliers], kind="stable")]
         for side in (keypoints, found):
-            agreeing = agreeing[np.sort(np.unique(side[agreeing], return_index=True)[1])]
-        if len(agreeing) < MIN_MATCHES:
+            inliers = inliers[np.sort(np.unique(side[inliers], return_index=True)[1])]
+        if len(inliers) < MIN_MATCHES:
             return None
-        matched = keypoints[agreeing], points[found[agreeing]]
-        estimate, covariance = adjusted(estimate, photo.pixels[matched[0]], matched[1], scales)
+        matched = keypoints[inliers], points[found[inliers]]
+        pixels, xyz = photo.pixels[matched[0]], matched[1].xyz
+        whiteners = _whiten(photo, estimate, pixels, matched[1])[0]
+        estimate, covariance = refine_absolute_pose(estimate, pixels, xyz, whiteners, scales, RefinementOptions())
     parallax = np.concatenate([part.parallax for part in parts])
-    is_expected = parallax <= max(ALIKE, np.quantile(parallax[found[agreeing]], 0.9))
+    is_expected = parallax <= max(ALIKE, np.quantile(parallax[found[inliers]], 0.9))
     expected = np.vstack([part.pixels for part in parts])[is_expected]
-    distinct = np.intersect1d(matched[0][ranks[agreeing] == 0], near.distinct(RATIO).keypoints)
-    return Fix(photo, estimate, covariance, *matched, distances[agreeing], distinct, expected, tile, references)
+    distinct = np.intersect1d(matched[0][ranks[inliers] == 0], near.distinct(RATIO).keypoints)
+    return Registration(photo, estimate, covariance, *matched, distances[inliers], distinct, expected, tile, references)
+
+
+def _inliers(photo: Photo, pose: PoseEstimate, pixels: Array, points: Points, matched: Array, sigmas: float) -> Array:
+    """The matches within so many sigmas. A very uncertain point proves nothing, so the angle has a limit too."""
+    offsets = (points.xyz[matched] - pose.center) @ pose.rotation.T
+    angles = np.linalg.norm(offsets / np.linalg.norm(offsets, axis=1, keepdims=True) - pose.camera.rays(pixels), axis=1)
+    near = np.flatnonzero(angles * pose.camera.focal < (sigmas + INLIER_SIGMAS) * photo.noise_px)
+    return near[np.linalg.norm(_whiten(photo, pose, pixels[near], points[matched[near]])[1], axis=1) < sigmas]
+
+
+def _whiten(photo: Photo, pose: PoseEstimate, pixels: Array, points: Points) -> tuple[Array, Array]:
+    """Matrices from pixels to sigmas, for the noise of both keypoint and point, and the residuals in sigmas."""
+    residuals, jacobian = pose.linearize(pixels, points.xyz)
+    by_point, by_keypoint = jacobian[..., 3:6] @ points.doubts, jacobian[..., :3] * photo.noise_px / pose.camera.focal
+    roots = np.dstack([by_point, by_keypoint])
+    (xx, xy), (_, yy) = np.einsum("nik,njk->ijn", roots, roots) + 1e-6 * np.eye(2)[..., None]
+    # This is the inverse of the covariance's Cholesky factor, spelled out since LAPACK is slow on many small matrices.
+    whiteners = np.array([[xx**-0.5, 0 * xx], (-xy / xx, xx / xx) / np.sqrt(yy - xy**2 / xx)]).transpose(2, 0, 1)
+    return whiteners, np.einsum("nij,nj->ni", whiteners, residuals)
 
 
 def _next_door(tile: Tile, center: Array) -> Array:
@@ -104,11 +126,11 @@ def _next_door(tile: Tile, center: Array) -> Array:
     return np.argsort(distances)[: min(NEXT_DOOR, np.count_nonzero(distances < NEXT_DOOR_M))]
 
 
-def _in_view(estimate: Estimate, tile: Tile, references: Array) -> _InView:
+def _in_view(estimate: PoseEstimate, tile: Tile, references: Array) -> _InView:
     points, camera = tile.landmarks.points, estimate.camera
     gaps = tile.landmarks.nearest_views(references, estimate.center)
     seen = np.flatnonzero(np.isfinite(gaps))
-    pixels = camera.pixels(estimate.directions(points.xyz[seen]))
+    pixels = camera.pixels((points.xyz[seen] - estimate.center) @ estimate.rotation.T)
     seen, pixels = seen[camera.sees(pixels)], pixels[camera.sees(pixels)]
     ranges = np.linalg.norm(points.xyz[seen] - estimate.center, axis=1).clip(1e-3)
     return _InView(points[seen], pixels, gaps[seen] / ranges)

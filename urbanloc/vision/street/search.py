@@ -8,10 +8,10 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.matching import RATIO
+from urbanloc.vision.pose import estimate_absolute_pose
 from urbanloc.vision.street.photo import Matches, Photo
-from urbanloc.vision.street.pose import sampled
 from urbanloc.vision.street.recognition import Area, Candidate, Recognition, Shortlist, Tile
-from urbanloc.vision.street.refine import MIN_MATCHES, Fix, Sketch, refined
+from urbanloc.vision.street.refine import MIN_MATCHES, CoarsePose, Registration, refine_pose
 from urbanloc.vision.street.spread import is_confined
 
 ROUNDS = (3_000, 6_000, 12_000, 24_000, 48_000)
@@ -26,6 +26,7 @@ SURE = 50
 """The number of distinct matches at which the search ends, unless they are all in one part of the photo."""
 GROUP, GROUP_M = 6, 25.0
 """References that are tried together, and how near to the first they are."""
+_RANSAC_SIGMAS = 6.0
 _WITHIN_RATIO = 0.8
 _GLANCE_TRIALS, _TRIALS = 600, 3000
 _GROUPS_A_ROUND = 3
@@ -41,25 +42,25 @@ class Search:
         self._tried: dict[Tile, set[int]] = defaultdict(set)
         self._depth = 0
 
-    def fixes(self) -> list[Fix]:
+    def results(self) -> list[Registration]:
         """Every pose that was found, the best supported first, with any that the same keypoints give elsewhere."""
-        fixes = []
-        for fix in self.attempts():
-            fixes.append(fix)
-            if len(fix.distinct) >= SURE and not is_confined(fixes):
+        results = []
+        for result in self.attempts():
+            results.append(result)
+            if len(result.distinct) >= SURE and not is_confined(results):
                 break
-        if fixes:
-            fixes += self._rivals(max(fixes, key=lambda fix: fix.support))
-        return sorted(fixes, key=lambda fix: -fix.support)
+        if results:
+            results += self._rivals(max(results, key=lambda result: result.support))
+        return sorted(results, key=lambda result: -result.support)
 
-    def attempts(self) -> Iterator[Fix]:
+    def attempts(self) -> Iterator[Registration]:
         yield from self.by_buildings()
         yield from self.by_retrieval()
 
     def ranked(self) -> Iterator[Candidate]:
         return self._recognition.ranked()
 
-    def by_buildings(self) -> Iterator[Fix]:
+    def by_buildings(self) -> Iterator[Registration]:
         ranked, found = self.ranked(), defaultdict[Tile, list[Matches]](list)
         for budget in ROUNDS:
             if not (batch := _take(ranked, budget)):
@@ -73,17 +74,17 @@ class Search:
                 found[tile].append(Matches(matches.keypoints, points[matches.points]))
             joined = {tile: Matches(*map(np.concatenate, zip(*parts, strict=True))) for tile, parts in found.items()}
             for tile, group, matches in islice(_groups(joined, self._tried), _GROUPS_A_ROUND):
-                if self._sampled(tile, matches, _GLANCE_TRIALS) and (fix := self._attempt(tile, group, matches)):
-                    yield fix
+                if self._coarse_pose(tile, matches, _GLANCE_TRIALS) and (result := self._attempt(tile, group, matches)):
+                    yield result
 
-    def by_retrieval(self) -> Iterator[Fix]:
+    def by_retrieval(self) -> Iterator[Registration]:
         untried = ((tile, first) for tile, first in self._recognition.resembling() if first not in self._tried[tile])
         for tile, first in islice(untried, RETRIEVED):
             shared = tile.landmarks.votes(tile.landmarks.seen_from(np.array([first])))
-            if fix := self._attempt(tile, _group(tile, first, shared), Matches(*np.zeros((2, 0), int))):
-                yield fix
+            if result := self._attempt(tile, _group(tile, first, shared), Matches(*np.zeros((2, 0), int))):
+                yield result
 
-    def _attempt(self, tile: Tile, group: Array, matches: Matches) -> Fix | None:
+    def _attempt(self, tile: Tile, group: Array, matches: Matches) -> Registration | None:
         """Adds the leftover keypoints' matches among all that the references see, on buildings or not."""
         self._tried[tile].update(group.tolist())
         if not len(seen := tile.landmarks.seen_from(group)):
@@ -93,14 +94,14 @@ class Search:
         matches = Matches(np.append(matches.keypoints, more.keypoints), np.append(matches.points, seen[more.points]))
         return self._solved(tile, matches, _TRIALS)
 
-    def _rivals(self, fix: Fix) -> Iterator[Fix]:
+    def _rivals(self, result: Registration) -> Iterator[Registration]:
         """Where else the keypoints that agree with a pose match about as well."""
-        probes = np.unique(np.linspace(0, len(fix.keypoints) - 1, RIVAL_PROBES).astype(int))
-        keypoints, found = fix.keypoints[probes], {}
+        probes = np.unique(np.linspace(0, len(result.keypoints) - 1, RIVAL_PROBES).astype(int))
+        keypoints, found = result.keypoints[probes], {}
         for tile, (points, _) in _take(self.ranked(), RIVAL_POINTS + self._depth).items():
             near = self._photo.neighbours(keypoints, others := tile.landmarks.points[points])
-            is_alike = near.distances < 1.1 * fix.distances[probes, None] + 0.05
-            is_alike &= np.linalg.norm(others.xyz[near.points] - fix.points.xyz[probes, None], axis=2) > 1
+            is_alike = near.distances < 1.1 * result.distances[probes, None] + 0.05
+            is_alike &= np.linalg.norm(others.xyz[near.points] - result.points.xyz[probes, None], axis=2) > 1
             rows, ranks = np.nonzero(is_alike)
             found[tile] = Matches(keypoints[rows], points[near.points[rows, ranks]])
         for tile, _, matches in islice(_groups(found, defaultdict(set)), _GROUPS_A_ROUND):
@@ -109,17 +110,18 @@ class Search:
             ):
                 yield rival
 
-    def _solved(self, tile: Tile, matches: Matches, trials: int) -> Fix | None:
-        sketch = self._sampled(tile, matches, trials)
-        return refined(self._photo, self._keypoints, sketch, self._tiles) if sketch else None
+    def _solved(self, tile: Tile, matches: Matches, trials: int) -> Registration | None:
+        coarse = self._coarse_pose(tile, matches, trials)
+        return refine_pose(self._photo, self._keypoints, coarse, self._tiles) if coarse else None
 
-    def _sampled(self, tile: Tile, matches: Matches, trials: int) -> Sketch | None:
+    def _coarse_pose(self, tile: Tile, matches: Matches, trials: int) -> CoarsePose | None:
         pixels = self._photo.pixels[matches.keypoints]
-        if not (found := sampled(self._photo.lens, pixels, tile.landmarks.points.xyz[matches.points], trials)):
+        xyz, max_error_px = tile.landmarks.points.xyz[matches.points], _RANSAC_SIGMAS * self._photo.noise_px
+        if not (found := estimate_absolute_pose(self._photo.lens, pixels, xyz, max_error_px, trials)):
             return None
-        estimate, agrees = found
-        is_enough = len(np.unique(pixels[agrees] // 4, axis=0)) >= MIN_MATCHES
-        return Sketch(estimate, tile, matches.points[agrees]) if is_enough else None
+        estimate, inlier_mask = found
+        is_enough = len(np.unique(pixels[inlier_mask] // 4, axis=0)) >= MIN_MATCHES
+        return CoarsePose(estimate, tile, matches.points[inlier_mask]) if is_enough else None
 
 
 def _take(ranked: Iterable[Candidate], budget: int) -> dict[Tile, tuple[Array, Array]]:

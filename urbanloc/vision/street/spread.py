@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.street.refine import SAME_POSE_M, Fix
+from urbanloc.vision.street.refine import SAME_POSE_M, Registration
 
 MIN_CELLS, MIN_CELL_SHARE = 5, 0.3
 MIN_HULL_SHARE = 0.55
@@ -16,28 +16,28 @@ MIN_FRAME_SHARE = 0.15
 _CELLS, _ENOUGH = 108, 6
 
 
-def is_confined(fixes: Sequence[Fix]) -> bool:
+def is_confined(results: Sequence[Registration]) -> bool:
     """Of the best supported, with the matches of any that found the same pose from other references.
 
     A cell of the photo is missed if both it and the map have detail there, and nothing agrees.
     """
-    fix = max(fixes, key=lambda each: each.support)
-    same = [each for each in fixes if each.distance_to(fix) < SAME_POSE_M]
-    camera, pixels = fix.photo.lens.stated, fix.photo.pixels
+    result = max(results, key=lambda each: each.support)
+    same = [each for each in results if each.distance_to(result) < SAME_POSE_M]
+    camera, pixels = result.photo.lens.stated, result.photo.pixels
     side = (camera.width * camera.height / _CELLS) ** 0.5
     edges = [np.arange(0, length + side, side) for length in (camera.width, camera.height)]
 
     def counts(some: Array) -> Array:
         return np.histogramdd(some, edges)[0]
 
-    agreeing = pixels[np.unique(np.concatenate([each.keypoints for each in same]))]
+    inliers = pixels[np.unique(np.concatenate([each.keypoints for each in same]))]
     distinct = pixels[np.concatenate([each.distinct for each in same])]
-    agrees = (counts(distinct) > 0) | (counts(agreeing) > 1)
-    is_missed = ~agrees & (np.minimum(counts(pixels), counts(fix.expected)) >= _ENOUGH)
-    if agrees.sum() < max(MIN_CELLS, MIN_CELL_SHARE * (agrees | is_missed).sum()):
+    has_inliers = (counts(distinct) > 0) | (counts(inliers) > 1)
+    is_missed = ~has_inliers & (np.minimum(counts(pixels), counts(result.expected)) >= _ENOUGH)
+    if has_inliers.sum() < max(MIN_CELLS, MIN_CELL_SHARE * (has_inliers | is_missed).sum()):
         return True
-    cells = (agreeing / side).astype(np.float32)
-    hull = cv2.convexHull(cells[agrees[*cells.astype(int).T]])
+    cells = (inliers / side).astype(np.float32)
+    hull = cv2.convexHull(cells[has_inliers[*cells.astype(int).T]])
     outside = sum(cv2.pointPolygonTest(hull, middle, False) < 0 for middle in np.argwhere(is_missed) + 0.5)
     inside = cv2.contourArea(hull)
-    return inside < max(MIN_HULL_SHARE * (inside + outside), MIN_FRAME_SHARE * _CELLS * fix.photo.lens.is_guessed)
+    return inside < max(MIN_HULL_SHARE * (inside + outside), MIN_FRAME_SHARE * _CELLS * result.photo.lens.is_guessed)

@@ -21,12 +21,13 @@ from urbanloc.vision.locating import Pose, Prior, Refusal
 from urbanloc.vision.lod.locate import MASK_PX, locate
 from urbanloc.vision.lod.model import Model
 from urbanloc.vision.lod.windows import reach_of
+from urbanloc.vision.priors import LENS_SIGMAS
 
 NEEDS = (
     "ingest buildings, and then give --masks, or ingest an orthophoto and build, or borrow the segmenter of a region "
     "that is built (urbanloc region set REGION segmenter=from:OTHER)"
 )
-FOCAL_SIGMAS = {"given": 0.0, "exif": 0.015}
+FOCAL_SIGMAS = {"given": 0.0, "exif": LENS_SIGMAS["exif"][0]}
 MAX_GREY_SHARE = 0.4
 MAX_ASPECT = 8
 BOX_STEP_M, BOX_REACH_M = 1024.0, 2560.0
