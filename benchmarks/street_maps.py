@@ -22,6 +22,7 @@ from urbanloc.demo.files import TownFiles, write_survey
 from urbanloc.demo.geodata import write_city_model
 from urbanloc.demo.town import Town
 from urbanloc.demo.walks import Snapshot, walk, write_walk
+from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.jobs.localize.queries import QueryReader, list_photos
 from urbanloc.jobs.localize.street_map import StoredTile, StreetMap
 from urbanloc.jobs.stages.instances import INDEXED_POINTS, word_rows
@@ -66,7 +67,7 @@ class Site:
 
     def queries(self, *paths: Path):
         """With no prior."""
-        reader = QueryReader(self.stores.db, self.record, True, None, 1)
+        reader = QueryReader(self.stores.db, self.record, LocalizeOptions(ignore_gps=True))
         return (reader.read(photo)[0] for photo in list_photos(paths))
 
     def poses(self, table: pd.DataFrame) -> dict[str, tuple[np.ndarray, Rotation]]:

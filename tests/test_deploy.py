@@ -14,7 +14,7 @@ import yaml
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 
 from urbanloc.platform import downloads
-from urbanloc.platform.cli import add_commands, app
+from urbanloc.platform.cli import program
 from urbanloc.storage.programs import installed
 
 DEPLOY = Path(__file__).parent.parent / "deploy"
@@ -34,8 +34,7 @@ def compose(tools, secrets):
 def options_of(words):
     """As the real command parses them."""
     words = ["serve", *words[1:]] if words[0] == "serve-on-node" else list(words[1:])
-    add_commands()
-    command = typer.main.get_command(app)
+    command = typer.main.get_command(program())
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     return command.make_context("urbanloc", words).params

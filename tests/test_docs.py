@@ -9,7 +9,7 @@ import typer
 
 from tests.manual.pages import DOCS, PAGES, ROOT, blocks
 from urbanloc import Region, Workspace
-from urbanloc.platform.cli import add_commands, app
+from urbanloc.platform import cli
 
 QUERIES = [query for page in PAGES for _, query in blocks(page, "sql") if query.startswith("select")]
 OTHER_PROGRAMS = {"--build-arg", "--scale"}
@@ -20,8 +20,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 @pytest.fixture(scope="module")
 def program():
-    add_commands()
-    return typer.main.get_command(app)
+    return typer.main.get_command(cli.program())
 
 
 def links(page):

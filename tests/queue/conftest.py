@@ -39,7 +39,7 @@ def placed(new_region):
 @pytest.fixture
 def perform(workspace, in_process):
     """Does a job's work here, for a test that is not about runners."""
-    return lambda job: work.perform(workspace, job.id, job.region, workspace.jobs.get(job.id).call)
+    return lambda job: work.perform(workspace._session, job.id, job.region, workspace.jobs.get(job.id).call)
 
 
 @contextmanager

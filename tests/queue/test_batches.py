@@ -8,7 +8,7 @@ from tests.queue.conftest import eventually, held
 from tests.service.conftest import flight  # noqa: F401
 from urbanloc import Workspace
 from urbanloc.errors import BusyError
-from urbanloc.jobs.queue import batches
+from urbanloc.jobs.queue import batches, calls
 
 
 def assert_same(found, expected):
@@ -76,5 +76,5 @@ def test_photos_travel_through_s3_and_a_second_attempt_doubles_nothing(flight, c
         shutil.rmtree(card)
         opened.jobs._db.connection.execute(f"set urbanloc.job = {job.id}")
         for _ in range(2):
-            batches.localize(region, job.id, job.call)
+            batches.localize(opened._session, calls.to_request(job.region, job.call), job.id, job.call.copied_to)
         assert_same(batches.results(opened.jobs._db, job.id), expected)

@@ -7,7 +7,8 @@ from tests.photos.make import photo, street
 from urbanloc import Workspace
 from urbanloc.errors import InputError
 from urbanloc.jobs.queue import upkeep, uploads
-from urbanloc.jobs.queue.confinement import confined_call
+from urbanloc.jobs.queue.confinement import confine
+from urbanloc.jobs.requests.ingest import IngestAssets, IngestPhotos
 
 
 def upload(service, files):
@@ -69,7 +70,7 @@ def test_an_upload_to_s3_is_ingested_and_removed(s3, region, register):
     with Workspace(store="s3://urbanloc/for-uploads") as opened, register.open("rb") as file:
         stores = opened._session.stores
         added = uploads.add(stores, [("a b/c.csv", file)])
-        call = confined_call(opened._session, "ingest_assets", [f"upload:{added}/a b/c.csv"], {})
+        call = confine(opened._session, IngestAssets(region=region.name, paths=[f"upload:{added}/a b/c.csv"]))
         assert opened.region(region.name).ingest_assets(*call.paths).counts["added"] == 2
         uploads.remove(stores, added)
         assert not region.refresh().complete
@@ -111,16 +112,15 @@ def test_the_allow_list_is_not_left_by_dots_links_or_longer_names(workspace, all
     outside = [f"{allowed}/../allowed-not", f"{allowed}-not", f"{allowed}/link", f"{allowed}/link/absent.jpg"]
     for path in (*outside, "s3://city/photos-not", "s3://city/photos/../other", "s3://city"):
         with pytest.raises(InputError, match="not under URBANLOC_ALLOWED_SOURCES"):
-            confined_call(workspace._session, "ingest_photos", [path], {})
-    assert confined_call(workspace._session, "ingest_photos", [str(allowed), "s3://city/photos/2024"], {}).confined
+            workspace.jobs.add(IngestPhotos(region="city", paths=[path]), confined=True)
+    request = IngestPhotos(region="city", paths=[allowed, "s3://city/photos/2024"])
+    assert workspace.jobs.add(request, confined=True).call.confined
 
 
 @pytest.mark.parametrize(("named", "link"), [("", "more"), ("", "07.jpg"), ("00.jpg", "cameras.csv")])
 def test_a_link_that_appears_while_the_job_waits_is_not_followed(workspace, placed, allowed, perform, named, link):
     folder, private = street(allowed / "drive", 1), street(allowed.parent / "private", 1)
-    job = workspace.jobs.enqueue(
-        placed.name, confined_call(workspace._session, "ingest_photos", [f"{folder}/{named}"], {})
-    )
+    job = workspace.jobs.add(IngestPhotos(region=placed.name, paths=[f"{folder}/{named}"]), confined=True)
     (folder / link).symlink_to(private if link == "more" else private / "00.jpg")
     with pytest.raises(InputError, match=f"{link} leads outside"):
         perform(job)

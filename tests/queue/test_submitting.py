@@ -5,10 +5,12 @@ import math
 from datetime import date
 
 import pytest
+import typer
 
 from urbanloc.errors import BusyError, InputError, NotFoundError
 from urbanloc.ingest.run import READERS
 from urbanloc.jobs.queue import calls
+from urbanloc.platform.cli import program
 
 
 def test_a_job_that_nothing_will_run_says_so(cli, jobs, region, register):
@@ -22,17 +24,15 @@ def test_a_job_that_nothing_will_run_says_so(cli, jobs, region, register):
 
 
 def test_every_kind_of_ingest_can_be_detached():
-    from urbanloc.platform.cli import assets, city_model, geodata, mapillary, photos  # noqa: F401
-    from urbanloc.platform.cli.app import ingest
-
-    detachable = {c.callback.__name__ for c in ingest.registered_commands if "detach" in c.callback.__annotations__}
+    kinds = typer.main.get_command(program()).commands["ingest"].commands
+    detachable = {kind for kind, command in kinds.items() if "detach" in [each.name for each in command.params]}
     assert detachable == set(READERS)
 
 
 def test_arguments_come_back_as_they_were_given(jobs, region, register, monkeypatch):
     monkeypatch.chdir(register.parent)
     job = jobs.submit(region.ingest_dsm, register.name, nodata=math.nan, captured_on=date(2024, 5, 1), geoid=".")
-    options = calls.arguments(job.call)
+    options = calls.to_request(job.region, job.call).model_dump(exclude_unset=True, exclude={"region", "paths"})
     assert math.isnan(options.pop("nodata"))
     assert options == {"captured_on": date(2024, 5, 1), "geoid": str(register.parent)}
     assert job.call.paths == [str(register)]

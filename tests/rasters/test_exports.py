@@ -10,7 +10,7 @@ import shapely
 
 from tests.rasters.samples import NORTH, UTM, WEST, level, texture, write_raster
 from urbanloc.errors import InputError, NotFoundError
-from urbanloc.platform.lazy.layers import View
+from urbanloc.jobs.export.views import View
 
 LONG_ID = 2**53 + 1
 ADD_OBJECTS = """
@@ -25,7 +25,7 @@ from generate_series(0, 24) n
 @pytest.fixture
 def benches(new_region, stores, monkeypatch):
     """A region with 25 objects, in three parts, whose ids no float can hold."""
-    monkeypatch.setattr("urbanloc.platform.lazy.layers.PART_ROWS", 10)
+    monkeypatch.setattr("urbanloc.jobs.export.views.PART_ROWS", 10)
     region = new_region(crs=f"{UTM}+7837")
     first = LONG_ID + 1000 * region._record.id
     stores.db.connection.execute(ADD_OBJECTS, {"first": first, "region": region._record.id})
@@ -107,7 +107,7 @@ def test_a_lazy_layer_is_computed_on_ray(benches):
 
 
 def test_a_lazy_raster_and_its_cog_hold_the_pixels(region, tmp_path, monkeypatch):
-    monkeypatch.setattr("urbanloc.platform.lazy.rasters.BLOCK_PIXELS", 512)
+    monkeypatch.setattr("urbanloc.jobs.export.mosaics.BLOCK_PIXELS", 512)
     pixels, expected = texture(600, 300), np.zeros((600, 1500, 4), np.uint8)
     for left in (0, 1200):
         write_raster(tmp_path / "in" / f"{left}.tif", pixels, WEST + left / 4, pixel=0.25)

@@ -14,7 +14,7 @@ from matplotlib.patches import Rectangle
 
 from urbanloc.demo.files import TownFiles
 from urbanloc.ingest import pixels
-from urbanloc.platform.api import Region
+from urbanloc.platform.api.region import Region
 from urbanloc.vision.arrays import Array
 
 _PAPER, _INK, _TRACK, _FAULT = "#14171c", "#e8eaed", "#7fd1ff", "#ff5d73"

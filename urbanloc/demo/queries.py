@@ -6,7 +6,7 @@ from urbanloc.demo.flights import write_flight
 from urbanloc.demo.score import PoseScore, score_poses
 from urbanloc.demo.town import Town
 from urbanloc.demo.walks import walk, write_walk
-from urbanloc.platform.api import Region
+from urbanloc.platform.api.region import Region
 
 QUERIES = {"street": "walk", "ortho": "flight", "lod": "flight"}
 """The folder that each method is given."""

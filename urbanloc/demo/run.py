@@ -27,7 +27,8 @@ from urbanloc.demo.score import (
 from urbanloc.demo.town import Town
 from urbanloc.errors import InputError
 from urbanloc.jobs.build.run import BuildReport
-from urbanloc.platform.api import Region, Workspace
+from urbanloc.platform.api.region import Region
+from urbanloc.platform.api.workspace import Workspace
 from urbanloc.storage.work import Progress
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = "cameras.csv"
 
-_RANGES = {
+RANGES = {
     "lon": (-180, 180),
     "lat": (-90, 90),
     "alt": (-1000, 50_000),
@@ -37,7 +37,7 @@ def read_cameras(path: Stored | Path, warn: Callable[[str], None] = log.warning)
     """Each photo's filled cells, by its name. The keys are those of `PhotoTags`."""
     cameras: dict[str, dict[str, Any]] = {}
     table = Table(path, ["name"], _ALIASES)
-    if unknown := [column for column in table.columns if column and column not in (*_RANGES, *_TEXTS)]:
+    if unknown := [column for column in table.columns if column and column not in (*RANGES, *_TEXTS)]:
         warn(f"{path} has columns that are not read: {', '.join(unknown)}. See docs/photos.md for their names.")
     for record in table:
         values = _values(record)
@@ -50,23 +50,27 @@ def read_cameras(path: Stored | Path, warn: Callable[[str], None] = log.warning)
 
 
 def _values(record: Record) -> dict[str, Any]:
-    values: dict[str, Any] = {column: record.number(column, *limits) for column, limits in _RANGES.items()}
-    if (values["lon"] is None) != (values["lat"] is None):
-        raise record.error("lon and lat must be given together")
-    if (values["width"] is None) != (values["height"] is None):
-        raise record.error("width and height must be given together")
+    values: dict[str, Any] = {column: record.number(column, *limits) for column, limits in RANGES.items()}
+    values |= {"captured_at": record.time("captured_at"), "camera_params": record.numbers("camera_params")}
+    try:
+        return checked_row(values | {column: record.text(column) for column in ("sequence", "camera_model")})
+    except InputError as error:
+        raise record.error(str(error)) from None
+
+
+def checked_row(values: dict[str, Any]) -> dict[str, Any]:
+    """The cells that are filled, given every column with None where it is empty."""
+    for first, second in (("lon", "lat"), ("width", "height")):
+        if (values[first] is None) != (values[second] is None):
+            raise InputError(f"{first} and {second} must be given together")
     if values["lon"] == values["lat"] == 0:  # Receivers write this until they have a fix.
         values |= dict.fromkeys(("lon", "lat", "alt", "accuracy_m"))
     values |= {column: values[column] or None for column in ("accuracy_m", "accuracy_deg")}
     values |= {column: values[column] and round(values[column]) for column in ("width", "height")}
-    values |= {"captured_at": record.time("captured_at"), "sequence": record.text("sequence")}
-    model, params = record.text("camera_model"), record.numbers("camera_params")
+    model, params = values.pop("camera_model"), values.pop("camera_params")
     if params and not model:
-        raise record.error("camera_params needs a camera_model")
+        raise InputError("camera_params needs a camera_model")
     if model:
-        try:
-            Camera.from_colmap(model.upper(), params, 2, 1)
-        except InputError as error:
-            raise record.error(str(error)) from None
+        Camera.from_colmap(model.upper(), params, 2, 1)
         values |= {"camera_model": model.upper(), "camera_params": params, "camera_source": "given"}
     return {column: value for column, value in values.items() if value is not None}

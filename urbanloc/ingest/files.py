@@ -16,8 +16,9 @@ from typing import IO, Self, cast
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.listing import Listing, is_hidden
-from urbanloc.ingest.run import Ingestion, ReaderOptions
+from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.stored import Stored, too_large
+from urbanloc.options import Options
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 Skip = Callable[[str, object], None]
@@ -62,7 +63,7 @@ class SourceFile:
         """Changes when any part does, but for overviews, which viewers add."""
         return " ".join(part.own_stamp for part in self.parts if part.suffix != ".ovr")
 
-    def stamp_with(self, options: ReaderOptions) -> str:
+    def stamp_with(self, options: Options) -> str:
         """Changes when the file or the options do, so that an unchanged one is not read again."""
         return hashlib.sha256(f"{self.stamp} {options.model_dump_json()}".encode()).hexdigest()
 

@@ -25,7 +25,7 @@ class PhotoFolder:
         self._root, self.unreadable = listing.location, listing.unreadable
         self.warnings: list[str] = []
         self.files: dict[str, Stored] = {}
-        self._rows: dict[str, dict[str, Any]] = {}
+        self.rows: dict[str, dict[str, Any]] = {}
         tables, suffixes, chosen = [], tuple(pixels.SUFFIXES), set(only or ())
         for name, file in listing.files.items():
             if file.name.casefold() == cameras_csv.FILE_NAME:
@@ -51,7 +51,7 @@ class PhotoFolder:
             name = name.removeprefix(f"{self._root}/")
             matches = [name] if name in self.files else loose.get(name.casefold(), [])
             if len(matches) == 1:
-                self._rows[matches[0]] = self._rows.get(matches[0], {}) | values
+                self.rows[matches[0]] = self.rows.get(matches[0], {}) | values
             else:
                 unmatched.append(listed)
         if unmatched and report:
@@ -62,23 +62,25 @@ class PhotoFolder:
 
     def row_text(self, name: str) -> str:
         """Changes when the photo's row of `cameras.csv` does."""
-        return json.dumps(self._rows.get(name), default=str, sort_keys=True)
+        return json.dumps(self.rows.get(name), default=str, sort_keys=True)
 
     def describe(self, name: str, tags: PhotoTags) -> PhotoTags:
-        """A photo's tags, with its row of `cameras.csv` on top."""
-        row = dict(self._rows.get(name, {}))
-        size = (row.pop("width"), row.pop("height")) if "width" in row else None
-        if "camera_model" in row:
-            row["camera_model"], row["camera_params"] = _fitted(row["camera_model"], row["camera_params"], size, tags)
-        if "lon" in row:
-            row.setdefault("accuracy_m", None)  # The tags' accuracy was that of another fix.
-        if "heading" in row:
-            row.setdefault("accuracy_deg", None)
-        photo = tags.model_copy(update=row)
-        # Receivers write (0, 0) until they have a fix.
-        return (
-            photo.model_copy(update={"lon": None, "lat": None, "alt": None}) if photo.lon == photo.lat == 0 else photo
-        )
+        return with_row(tags, self.rows.get(name, {}))
+
+
+def with_row(tags: PhotoTags, row: dict[str, Any]) -> PhotoTags:
+    """A photo's tags, with its row of `cameras.csv` on top."""
+    row = dict(row)
+    size = (row.pop("width"), row.pop("height")) if "width" in row else None
+    if "camera_model" in row:
+        row["camera_model"], row["camera_params"] = _fitted(row["camera_model"], row["camera_params"], size, tags)
+    if "lon" in row:
+        row.setdefault("accuracy_m", None)  # The tags' accuracy was that of another fix.
+    if "heading" in row:
+        row.setdefault("accuracy_deg", None)
+    photo = tags.model_copy(update=row)
+    # Receivers write (0, 0) until they have a fix.
+    return photo.model_copy(update={"lon": None, "lat": None, "alt": None}) if photo.lon == photo.lat == 0 else photo
 
 
 def _fitted(model: str, params: list[float], size: tuple[int, int] | None, tags: PhotoTags) -> tuple[str, list[float]]:

@@ -5,38 +5,21 @@ Heights are converted or refused, and every assumption about them is reported. E
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
-import pydantic
 import pyproj
 
 from urbanloc.errors import InputError
 from urbanloc.geo import heights
 from urbanloc.geo.frame import Frame, crs_name, parse_crs
 from urbanloc.geo.placement import Placement, operation_at, transformer
-from urbanloc.ingest.run import Ingestion, ReaderOptions
+from urbanloc.ingest.options import CrsOptions, HeightOptions
+from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.stored import Stored, UnreadableError
 from urbanloc.storage import regions
 
-HeightUnit = Literal["m", "cm", "mm", "ft", "us-ft"]
 METRES_IN = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us-ft": 1200 / 3937}
 WGS84 = pyproj.CRS.from_epsg(4326)
-
-
-class CrsOptions(ReaderOptions):
-    crs: str | None = None
-    """Replaces the files' own. If it has no heights, what the files say of theirs still holds."""
-
-
-class HeightOptions(CrsOptions):
-    heights: str | None = None
-    """What the files' heights are measured from: `ellipsoid`, or a vertical CRS."""
-    height_unit: HeightUnit | None = None
-    height_offset: pydantic.FiniteFloat | None = None
-    """Metres to add, in place of a conversion between references."""
-    geoid: str | None = None
-    """A grid of geoid heights, to convert to or from ellipsoidal heights."""
 
 
 def place(

@@ -3,9 +3,9 @@
 import numpy as np
 
 from urbanloc.geo.tiles import Bounds
+from urbanloc.ingest.options import MAX_DISPLACED_M
 from urbanloc.storage.database import Database, Row
 
-MAX_DISPLACED_M = 50.0
 EVERYWHERE = Bounds(-1e9, -1e9, 1e9, 1e9)
 
 

@@ -12,7 +12,8 @@ import shapely
 from urbanloc.errors import InputError
 from urbanloc.ingest import images, pixels
 from urbanloc.ingest.folder import PhotoFolder
-from urbanloc.ingest.run import Ingestion, ReaderOptions
+from urbanloc.ingest.options import PhotoOptions
+from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.stored import BucketError, Stored
 from urbanloc.ingest.tags import PhotoTags, read_tags
 from urbanloc.storage.database import Row
@@ -20,12 +21,7 @@ from urbanloc.storage.database import Row
 BATCH = 200
 
 
-class Options(ReaderOptions):
-    only: list[str] | None = None
-    """File names, where the user named files and not their folder."""
-
-
-def ingest(run: Ingestion, options: Options) -> None:
+def ingest(run: Ingestion, options: PhotoOptions) -> None:
     folder, db = PhotoFolder(run.listing, options.only), run.stores.db
     if not folder.files:
         raise InputError(f"{run.location} holds no photos ({', '.join(sorted(pixels.SUFFIXES))}).")

@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-import pydantic
-
 from urbanloc.errors import InputError, WorkerError
+from urbanloc.ingest import options
 from urbanloc.ingest.listing import Listing
 from urbanloc.ingest.stored import UnreadableError
+from urbanloc.options import Options
 from urbanloc.storage import regions
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -20,22 +20,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-READERS = {
-    "photos": "urbanloc.ingest.photos",
-    "mapillary": "urbanloc.ingest.mapillary",
-    "detections": "urbanloc.ingest.coco",
-    "ortho": "urbanloc.ingest.ortho",
-    "dsm": "urbanloc.ingest.dsm",
-    "lidar": "urbanloc.ingest.lidar",
-    "buildings": "urbanloc.ingest.buildings",
-    "assets": "urbanloc.ingest.assets",
+READERS: dict[str, tuple[str, type[Options]]] = {
+    "photos": ("urbanloc.ingest.photos", options.PhotoOptions),
+    "mapillary": ("urbanloc.ingest.mapillary", options.MapillaryOptions),
+    "detections": ("urbanloc.ingest.coco", options.DetectionOptions),
+    "ortho": ("urbanloc.ingest.ortho", options.OrthoOptions),
+    "dsm": ("urbanloc.ingest.dsm", options.DsmOptions),
+    "lidar": ("urbanloc.ingest.lidar", options.LidarOptions),
+    "buildings": ("urbanloc.ingest.buildings", options.BuildingOptions),
+    "assets": ("urbanloc.ingest.assets", options.AssetOptions),
 }
-"""A kind comes after those whose data it reads."""
+"""Each kind's module and options. A kind comes after those whose data it reads."""
 MAX_MESSAGES = 1000
-
-
-class ReaderOptions(pydantic.BaseModel, extra="forbid", frozen=True):
-    """What is remembered with a source, for its refreshes."""
 
 
 @dataclass

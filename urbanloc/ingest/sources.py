@@ -1,8 +1,7 @@
 """Reads a source with the reader for its kind, and remembers it, so that a refresh can tell that nothing is new.
 
-A reader is the module that `READERS` names. It has a pydantic model `Options`, which is remembered with the
-source, and a function `ingest(run: Ingestion, options: Options)`. One that takes a single file also has
-`files_in(listing)`, which names those of a folder: each becomes a source of its own.
+A reader is the module that `READERS` names. It has a function `ingest(run, options)`. One that takes a single file
+also has `files_in(listing)`, which names those of a folder: each becomes a source of its own.
 """
 
 import logging
@@ -10,8 +9,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, NamedTuple
-
-import pydantic
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.listing import Listing, list_location
@@ -80,11 +77,8 @@ class SourceReader:
         known = db.row("sources.find", **where)
         if self.is_refresh and not listing.unreadable and self._is_as_before(known, files):
             return
-        reader = import_module(READERS[source.kind])
-        try:
-            options = reader.Options(**source.options)
-        except pydantic.ValidationError as error:
-            raise InputError.invalid(error) from None
+        module, model = READERS[source.kind]
+        reader, options = import_module(module), model.parse(**source.options)
         row = db.row("sources.begin", **where, options=options.model_dump(mode="json"))
         run = Ingestion(self.stores, self.workers, self.progress, IngestReport(), region, row.id, listing)
         for fault in listing.unreadable:

@@ -1,1 +1,1 @@
-"""What is computed: a module for each stage, which loads its inputs, calls `vision` and returns its outputs."""
+"""The work: requests, the queue, the build and its stages, localization, reviews and exports."""

@@ -1,1 +1,1 @@
-"""How work is run and reached: settings, Ray, the Python API and the command line."""
+"""How the work is reached and hosted: the Python API, the command line, HTTP and Ray."""

@@ -55,6 +55,10 @@ def get(db: Database, name: str) -> RegionRecord:
     raise NotFoundError(f"There is no region {name!r}. {advice}")
 
 
+def describe(db: Database, name: str) -> dict[str, Any]:
+    return dict(db.row("regions.describe", name=get(db, name).name)._asdict())
+
+
 def check_name(name: str) -> None:
     if not re.fullmatch(r"\w[\w .'-]{0,62}", name):
         raise InputError(f"{name!r} cannot name a region. Use up to 63 letters, digits, spaces and . ' _ -")

@@ -9,38 +9,26 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pydantic
 import shapely
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.assets.entries import MAPILLARY, Entry, Register, files_in, read_file
 from urbanloc.ingest.classes import STREET_CLASSES, class_of
 from urbanloc.ingest.formats.table import column_name
-from urbanloc.ingest.georeference import CrsOptions, place
-from urbanloc.ingest.pairing import MAX_DISPLACED_M, pair_assets
+from urbanloc.ingest.georeference import place
+from urbanloc.ingest.options import AssetOptions
+from urbanloc.ingest.pairing import pair_assets
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage.database import point
 from urbanloc.vision.arrays import Array
 
-__all__ = ["Options", "files_in", "ingest"]
+__all__ = ["files_in", "ingest"]
 
 _CLASS_COLUMNS = ("class", "asset_class", "asset_type", "type", "category", "kind", "object_value", "value")
 _ID_COLUMNS = ("asset_id", "id", "ref", "objectid", "fid", "name")
 
 
-class Options(CrsOptions):
-    layer: str | None = None
-    id_column: str | None = None
-    class_column: str | None = None
-    asset_class: str | None = pydantic.Field(None, pattern=r"[^\W_]")
-    """The class of every entry."""
-    rename: dict[str, str] = pydantic.Field(default_factory=dict)
-    """Our class for each of the register's own names."""
-    within_m: float = pydantic.Field(2, gt=0, le=MAX_DISPLACED_M)
-    displaced_m: float = pydantic.Field(10, gt=0, le=MAX_DISPLACED_M)
-
-
-def ingest(run: Ingestion, options: Options) -> None:
+def ingest(run: Ingestion, options: AssetOptions) -> None:
     if run.location == MAPILLARY:
         from urbanloc.ingest.assets.map_features import read_map_features
 
@@ -74,7 +62,7 @@ def ingest(run: Ingestion, options: Options) -> None:
         )
 
 
-def _rows(run: Ingestion, register: Register, options: Options) -> Iterator[dict[str, Any]]:
+def _rows(run: Ingestion, register: Register, options: AssetOptions) -> Iterator[dict[str, Any]]:
     columns = list(dict.fromkeys(name for entry in register.entries for name in entry.cells))
     id_column = _column(run, columns, options.id_column, _ID_COLUMNS)
     class_column = _column(run, columns, options.class_column, _CLASS_COLUMNS)
@@ -115,7 +103,7 @@ def _column(run: Ingestion, columns: list[str], given: str | None, usual: tuple[
     return column_name(given) if given else next((name for name in usual if name in columns), "")
 
 
-def _placed(run: Ingestion, register: Register, options: Options) -> Iterator[tuple[Entry, Array]]:
+def _placed(run: Ingestion, register: Register, options: AssetOptions) -> Iterator[tuple[Entry, Array]]:
     """The entries that lie in the region, each with its x, y, longitude and latitude."""
     stated = np.array([(entry.x, entry.y) for entry in register.entries])
     middle = stated[np.argsort(stated[:, 0])[len(stated) // 2]]

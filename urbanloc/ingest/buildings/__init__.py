@@ -1,6 +1,5 @@
 """Reads city models and footprints into a region. See docs/buildings.md."""
 
-from urbanloc.ingest.buildings.options import Options
 from urbanloc.ingest.buildings.source import ingest
 
-__all__ = ["Options", "ingest"]
+__all__ = ["ingest"]

@@ -21,9 +21,9 @@ from urbanloc.ingest.buildings.model import (
     number,
     positive,
 )
-from urbanloc.ingest.buildings.options import Options
 from urbanloc.ingest.files import Opener, SourceFile
 from urbanloc.ingest.formats.vectors import vector_path
+from urbanloc.ingest.options import BuildingOptions
 from urbanloc.vision.arrays import Array
 
 BATCH = 2000
@@ -32,7 +32,7 @@ _OSM_TAG = re.compile(r'"([^"]+)"=>"([^"]*)"')
 _FEET = re.compile(r"""([\d.]+)\s*(?:'|ft|feet)\s*(?:([\d.]+)\s*")?""")
 
 
-def read_vectors(file: SourceFile, options: Options) -> Iterator[Building | NonBuilding]:
+def read_vectors(file: SourceFile, options: BuildingOptions) -> Iterator[Building | NonBuilding]:
     with vector_path(file, "a city model or as footprints") as (path, how):
         layer, where = _choose_layer(path, options)
         with pyogrio.open_arrow(
@@ -51,7 +51,7 @@ def read_vectors(file: SourceFile, options: Options) -> Iterator[Building | NonB
                 yield from _buildings(shapes, batch.select(columns), meta["crs"], options)
 
 
-def read_geoparquet(open_file: Opener, options: Options) -> Iterator[Building | NonBuilding]:
+def read_geoparquet(open_file: Opener, options: BuildingOptions) -> Iterator[Building | NonBuilding]:
     if options.where:
         raise InputError("--where cannot filter GeoParquet.")
     with open_file() as file:
@@ -67,7 +67,7 @@ def read_geoparquet(open_file: Opener, options: Options) -> Iterator[Building | 
             raise InputError(f"it is not GeoParquet with geometry as WKB ({error}).") from None
 
 
-def _choose_layer(path: str, options: Options) -> tuple[str, str | None]:
+def _choose_layer(path: str, options: BuildingOptions) -> tuple[str, str | None]:
     layers = dict(pyogrio.list_layers(path).tolist())
     if {"multipolygons", "other_relations"} <= layers.keys() and not options.layer:  # OpenStreetMap's own formats.
         return "multipolygons", options.where or "building is not null and building <> 'no'"
@@ -88,7 +88,7 @@ def _parse(column: pa.Array) -> Array:
 
 
 def _buildings(
-    shapes: Array, table: pa.RecordBatch, srs: str | None, options: Options
+    shapes: Array, table: pa.RecordBatch, srs: str | None, options: BuildingOptions
 ) -> Iterator[Building | NonBuilding]:
     ids = _column(table, options.id_column, ID_NAMES)
     heights = _column(table, options.height_column, HEIGHT_NAMES)

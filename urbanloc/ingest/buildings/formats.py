@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from urbanloc.ingest.buildings import citygml, cityjson
 from urbanloc.ingest.buildings.model import Building, NonBuilding
-from urbanloc.ingest.buildings.options import Options
 from urbanloc.ingest.files import GEODATABASE, VECTOR_SUFFIXES, SourceFile
+from urbanloc.ingest.options import BuildingOptions
 
 SUFFIXES = {
     *(
@@ -34,7 +34,7 @@ class ParsedFile(NamedTuple):
     is_model: bool
 
 
-def open_reading(file: SourceFile, is_named: bool, options: Options) -> ParsedFile | None:
+def open_reading(file: SourceFile, is_named: bool, options: BuildingOptions) -> ParsedFile | None:
     """None for the code lists, schemas and metadata that come in a folder with the data."""
     head = file.head(HEAD_BYTES).decode("ascii", "ignore").replace("\0", "")  # Every sign is in ASCII.
     start = head.lstrip()[:1]

@@ -11,8 +11,8 @@ from urbanloc.errors import InputError
 from urbanloc.geo.frame import parse_crs
 from urbanloc.geo.placement import Placement, transformer
 from urbanloc.ingest.buildings.model import Building
-from urbanloc.ingest.buildings.options import Options
-from urbanloc.ingest.georeference import METRES_IN, WGS84, CrsOptions, place
+from urbanloc.ingest.georeference import METRES_IN, WGS84, place
+from urbanloc.ingest.options import BuildingOptions, CrsOptions
 from urbanloc.ingest.run import Ingestion
 from urbanloc.vision.arrays import Array
 
@@ -44,7 +44,7 @@ def parse_srs(name: str) -> pyproj.CRS:
     return parse_crs(name if None in codes else "EPSG:" + "+".join(map(str, codes)))
 
 
-def site(run: Ingestion, sample: Sequence[Building], options: Options, is_model: bool) -> Georeference:
+def site(run: Ingestion, sample: Sequence[Building], options: BuildingOptions, is_model: bool) -> Georeference:
     """`sample` has one CRS. GDAL has put the axes of a vector file in order; a city model's may be either way."""
     srs = sample[0].srs
     try:

@@ -15,7 +15,7 @@ from urbanloc.ingest.buildings import solids
 from urbanloc.ingest.buildings.levels import WINDOW_LEVEL, Levels
 from urbanloc.ingest.buildings.locate import Georeference
 from urbanloc.ingest.buildings.model import Building
-from urbanloc.ingest.buildings.options import Options
+from urbanloc.ingest.options import BuildingOptions
 from urbanloc.storage.buildings import pack_triangles
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -31,7 +31,7 @@ MAX_ID_LENGTH = 500
 class Batch(NamedTuple):
     region: RegionRecord
     siting: Georeference
-    options: Options
+    options: BuildingOptions
     buildings: list[tuple[int, Building]]
     """Each with its number in the file."""
 

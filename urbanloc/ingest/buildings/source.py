@@ -11,15 +11,15 @@ from urbanloc.errors import InputError
 from urbanloc.ingest.buildings.formats import SUFFIXES, ParsedFile, open_reading
 from urbanloc.ingest.buildings.locate import Georeference, site
 from urbanloc.ingest.buildings.model import Building, NonBuilding
-from urbanloc.ingest.buildings.options import Options
 from urbanloc.ingest.buildings.rows import Batch, BatchResult, make_rows
 from urbanloc.ingest.files import SourceFile, find_files, nothing_usable
+from urbanloc.ingest.options import BuildingOptions
 from urbanloc.ingest.run import Ingestion
 
 BATCH = 500
 
 
-def ingest(run: Ingestion, options: Options) -> None:
+def ingest(run: Ingestion, options: BuildingOptions) -> None:
     """A file that has gone from the source keeps its buildings, since people delete downloads once they are read."""
     db, reader = run.stores.db, _Reader(run, options)
     known = {row.name: row for row in db.rows("buildings.files", source=run.source_id)}
@@ -51,7 +51,7 @@ def ingest(run: Ingestion, options: Options) -> None:
 
 
 class _Reader:
-    def __init__(self, run: Ingestion, options: Options) -> None:
+    def __init__(self, run: Ingestion, options: BuildingOptions) -> None:
         self._run, self._options = run, options
         self.heights_stamp = run.stores.db.value("sources.state_of_heights", region=run.region.id)
         self.done = 0

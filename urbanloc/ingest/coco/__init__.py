@@ -14,19 +14,15 @@ from urbanloc.ingest.coco.masks import Mask, mask_outlines, traced
 from urbanloc.ingest.coco.photo_names import find_photos
 from urbanloc.ingest.formats.json_file import read_json
 from urbanloc.ingest.listing import Listing
-from urbanloc.ingest.run import Ingestion, ReaderOptions
+from urbanloc.ingest.options import DetectionOptions
+from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.stored import Stored
 from urbanloc.storage.database import Row
 from urbanloc.vision.arrays import Array
 
-__all__ = ["Options", "files_in", "ingest", "mask_outlines"]
+__all__ = ["files_in", "ingest", "mask_outlines"]
 
 MAX_BYTES = 2**30
-
-
-class Options(ReaderOptions):
-    photos: str | None = None
-    """The folder that the photos were ingested from, where several have photos of these names."""
 
 
 class _Entry(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
@@ -72,7 +68,7 @@ def files_in(listing: Listing) -> list[str] | None:
     return None if listing.only else [name for name in listing.files if name.lower().endswith(".json")]
 
 
-def ingest(run: Ingestion, options: Options) -> None:
+def ingest(run: Ingestion, options: DetectionOptions) -> None:
     document = _load(run.listing.named)
     _check(run.location, document)
     run.uses.add("images")

@@ -12,10 +12,11 @@ from urbanloc.geo.heights import HIGHEST_M, LOWEST_M
 from urbanloc.geo.raster import Layer
 from urbanloc.ingest.dsm import xyz
 from urbanloc.ingest.files import SourceFile, find_files, scratch_folder
-from urbanloc.ingest.georeference import METRES_IN, HeightOptions, place
+from urbanloc.ingest.georeference import METRES_IN, place
+from urbanloc.ingest.options import DsmOptions
 from urbanloc.ingest.rasters.datasets import Warp, place_dataset
 from urbanloc.ingest.rasters.gdal import opened, prj_crs
-from urbanloc.ingest.rasters.source import Plan, RasterOptions, read_files
+from urbanloc.ingest.rasters.source import Plan, read_files
 from urbanloc.ingest.rasters.tasks import Task
 from urbanloc.ingest.rasters.tiling import TileRow
 from urbanloc.ingest.run import Ingestion
@@ -32,12 +33,6 @@ _UNIT_NAMES = {
     "ft": ("ft", "foot", "feet", "international foot"),
     "us-ft": ("us-ft", "ftus", "us survey foot", "us survey feet", "foot_us"),
 }
-
-
-class Options(RasterOptions, HeightOptions):
-    terrain: bool = False
-    """The files hold the bare ground, not the surface."""
-    nodata: float | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +53,7 @@ class Heights:
         return metres, valid
 
 
-def ingest(run: Ingestion, options: Options) -> None:
+def ingest(run: Ingestion, options: DsmOptions) -> None:
     layer: Layer = "ground" if options.terrain else "dsm"
 
     def plan(file: SourceFile) -> Plan:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pydantic
 import pyproj
 import shapely
 
@@ -14,12 +13,13 @@ from urbanloc.geo.placement import Placement
 from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest.files import SourceFile, find_files, scratch_folder
-from urbanloc.ingest.georeference import HeightOptions, place
+from urbanloc.ingest.georeference import place
 from urbanloc.ingest.lidar import clouds
 from urbanloc.ingest.lidar.clouds import Cloud
+from urbanloc.ingest.options import LidarOptions
 from urbanloc.ingest.rasters import pdal, tiling
 from urbanloc.ingest.rasters.datasets import in_region_heights
-from urbanloc.ingest.rasters.source import Plan, RasterOptions, read_files
+from urbanloc.ingest.rasters.source import Plan, read_files
 from urbanloc.ingest.rasters.tasks import Task
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage.stores import Stores
@@ -33,13 +33,7 @@ MAX_CELLS = 2304**2
 SQUARE_CELLS, OVERLAP_CELLS = 1792, 128
 
 
-class Options(RasterOptions, HeightOptions):
-    resolution: float | None = pydantic.Field(None, ge=0.02, le=100)
-    drop_classes: tuple[pydantic.NonNegativeInt, ...] = ()
-    """Besides noise."""
-
-
-def ingest(run: Ingestion, options: Options) -> None:
+def ingest(run: Ingestion, options: LidarOptions) -> None:
     known_crs: dict[bytes, pyproj.CRS | None] = {}
 
     def plan(file: SourceFile) -> Plan:

@@ -8,14 +8,14 @@ from urbanloc.ingest.area import read_area
 from urbanloc.ingest.classes import STREET_CLASSES
 from urbanloc.ingest.mapillary import listing
 from urbanloc.ingest.mapillary.client import Client
-from urbanloc.ingest.mapillary.options import Options
 from urbanloc.ingest.mapillary.sync import Sync
+from urbanloc.ingest.options import MapillaryOptions
 from urbanloc.ingest.run import Ingestion
 
-__all__ = ["Options", "ingest"]
+__all__ = ["ingest"]
 
 
-def ingest(run: Ingestion, options: Options) -> None:
+def ingest(run: Ingestion, options: MapillaryOptions) -> None:
     client = Client.from_environment()
     if options.is_list:
         listing.list_file(run, run.listing.named, run.region.area)
@@ -35,7 +35,7 @@ def ingest(run: Ingestion, options: Options) -> None:
         run.report.warn("Mapillary has no images there that pass the filters.")
 
 
-def _area(run: Ingestion, options: Options) -> shapely.Geometry:
+def _area(run: Ingestion, options: MapillaryOptions) -> shapely.Geometry:
     limits = [area for area in (read_area(options.bbox, None), run.region.area) if area]
     if not limits:
         raise InputError(f"The region {run.region.name} has no area to list. Add --bbox W,S,E,N.")

@@ -11,8 +11,8 @@ from urbanloc.ingest import images, pixels
 from urbanloc.ingest.classes import STREET_CLASSES
 from urbanloc.ingest.mapillary.client import BATCH, THREADS, Client, Record, ServiceError, UnknownIdError
 from urbanloc.ingest.mapillary.detections import street_objects
-from urbanloc.ingest.mapillary.options import Options
 from urbanloc.ingest.mapillary.records import Image
+from urbanloc.ingest.options import MapillaryOptions
 from urbanloc.ingest.run import IngestReport
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -24,7 +24,7 @@ class FetchRequest:
     client: Client
     region: RegionRecord
     source_id: int
-    options: Options
+    options: MapillaryOptions
     uids: list[str]
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from urbanloc.ingest.mapillary.client import BATCH, THREADS, Client, ServiceError
 from urbanloc.ingest.mapillary.fetch import FetchRequest, FetchResult, fetch
-from urbanloc.ingest.mapillary.options import Options
+from urbanloc.ingest.options import MapillaryOptions
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage.database import Row
 
@@ -23,7 +23,7 @@ Item = TypeVar("Item")
 
 
 class Sync:
-    def __init__(self, run: Ingestion, client: Client, options: Options) -> None:
+    def __init__(self, run: Ingestion, client: Client, options: MapillaryOptions) -> None:
         self._run, self._client, self._options, self._db = run, client, options, run.stores.db
         self._gone: list[str] = []
         self._answered = 0

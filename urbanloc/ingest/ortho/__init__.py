@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
-import pydantic
 import pyproj
 from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
@@ -15,11 +14,12 @@ from urbanloc.errors import InputError
 from urbanloc.ingest.files import SourceFile, find_files, list_files
 from urbanloc.ingest.georeference import place
 from urbanloc.ingest.listing import list_location
+from urbanloc.ingest.options import OrthoOptions
 from urbanloc.ingest.ortho import slippy
 from urbanloc.ingest.ortho.colours import Colours, Stretch, choose_colours, choose_stretch
 from urbanloc.ingest.rasters.datasets import Warp, place_dataset
 from urbanloc.ingest.rasters.gdal import opened
-from urbanloc.ingest.rasters.source import Plan, RasterOptions, read_files
+from urbanloc.ingest.rasters.source import Plan, read_files
 from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.stored import BucketError
 
@@ -27,30 +27,7 @@ SUFFIXES = {".tif", ".tiff", ".jp2", ".j2k", ".jpg", ".jpeg", ".png", ".webp", "
 SAMPLED_FILES = 16
 
 
-class Options(RasterOptions):
-    bands: str | None = None
-    """A letter for each band: r, g and b; a for alpha; any other, such as i for infrared, for one to leave out."""
-    nodata: float | None = None
-    keep_borders: bool = False
-    stretch: tuple[pydantic.FiniteFloat, pydantic.FiniteFloat] | None = None
-    """The values to show as black and white, in files of more than 8 bits."""
-
-    @pydantic.field_validator("bands")
-    @classmethod
-    def _has_primaries(cls, bands: str | None) -> str | None:
-        if bands is not None and not (bands.isalpha() and all(bands.lower().count(letter) == 1 for letter in "rgb")):
-            raise ValueError("give a letter for each band, with r, g and b once each, such as rgbi, rgba or bgr")
-        return bands and bands.lower()
-
-    @pydantic.field_validator("stretch")
-    @classmethod
-    def _rises(cls, stretch: Stretch | None) -> Stretch | None:
-        if stretch and stretch[0] >= stretch[1]:
-            raise ValueError("give the value for black, and then a greater one for white")
-        return stretch
-
-
-def ingest(run: Ingestion, options: Options) -> None:
+def ingest(run: Ingestion, options: OrthoOptions) -> None:
     files = slippy.blocks(find_files(run, SUFFIXES, "orthophotos"))
 
     @cache
@@ -85,7 +62,7 @@ def ingest(run: Ingestion, options: Options) -> None:
     read_files(run, files, options, plan, "ortho tiles")
 
 
-def shared_stretch(locations: Iterable[str], options: Options) -> Stretch | None:
+def shared_stretch(locations: Iterable[str], options: OrthoOptions) -> Stretch | None:
     """One stretch for sources that are ingested together, if any has more than 8 bits."""
     files = []
     for location in locations:
@@ -94,7 +71,7 @@ def shared_stretch(locations: Iterable[str], options: Options) -> Stretch | None
     return _measure_stretch(files, options)
 
 
-def _measure_stretch(files: list[SourceFile], options: Options) -> Stretch | None:
+def _measure_stretch(files: list[SourceFile], options: OrthoOptions) -> Stretch | None:
     samples = []
     for file in files[:: len(files) // SAMPLED_FILES + 1]:
         with suppress(InputError), opened(file) as dataset:  # A bad file is reported when its turn comes.
@@ -103,7 +80,7 @@ def _measure_stretch(files: list[SourceFile], options: Options) -> Stretch | Non
     return choose_stretch(np.concatenate(samples)) if samples else None
 
 
-def _colours(dataset: DatasetReader, options: Options) -> Colours:
+def _colours(dataset: DatasetReader, options: OrthoOptions) -> Colours:
     return choose_colours(dataset, options.bands, options.nodata, options.keep_borders)
 
 

@@ -17,7 +17,8 @@ from urbanloc.errors import InputError
 from urbanloc.geo.placement import Placement
 from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.ingest.files import SourceFile, scratch_folder
-from urbanloc.ingest.georeference import CrsOptions, place
+from urbanloc.ingest.georeference import place
+from urbanloc.ingest.options import CrsOptions
 from urbanloc.ingest.rasters import gdal, tiling
 from urbanloc.ingest.rasters.tasks import Task
 from urbanloc.ingest.run import Ingestion

@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 import shapely
@@ -14,18 +13,13 @@ from urbanloc.geo.placement import Placement
 from urbanloc.geo.raster import Grid
 from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest.files import SourceFile, nothing_usable
-from urbanloc.ingest.georeference import CrsOptions
+from urbanloc.ingest.options import RasterOptions
 from urbanloc.ingest.rasters.tasks import Task, run_tasks
 from urbanloc.ingest.rasters.tiling import TileRow
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage import cogs, rasters
 
 SUSPECT_STEP_M = 10
-
-
-class RasterOptions(CrsOptions):
-    captured_on: date | None = None
-    """Later dates lie on top, and sources without a date above them all."""
 
 
 @dataclass(frozen=True)

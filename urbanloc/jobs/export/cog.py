@@ -12,9 +12,9 @@ from rasterio._err import CPLE_BaseError
 from rasterio.windows import Window
 
 from urbanloc.geo.heights import ELLIPSOID, parse_heights
-from urbanloc.platform.api.session import Session
-from urbanloc.platform.lazy import scheduler
-from urbanloc.platform.lazy.rasters import Mosaic
+from urbanloc.jobs.export.mosaics import Mosaic
+from urbanloc.jobs.export.parts import in_order
+from urbanloc.jobs.session import Session
 from urbanloc.vision import threads
 
 CACHE_BYTES = 64 * 2**20
@@ -40,7 +40,7 @@ def export_cog(session: Session, mosaic: Mosaic, path: Path) -> None:
             with rasterio.open(draft, "w", "GTiff", **profile, **storage) as tiff:
                 if layer != "ortho":
                     tiff.units = ["metre"]
-                for block, values in zip(blocks, scheduler.in_order(session, mosaic.read, blocks, layer), strict=True):
+                for block, values in zip(blocks, in_order(session, mosaic.read, blocks, layer), strict=True):
                     tiff.write(np.atleast_3d(values).transpose(2, 0, 1), window=Window.from_slices(*grid.window(block)))
             # Deflate, because every reader of GeoTIFF has it.
             packing = {"compress": "deflate", "level": 1, "predictor": "yes", "bigtiff": "if_safer"}

@@ -13,7 +13,7 @@ import numpy as np
 import shapely
 
 from urbanloc.geo.heights import ELLIPSOID
-from urbanloc.platform.lazy.layers import View
+from urbanloc.jobs.export.views import View
 
 PART_ROWS = 5000
 MAX_EXACT_INTEGER = 2**53 - 1

@@ -78,8 +78,8 @@ def _camera(name: str, row: Mapping[str, Any]) -> Camera:
     return Camera.from_colmap(row["camera_model"], row["camera_params"], row["width"], row["height"])
 
 
-def choose_layers(renderer: RegionRenderer, layers: Collection[Layer]) -> list[Layer]:
-    asked: list[Any] = [layers] if isinstance(layers, str) else list(dict.fromkeys(layers or renderer.layers))
+def choose_layers(renderer: RegionRenderer, layers: Collection[str]) -> list[Layer]:
+    asked: list[Any] = list(dict.fromkeys(layers or renderer.layers))
     for layer in asked:
         if layer not in renderer.layers:
             cause = "the region has no buildings" if layer in LAYERS else f"the layers are {', '.join(LAYERS)}"

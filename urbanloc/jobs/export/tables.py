@@ -13,11 +13,12 @@ import pyproj
 import shapely
 
 from urbanloc.errors import InputError
+from urbanloc.jobs.export import views
 from urbanloc.jobs.export.frames import to_plain_frame, with_nones
+from urbanloc.jobs.export.parts import in_order
 from urbanloc.jobs.export.spreadsheet import write_csv
-from urbanloc.platform.api.session import Session
-from urbanloc.platform.lazy import layers, scheduler
-from urbanloc.platform.lazy.layers import IdRange, View
+from urbanloc.jobs.export.views import IdRange, View
+from urbanloc.jobs.session import Session
 
 
 def export_csv(view: View, path: Path, crs: pyproj.CRS) -> None:
@@ -58,7 +59,7 @@ def export_parquet(session: Session, view: View, path: Path, crs: pyproj.CRS) ->
         geo = {"version": "1.1.0", "primary_column": view.geometry, "columns": {view.geometry: column}}
         schema = schema.with_metadata({**schema.metadata, "geo": json.dumps(geo)})
     with pyarrow.parquet.ParquetWriter(path, schema, compression="zstd") as writer:
-        for table in scheduler.in_order(session, partial(_read_arrow, view, crs), view.ranges(), view.name):
+        for table in in_order(session, partial(_read_arrow, view, crs), view.ranges(), view.name):
             writer.write_table(table)
 
 
@@ -70,9 +71,9 @@ def _parts(view: View, crs: pyproj.CRS) -> Iterator[pd.DataFrame]:
     """At least one part, so that an empty layer still has its columns."""
     with view.answer() as answer:
         while True:
-            part = to_plain_frame(answer, islice(answer.rows, layers.PART_ROWS))
+            part = to_plain_frame(answer, islice(answer.rows, views.PART_ROWS))
             yield _projected(part, crs)
-            if len(part) < layers.PART_ROWS:
+            if len(part) < views.PART_ROWS:
                 return
 
 

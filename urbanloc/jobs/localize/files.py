@@ -1,7 +1,6 @@
 """Results as CSV, as GeoJSON, and as the geolocation files of ODM and Pix4D."""
 
 import logging
-import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -19,6 +18,7 @@ from urbanloc.ingest.cameras_csv import FILE_NAME
 from urbanloc.jobs.export.drafts import folder_beside
 from urbanloc.jobs.export.frames import with_nones
 from urbanloc.jobs.export.spreadsheet import write_csv
+from urbanloc.jobs.localize.options import ResultOptions
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +47,12 @@ class ResultFile:
             pass
 
     @classmethod
-    def if_named(cls, output: str | os.PathLike[str] | None, kind: str | None, crs: str | None) -> Self | None:
-        if output is None and (kind or crs):
+    def if_named(cls, options: ResultOptions) -> Self | None:
+        if options.output:
+            return cls(options.output.expanduser().resolve(), options.format, options.crs)
+        if options.format or options.crs:
             raise InputError("A format and a CRS are those of a file. Name it with --output.")
-        return None if output is None else cls(Path(output).expanduser().resolve(), kind, crs)
+        return None
 
     def write(self, results: gpd.GeoDataFrame) -> None:
         """Beside a geolocation file goes the list of the photos that it leaves out."""

@@ -5,14 +5,16 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from urbanloc.errors import InputError
 from urbanloc.geo.frame import Frame
-from urbanloc.ingest.folder import PhotoFolder
+from urbanloc.ingest.folder import PhotoFolder, with_row
 from urbanloc.ingest.listing import is_file, list_location
 from urbanloc.ingest.stored import resolved
 from urbanloc.ingest.tags import PhotoTags, read_tags
 from urbanloc.jobs.localize.methods import Query
+from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.vision.camera import Camera
@@ -52,30 +54,25 @@ def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
 
 
 class QueryReader:
-    def __init__(
-        self, db: Database, region: RegionRecord, ignore_gps: bool, near: Sequence[float] | None, within: float
-    ) -> None:
+    def __init__(self, db: Database, region: RegionRecord, options: LocalizeOptions) -> None:
         self._middle = tuple(db.row("localize.middle", region=region.id))
-        self._frame, self._ignore_gps, self._near, self._within = region.frame, ignore_gps, near, within
-        if near is not None and not (len(near) in (2, 3) and abs(near[0]) <= 180 and abs(near[1]) <= 90):
-            raise InputError("Give the place to search near as LON,LAT or LON,LAT,ALT, in degrees and metres.")
-        if near is not None and not region.frame.is_true_to_scale(near[0], near[1]):
+        self._frame, self._options = region.frame, options
+        if (near := options.near) and not region.frame.is_true_to_scale(near[0], near[1]):
             raise InputError(f"{near[0]}, {near[1]} is far from the region {region.name}. Longitude comes first.")
-        if not 0 < within <= 100_000:
-            raise InputError("The distance to search within must be above 0, and at most 100,000 m.")
 
     def read(self, photo: Photo) -> tuple[Query, PhotoTags]:
-        """The query, and what the photo says of itself, whether or not that is believed."""
-        data = photo.folder.read(photo.key)
-        believed = tags = photo.folder.describe(photo.key, read_tags(data))
-        if self._ignore_gps:
+        return self.query(photo.name, photo.folder.read(photo.key), photo.folder.rows.get(photo.key, {}))
+
+    def query(self, name: str, data: bytes, row: dict[str, Any]) -> tuple[Query, PhotoTags]:
+        """Also returns what the photo and its `row` of `cameras.csv` say, whether or not that is believed."""
+        believed = tags = with_row(read_tags(data), row)
+        if self._options.ignore_gps:
             believed = believed.model_copy(update=dict.fromkeys(("lon", "lat", "alt", "accuracy_m")))
-        if self._near is not None:
-            place = dict(zip(("lon", "lat", "alt"), self._near, strict=False))
-            believed = believed.model_copy(update=place | {"accuracy_m": self._within / 2})
+        if self._options.near:
+            place = dict(zip(("lon", "lat", "alt"), self._options.near, strict=False))
+            believed = believed.model_copy(update=place | {"accuracy_m": self._options.within / 2})
         camera = Camera.from_colmap(tags.camera_model, tags.camera_params, tags.width, tags.height)
-        prior = _prior(self._frame, self._middle, believed)
-        return Query(photo.name, data, camera, tags.camera_source, prior), tags
+        return Query(name, data, camera, tags.camera_source, _prior(self._frame, self._middle, believed)), tags
 
 
 def _prior(frame: Frame, middle: tuple[float, float], tags: PhotoTags) -> Prior:

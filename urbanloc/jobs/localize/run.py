@@ -1,7 +1,7 @@
 """Has photos localized, here or on the cluster, and turns the outcomes into rows."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -14,10 +14,11 @@ import shapely
 from urbanloc.errors import InputError, SetupError, UrbanlocError
 from urbanloc.geo.frame import Frame
 from urbanloc.ingest.tags import PhotoTags
-from urbanloc.jobs.localize.methods import METHODS, Query, method_named
-from urbanloc.jobs.localize.queries import Photo, QueryReader
+from urbanloc.jobs.localize.methods import Query, method_named
+from urbanloc.jobs.localize.options import METHODS, LocalizeOptions
+from urbanloc.jobs.localize.queries import QueryReader, list_photos
 from urbanloc.jobs.localize.worker import Batch, Outcome, localize
-from urbanloc.platform.api.session import Session
+from urbanloc.jobs.session import Session
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 
@@ -28,53 +29,50 @@ NUMBERS = ("lon", "lat", "alt", "heading", "pitch", "roll", "sigma_m", "sigma_z_
 NUMBERS_OF_GPS = ("gps_error_m", "gps_error_z_m")
 COLUMNS = (*TEXTS[:-1], *NUMBERS, *NUMBERS_OF_GPS, TEXTS[-1])
 
-Request = tuple[Batch, Query, PhotoTags]
 
-
-def choose_methods(stores: Stores, region: RegionRecord, method: str, masks: bool) -> tuple[tuple[str, Hashable], ...]:
-    if method not in ("auto", *METHODS):
-        raise InputError(f"There is no method {method!r}. Use one of: auto, {', '.join(METHODS)}.")
-    names = METHODS if method == "auto" else (method,)
+def new_batch(stores: Stores, region: RegionRecord, options: LocalizeOptions, overlays: bool = False) -> Batch:
+    """Chooses the methods, and the published versions that they are to read."""
+    names, masks = METHODS if options.method == "auto" else (options.method,), options.masks
     published = {name: method_named(name).published(stores, region, masks) for name in names}
     if not (usable := tuple((name, found) for name, found in published.items() if found is not None)):
         advice = "".join(f"\n  For --method {name}, {method_named(name).NEEDS}." for name in names)
         raise InputError(f"The region {region.name} cannot localize {'masks' if masks else 'photos'} yet.{advice}")
-    return usable
+    return Batch(region, usable, LocalizeOptions(**options.values_of(LocalizeOptions)), overlays)
 
 
 def localize_photos(
-    session: Session, batch: Batch, reader: QueryReader, photos: list[Photo], overlays: Path | None
+    session: Session, region: RegionRecord, options: LocalizeOptions, paths: Sequence[str], overlays: Path | None
 ) -> gpd.GeoDataFrame:
+    reader = QueryReader(session.stores.db, region, options)
     rows: dict[str, dict[str, Any]] = {}
 
     def finish(name: str, outcome: Outcome, tags: PhotoTags | None) -> None:
-        rows[name] = result_row(batch.region.frame, name, outcome, tags)
-        session.stores.db.copy("localization", [{"region_id": batch.region.id, **rows[name]}])
+        rows[name] = result_row(region.frame, name, outcome, tags)
+        session.stores.db.copy("localization", [{"region_id": region.id, **rows[name]}])
         if overlays and outcome.overlay:
             _write_overlay(overlays, name, outcome.overlay)
         session.progress("localize", len(rows), len(photos))
 
-    def requests() -> Iterator[Request]:
+    def requests() -> Iterator[tuple[Batch, Query, PhotoTags]]:
         for photo in photos:
             try:
                 yield batch, *reader.read(photo)
             except InputError as error:
                 finish(photo.name, Outcome(reason=str(error)), None)
 
-    session.progress("localize", 0, len(photos))
-    for (_, query, tags), outcome in _outcomes(session, requests(), len(photos)):
-        finish(query.name, failed(outcome) if isinstance(outcome, Exception) else outcome, tags)
-    table = pd.DataFrame([rows[photo.name] for photo in photos])
-    table = table.astype({column: "string" if column in TEXTS else float for column in COLUMNS})
+    with session.stores.reading(region), session.workers(urgent=True) as workers:
+        batch, photos = new_batch(session.stores, region, options, overlays is not None), list_photos(paths)
+        session.progress("localize", 0, count := len(photos))
+        outcomes = workers.map(localize, requests(), count, gpu=True, is_brief=count <= BRIEF_PHOTOS)
+        for (_, query, tags), outcome in outcomes:
+            finish(query.name, failed(outcome) if isinstance(outcome, Exception) else outcome, tags)
+    return to_table([rows[photo.name] for photo in photos])
+
+
+def to_table(rows: Sequence[dict[str, Any]]) -> gpd.GeoDataFrame:
+    table = pd.DataFrame(rows, columns=COLUMNS).astype({name: "string" if name in TEXTS else float for name in COLUMNS})
     points = np.where(table.lon.isna(), None, shapely.points(table[["lon", "lat", "alt"]].fillna(0)))
     return gpd.GeoDataFrame(table.assign(geom=points), geometry="geom", crs=4326)
-
-
-def _outcomes(
-    session: Session, requests: Iterable[Request], count: int
-) -> Iterator[tuple[Request, Outcome | Exception]]:
-    with session.workers(urgent=True) as workers:
-        yield from workers.map(localize, requests, count, gpu=True, is_brief=count <= BRIEF_PHOTOS)
 
 
 def failed(error: Exception) -> Outcome:

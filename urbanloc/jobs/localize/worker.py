@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from urbanloc.jobs.localize.methods import Localizer, Query, method_named
+from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.jobs.localize.overlay import Overlay
 from urbanloc.jobs.localize.street_overlay import draw_points
 from urbanloc.storage.regions import RegionRecord
@@ -23,7 +24,7 @@ class Batch:
     region: RegionRecord
     methods: tuple[tuple[str, Hashable], ...]
     """Each with the published versions that it is to read."""
-    masks: bool
+    options: LocalizeOptions
     overlays: bool
 
 
@@ -61,9 +62,10 @@ class RegionLocalizers:
         return Outcome("+".join(reasons), None, reason, seconds)
 
     def _localizer(self, batch: Batch, name: str, published: Hashable) -> Localizer:
-        key, version = (name, batch.masks), (published, repr(batch.region.settings))
+        masks = batch.options.masks
+        key, version = (name, masks), (published, repr(batch.region.settings))
         if key not in self._localizers or self._localizers[key][0] != version:
-            self._localizers[key] = version, method_named(name).load(self._stores, batch.region, batch.masks, published)
+            self._localizers[key] = version, method_named(name).load(self._stores, batch.region, masks, published)
         return self._localizers[key][1]
 
     def _draw(self, batch: Batch, query: Query, pose: Pose) -> bytes:

@@ -10,9 +10,10 @@ from threading import Event, Thread
 import psycopg
 
 from urbanloc.errors import BusyError, InputError, NotFoundError, SetupError, UrbanlocError
+from urbanloc.jobs.environment import read_settings
 from urbanloc.jobs.queue import work
 from urbanloc.jobs.queue.records import Call, JobReport, Status
-from urbanloc.platform.api import Workspace
+from urbanloc.jobs.session import Cluster, Session
 from urbanloc.storage.database import Database
 
 log = logging.getLogger(__name__)
@@ -29,11 +30,11 @@ class Attempt:
         self._stages: dict[str, tuple[int, int | None]] = {}
         self._is_over = Event()
 
-    def run(self) -> str | None:
+    def run(self, cluster: Cluster) -> str | None:
         """Returns why the job is to be tried again, or None if its outcome is stored."""
         try:
-            with Workspace(progress=self._advance) as workspace:
-                self._work_and_record(workspace)
+            with closing(Session(read_settings(), cluster, self._advance)) as session:
+                self._work_and_record(session)
         except (UrbanlocError, psycopg.OperationalError) as error:
             return _storable(str(error))
         except Exception as error:
@@ -41,13 +42,13 @@ class Attempt:
             return _storable(f"{type(error).__name__}: {error}")
         return None
 
-    def _work_and_record(self, workspace: Workspace) -> None:
-        db = workspace._session.stores.db
+    def _work_and_record(self, session: Session) -> None:
+        db = session.stores.db
         if not (job := db.row("jobs.enter", **self._key)):
             return
         Thread(target=self._report_progress, args=[db.url], daemon=True).start()
         try:
-            report = self._work_when_free(workspace, job.region, Call(**job.call))
+            report = self._work_when_free(session, job.region, Call(**job.call))
         except (InputError, NotFoundError) as error:
             self._finish(db, "failed", error=_storable(str(error)))
         else:
@@ -55,11 +56,11 @@ class Attempt:
         finally:
             self._is_over.set()
 
-    def _work_when_free(self, workspace: Workspace, region: str, call: Call) -> JobReport:
+    def _work_when_free(self, session: Session, region: str, call: Call) -> JobReport:
         """A build that was started without the queue holds the region for as long as it takes."""
         while True:
             try:
-                return work.perform(workspace, self._job, region, call)
+                return work.perform(session, self._job, region, call)
             except BusyError:
                 self._advance(_WAITING, 0, None)
                 time.sleep(BUSY_SECONDS)

@@ -7,29 +7,26 @@ from pathlib import Path
 from typing import IO
 
 import geopandas as gpd
-import pandas as pd
 
 from urbanloc.errors import InputError, SetupError
 from urbanloc.ingest.cameras_csv import FILE_NAME
 from urbanloc.jobs.localize import run
 from urbanloc.jobs.localize.queries import QueryReader, list_photos
-from urbanloc.jobs.queue import calls, uploads
+from urbanloc.jobs.queue import uploads
 from urbanloc.jobs.queue.records import Call, JobReport
-from urbanloc.platform.api.region import Region
+from urbanloc.jobs.requests.localize import Localize
+from urbanloc.jobs.session import Session
 from urbanloc.storage.database import Database
 
 
-def check(region: Region, call: Call) -> None:
+def check(session: Session, request: Localize) -> None:
     """So that a mistake is refused at submission."""
-    stores, record = region._session.stores, region._record
-    options = calls.options_model("localize")(**call.options).model_dump()
-    QueryReader(stores.db, record, options["ignore_gps"], options["near"], options["within"])
-    run.choose_methods(stores, record, options["method"], options["masks"])
+    QueryReader(session.stores.db, region := session.region(request.region), request)
+    run.new_batch(session.stores, region, request)
 
 
-def through_store(region: Region, call: Call) -> Call:
+def through_store(session: Session, call: Call) -> Call:
     """Copies each local photo, and each `cameras.csv` that describes it, to an upload, under its whole path."""
-    check(region, call)
     if not (paths := [Path(path) for path in call.paths if "://" not in path]):
         return call
     photos = [photo.folder.paths[photo.key] for photo in list_photos(paths)]
@@ -46,20 +43,20 @@ def through_store(region: Region, call: Call) -> Call:
             if done > len(photos):  # It may name its photos by their whole paths.
                 data = data.replace(f"{path.parent}/".encode(), b"")
             yield str(path).lstrip("/"), BytesIO(data)
-            region._session.progress("upload", done, len(photos) + len(tables))
+            session.progress("upload", done, len(photos) + len(tables))
 
-    stores, copied = region._session.stores, {*photos, *folders}
+    stores, copied = session.stores, {*photos, *folders}
     root = uploads.location(stores, uploads.add(stores, files()))
     moved = [path if "://" in path else root + path for path in call.paths if "://" in path or Path(path) in copied]
     return call.model_copy(update={"paths": moved, "copied_to": root})
 
 
-def localize(region: Region, job: int, call: Call) -> JobReport:
-    stores = region._session.stores
+def localize(session: Session, request: Localize, job: int, copied_to: str | None) -> JobReport:
+    stores = session.stores
     stores.db.execute("jobs.forget_results", job=job)
-    found = region.localize(*call.paths, **calls.arguments(call))
+    found = request.run(session)
     # Photos of one name are told apart by their whole paths, which are to be those that the user gave.
-    stores.db.execute("jobs.rename_results", job=job, prefix=call.copied_to)
+    stores.db.execute("jobs.rename_results", job=job, prefix=copied_to)
     if len(rows := stores.db.rows("jobs.results", job=job)) != len(found):
         raise SetupError("The connection to the database broke, and results were lost.")
     problems = [f"{row.name}: {row.reason}" for row in rows if row.method is None]
@@ -69,7 +66,4 @@ def localize(region: Region, job: int, call: Call) -> JobReport:
 def results(db: Database, job: int) -> gpd.GeoDataFrame:
     if not (rows := db.rows("jobs.results", job=job)):
         raise InputError(f"The results of job {job} were removed with their region.")
-    table = pd.DataFrame(rows)
-    typed = table[list(run.COLUMNS)].astype({name: "string" if name in run.TEXTS else float for name in run.COLUMNS})
-    points = gpd.GeoSeries.from_wkb([row.geom for row in rows], crs=4326)
-    return gpd.GeoDataFrame(typed.assign(geom=points), geometry="geom")
+    return run.to_table([row._asdict() for row in rows])

@@ -1,93 +1,49 @@
-"""From a call of one of `Region`'s methods to a queued job, and back to its arguments."""
+"""From a request to the call that a job stores, and back."""
 
-import inspect
 import json
-import os
 import re
-from collections.abc import Collection, Mapping, Sequence
-from functools import cache
-from types import GenericAlias
-from typing import Any, get_args, get_origin, get_type_hints
-
-import pydantic
-import pydantic_core
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.run import READERS
 from urbanloc.ingest.stored import resolved
 from urbanloc.jobs.queue.records import Call
-from urbanloc.jobs.stages.pipeline import stages_for
-from urbanloc.platform.api.region import Region
-from urbanloc.platform.api.session import PathLike
+from urbanloc.jobs.requests import Request
+from urbanloc.jobs.requests.build import Build, Refresh
+from urbanloc.jobs.requests.ingest import INGESTS
+from urbanloc.jobs.requests.localize import Localize
 from urbanloc.storage.database import Database
 
-METHODS = ("build", "refresh", "localize", *(f"ingest_{kind}" for kind in READERS))
-PATH_OPTIONS = ("geoid", "photos")
-_FOR_RESULTS = ("output", "format", "crs", "overlays")
+METHODS: dict[str, type[Request]] = {"build": Build, "refresh": Refresh, "localize": Localize}
+METHODS |= {f"ingest_{kind}": request for kind, request in INGESTS.items()}
+"""The requests that can be jobs, by the names that are stored."""
 
 
-@cache
-def options_model(method: str) -> type[pydantic.BaseModel]:
-    """The method's keyword arguments, as a model that checks them and reads them back from JSON."""
-    fields: dict[str, Any] = {}
-    for parameter in list(inspect.signature(getattr(Region, method)).parameters.values())[1:]:
-        if parameter.kind is parameter.VAR_KEYWORD:
-            hints = get_type_hints(get_args(parameter.annotation)[0])
-            fields |= {name: (_plain(hint), None) for name, hint in hints.items()}
-        elif parameter.kind is not parameter.VAR_POSITIONAL:
-            fields[parameter.name] = (_plain(parameter.annotation), parameter.default)
-    if method == "localize":
-        fields = {name: field for name, field in fields.items() if name not in _FOR_RESULTS}
-    config = pydantic.ConfigDict(extra="forbid")
-    return pydantic.create_model(f"{method.title().replace('_', '')}Options", __config__=config, **fields)
-
-
-def _plain(hint: Any) -> Any:
-    if hint == PathLike | None:
-        return str | None
-    return GenericAlias(list, get_args(hint)) if get_origin(hint) is Collection else hint
-
-
-def describe(method: str, paths: Sequence[PathLike], options: Mapping[str, Any]) -> Call:
-    """Checks the arguments, and makes every path absolute, since the runner has another working directory."""
-    given = {name: _as_given(name, value) for name, value in options.items()}
-    if method == "localize" and [name for name in _FOR_RESULTS if given.pop(name, None)]:
+def to_call(request: Request) -> Call:
+    """Makes every path absolute, since the runner has another working directory."""
+    if request.model_fields_set & set(request.not_in_jobs):
         raise InputError("A job writes no files and no overlays. Once it has run, see `urbanloc jobs results --help`.")
-    try:
-        checked = options_model(method).model_validate(given).model_dump(exclude_unset=True)
-        as_json = json.loads(pydantic_core.to_json(checked, inf_nan_mode="strings"))  # `nodata` may be NaN.
-    except pydantic.ValidationError as error:
-        raise InputError.invalid(error) from None
-    except pydantic_core.PydanticSerializationError:
-        raise InputError("An option is not valid UTF-8 text.") from None
-    stages_for(checked.get("only", ()))
-    if not paths and method not in ("build", "refresh", "ingest_mapillary") and not checked.get("mapillary"):
+    if (paths := type(request).model_fields.get("paths")) and paths.is_required() and not dict(request)["paths"]:
         raise InputError("Name the files or folders to read.")
-    return Call(method=method, paths=[place(path) for path in paths], options=as_json)
+    try:
+        options = json.loads(request.with_locations(_place).model_dump_json(exclude_unset=True, exclude={"region"}))
+    except ValueError:
+        raise InputError("An option is not valid UTF-8 text.") from None
+    method = next(name for name, model in METHODS.items() if isinstance(request, model))
+    return Call(method=method, paths=options.pop("paths", []), options=options)
 
 
-def _as_given(name: str, value: Any) -> Any:
-    if name in PATH_OPTIONS and value is not None:
-        return place(value)
-    return [value] if isinstance(value, str) and name in ("only", "creators", "organizations") else value
+def to_request(region: str, call: Call) -> Request:
+    model = METHODS[call.method]
+    extras = {"paths": call.paths} | ({"retry_failed": True} if call.retry_failed else {})
+    return model.parse(region=region, **call.options | {k: v for k, v in extras.items() if k in model.model_fields})
 
 
-def place(path: PathLike) -> str:
-    text = resolved(path) if "\0" not in os.fspath(path) else os.fspath(path)
+def _place(path: str) -> str:
+    text = path if "\0" in path else resolved(path)
     if "\0" in text or text.encode(errors="replace").decode() != text:
         raise InputError(f"{text!r} cannot name a file of a job: it is not valid UTF-8 text.")
     if "://" in text and not re.match(r"s3://[\w.-]+(/|$)", text):
         raise InputError("An address must be of the form s3://bucket/prefix, with no credentials in it.")
     return text
-
-
-def places(call: Call) -> list[str]:
-    """Every path and address that the call names."""
-    return call.paths + [call.options[name] for name in PATH_OPTIONS if call.options.get(name)]
-
-
-def arguments(call: Call) -> dict[str, Any]:
-    return options_model(call.method).model_validate(call.options).model_dump(exclude_unset=True)
 
 
 def enqueue(db: Database, region: str, call: Call) -> int:

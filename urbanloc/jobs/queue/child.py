@@ -1,6 +1,6 @@
-"""The process that makes a runner's attempts, one after another: `python -m urbanloc.jobs.queue.child FD SCRATCH`.
+"""The process that makes a runner's attempts, one after another.
 
-On the socket FD it reads a line of JSON for each attempt, and answers with one. It leads a process group of its own,
+On its socket it reads a line of JSON for each attempt, and answers with one. It leads a process group of its own,
 and ends with it once that socket closes, as it does if the runner is killed, or once it has lost a job's lease.
 """
 
@@ -20,13 +20,14 @@ from typing import Any
 
 from urbanloc.ingest.run import READERS
 from urbanloc.jobs.queue.attempt import Attempt
+from urbanloc.jobs.session import Cluster
 
 GRACE_SECONDS = 5
-_LOADED_AHEAD = ("urbanloc.jobs.build.run", "urbanloc.ingest.sources", *READERS.values())
+_LOADED_AHEAD = ("urbanloc.jobs.build.run", "urbanloc.ingest.sources", *(module for module, _ in READERS.values()))
 _ending = Event()
 
 
-def main(line: int, scratch: str) -> None:
+def main(cluster: Cluster, line: int, scratch: str) -> None:
     os.set_inheritable(line, False)
     atexit.register(_clear_up, scratch)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -40,7 +41,7 @@ def main(line: int, scratch: str) -> None:
     while True:
         order = orders.get()
         logging.basicConfig(format=f"Job {order['job']}: %(message)s", force=True)
-        cause = Attempt(order["job"], order["lease"], _end).run()
+        cause = Attempt(order["job"], order["lease"], _end).run(cluster)
         with suppress(ConnectionError):
             os.write(line, f"{json.dumps(cause)}\n".encode())
 
@@ -65,7 +66,3 @@ def _clear_up(scratch: str) -> None:
     if _ending.is_set():
         shutil.rmtree(scratch, ignore_errors=True)
         os.killpg(os.getpid(), signal.SIGKILL)
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])

@@ -11,12 +11,13 @@ import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 from uuid import UUID
 
 from urbanloc.jobs.environment import Settings
 from urbanloc.jobs.queue.child import GRACE_SECONDS
-from urbanloc.platform.cluster import launcher
+from urbanloc.jobs.session import Cluster
 
 IDLE_SECONDS = 60
 """After so long without a job, a child that has had one is stopped, which frees its models and any Ray of its own."""
@@ -28,13 +29,14 @@ class Child:
     answers: asyncio.StreamReader
     orders: asyncio.StreamWriter
     scratch: str
+    cluster: Cluster
     ray: dict[str, str]
     """The variables that lead it to the runner's Ray."""
     finished_at: float | None = None
 
     @classmethod
-    async def start(cls, settings: Settings) -> Self:
-        ray, scratch = _shared_ray(), tempfile.mkdtemp(prefix="urbanloc-job-")
+    async def start(cls, settings: Settings, cluster: Cluster) -> Self:
+        ray, scratch = dict(cluster.child_environment()), tempfile.mkdtemp(prefix="urbanloc-job-")
         environment = os.environ | ray
         environment |= {"URBANLOC_HOME": str(settings.home), "URBANLOC_STORE": settings.store_location}
         if settings.database_url:
@@ -42,19 +44,19 @@ class Child:
         ours, theirs = socket.socketpair()
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", f"{__package__}.child", str(theirs.fileno()), scratch),
+                *(sys.executable, "-P", "-m", cluster.job_process, str(theirs.fileno()), scratch),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env=environment | {"TMPDIR": scratch},
                 start_new_session=True,
             )
-        return cls(process, *await asyncio.open_unix_connection(sock=ours), scratch, ray)
+        return cls(process, *await asyncio.open_unix_connection(sock=ours), scratch, cluster, ray)
 
     @property
     def is_ready(self) -> bool:
         is_recent = self.finished_at is None or time.monotonic() - self.finished_at < IDLE_SECONDS
-        return is_recent and self.process.returncode is None and self.ray == _shared_ray()
+        return is_recent and self.process.returncode is None and self.ray == self.cluster.child_environment()
 
     async def attempt(self, job: int, lease: UUID) -> str | None:
         self.orders.write(f"{json.dumps({'job': job, 'lease': str(lease)})}\n".encode())
@@ -79,8 +81,8 @@ class Child:
 
 
 class Children:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, cluster: Cluster) -> None:
+        self._start = partial(Child.start, settings, cluster)
         self._idle: list[Child] = []
         self._busy = 0
         self._starting = asyncio.Lock()
@@ -90,7 +92,7 @@ class Children:
         self._busy += 1
         try:
             async with self._starting:
-                child = self._take(is_ready=True) or await Child.start(self._settings)
+                child = self._take(is_ready=True) or await self._start()
             cause: str | None = "It was stopped."
             try:
                 return (cause := await child.attempt(job, lease))
@@ -108,7 +110,7 @@ class Children:
             await spent.stop()
         async with self._starting:
             if not self._idle and not self._busy:
-                self._idle.append(await Child.start(self._settings))
+                self._idle.append(await self._start())
 
     async def aclose(self) -> None:
         await asyncio.gather(*(child.stop() for child in self._idle))
@@ -117,7 +119,3 @@ class Children:
         if child := next((child for child in reversed(self._idle) if child.is_ready == is_ready), None):
             self._idle.remove(child)
         return child
-
-
-def _shared_ray() -> dict[str, str]:
-    return launcher.sharing_ray() if "ray" in sys.modules else {}

@@ -5,32 +5,31 @@ That a file cannot lead to another, as a VRT does, is the readers' care, for eve
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
 from uuid import UUID
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.stored import S3
-from urbanloc.jobs.queue import calls, local_files, uploads
-from urbanloc.jobs.queue.records import Call
-from urbanloc.platform.api.session import Session
+from urbanloc.jobs.queue import local_files, uploads
+from urbanloc.jobs.requests import Request
+from urbanloc.jobs.session import Session
 
 UPLOAD = "upload:"
 _UPLOADED = re.compile(rf"{UPLOAD}([\da-f]{{8}}(?:-[\da-f]{{4}}){{3}}-[\da-f]{{12}})(/.*)?")
 _CODE = re.compile(r"[a-z]+:\w+(\+\d+)?|ellipsoid(al)?", re.IGNORECASE | re.ASCII)
 
 
-def confined_call(session: Session, method: str, paths: Sequence[str], options: Mapping[str, Any]) -> Call:
+def confine(session: Session, request: Request) -> Request:
+    """The request with each upload's name replaced by its location."""
+    options = dict(request)
     for name in ("crs", "heights"):  # PROJ strings and WKT can name grids, by path or URL.
         if options.get(name) is not None and not _CODE.fullmatch(options[name]):
             raise InputError(f"Over HTTP, {name} must be a code, such as EPSG:25832.")
     if options.get("where"):  # GDAL hands it to SQLite, whose functions can read files.
         raise InputError("Over HTTP, there is no `where`. Filter the file first, or use the command line.")
-    named = {name: _allowed(session, options[name]) for name in calls.PATH_OPTIONS if options.get(name) is not None}
-    call = calls.describe(method, [_allowed(session, path) for path in paths], {**options, **named})
-    return local_files.submitted(session, call).model_copy(update={"confined": True})
+    return request.with_locations(lambda path: _allowed(session, path))
 
 
 def _allowed(session: Session, path: str) -> str:
@@ -46,9 +45,9 @@ def _allowed(session: Session, path: str) -> str:
     )
 
 
-def check_links(session: Session, call: Call) -> None:
+def check_links(session: Session, request: Request) -> None:
     """Run just before the job, since a folder may have changed while it waited. An upload holds no links."""
-    for place in calls.places(call):
+    for place in request.locations:
         for name in chain([place], () if place.startswith(S3) else _links(Path(place))):
             if not local_files.is_shared(session, name):
                 raise InputError(f"{name} leads outside the runner's URBANLOC_ALLOWED_SOURCES, so nothing was read.")

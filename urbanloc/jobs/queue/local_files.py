@@ -8,9 +8,8 @@ from pathlib import Path
 from urbanloc.errors import InputError
 from urbanloc.ingest.stored import S3
 from urbanloc.jobs.queue import uploads
-from urbanloc.jobs.queue.calls import places
 from urbanloc.jobs.queue.records import Call
-from urbanloc.platform.api.session import Session
+from urbanloc.jobs.session import Session
 
 _ADVICE = (
     "Ingest without --detach, which copies what workers need to the store; or put the files on S3, or in a folder "
@@ -18,9 +17,9 @@ _ADVICE = (
 )
 
 
-def submitted(session: Session, call: Call) -> Call:
+def submitted(session: Session, call: Call, locations: Sequence[str]) -> Call:
     """Notes a file in each local folder, so that a runner does not take an empty mount point for the folder."""
-    here, paths = socket.gethostname(), [Path(name) for name in places(call) if "://" not in name]
+    here, paths = socket.gethostname(), [Path(name) for name in locations if "://" not in name]
     if missing := [path for path in paths if not os.path.lexists(path)]:
         raise InputError(f"There is no file or folder {missing[0]}.")
     # Whoever reaches an embedded server is on its machine, by whatever name.

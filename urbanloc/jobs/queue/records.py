@@ -9,7 +9,7 @@ Status = Literal["queued", "running", "succeeded", "partial", "failed", "cancell
 
 
 class Call(BaseModel):
-    """A method of `Region`, with its arguments."""
+    """A request as it is stored, with what its submission noted."""
 
     method: str
     paths: list[str] = []

@@ -17,7 +17,7 @@ from urbanloc.errors import UnavailableError
 from urbanloc.jobs.environment import Settings
 from urbanloc.jobs.queue import upkeep
 from urbanloc.jobs.queue.children import Children
-from urbanloc.platform.api.session import Session
+from urbanloc.jobs.session import Cluster, Session
 from urbanloc.storage.database import Database, Row
 from urbanloc.storage.stores import Stores
 
@@ -43,8 +43,8 @@ class Again(procrastinate.BaseRetryStrategy):
 
 
 class Runner:
-    def __init__(self, settings: Settings, at_once: int) -> None:
-        self._settings, self._at_once = settings, at_once
+    def __init__(self, settings: Settings, cluster: Cluster, at_once: int) -> None:
+        self._settings, self._cluster, self._at_once = settings, cluster, at_once
         self._stopping = Event()
         self._workers: set[int | None] = set()
         """procrastinate's ids for the workers that brought us a job in this session."""
@@ -68,7 +68,7 @@ class Runner:
         pause = TICK_SECONDS
         while not self._stopping.is_set():
             try:
-                with closing(Session(self._settings, lambda *_: None)) as session:
+                with closing(Session(self._settings, self._cluster)) as session:
                     session.stores.db.execute("jobs.retire", workers=list(self._workers))
                     pause, self._workers = TICK_SECONDS, set()
                     asyncio.run(self._serve(session.stores))
@@ -78,7 +78,7 @@ class Runner:
                 pause = min(2 * pause, 15)
 
     async def _serve(self, stores: Stores) -> None:
-        url, children = stores.db.url, Children(self._settings)
+        url, children = stores.db.url, Children(self._settings, self._cluster)
         pool: dict[str, Any] = {"min_size": 1, "max_size": 4, "timeout": 5, "configure": _prepare}
         app = procrastinate.App(connector=procrastinate.PsycopgConnector(conninfo=url, **pool))
 

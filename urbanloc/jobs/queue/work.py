@@ -4,29 +4,28 @@ from typing import TYPE_CHECKING
 
 from urbanloc.jobs.queue import calls, confinement, local_files
 from urbanloc.jobs.queue.records import Call, FailedUnit, JobReport
-from urbanloc.platform.api import Workspace
+from urbanloc.jobs.requests.build import Build, Refresh
+from urbanloc.jobs.requests.localize import Localize
+from urbanloc.jobs.session import Session
 
 if TYPE_CHECKING:
     from urbanloc.ingest.run import IngestReport
     from urbanloc.jobs.build.run import BuildReport
 
 
-def perform(workspace: Workspace, job: int, region_name: str, call: Call) -> JobReport:
-    region, options = workspace.region(region_name), calls.arguments(call)
+def perform(session: Session, job: int, region: str, call: Call) -> JobReport:
+    request = calls.to_request(region, call)
     local_files.check_witnesses(call)
     if call.confined:
-        confinement.check_links(workspace._session, call)
-    if call.method == "localize":
+        confinement.check_links(session, request)
+    if isinstance(request, Localize):
         from urbanloc.jobs.queue import batches
 
-        return batches.localize(region, job, call)
-    if call.method == "build":
-        retry_failed = call.retry_failed or options.get("retry_failed", False)
-        return summary(built=region.build(options.get("only", ()), retry_failed=retry_failed))
-    if call.method == "refresh":
-        done = workspace.refresh(region_name, retry_failed=call.retry_failed)
+        return batches.localize(session, request, job, call.copied_to)
+    done = request.run(session)
+    if isinstance(request, Refresh):
         return summary(done.read, done.built)
-    return summary(getattr(region, call.method)(*call.paths, **options))
+    return summary(built=done) if isinstance(request, Build) else summary(done)
 
 
 def summary(read: "IngestReport | None" = None, built: "BuildReport | None" = None) -> JobReport:

@@ -1,60 +1,124 @@
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
-from urbanloc.platform.api.city_model import CityModelMethods
-from urbanloc.platform.api.geodata import GeodataMethods
-from urbanloc.platform.api.inventory import InventoryMethods
-from urbanloc.platform.api.layers import LayerMethods
-from urbanloc.platform.api.localize import LocalizeMethods
-from urbanloc.platform.api.session import PathLike, listed, located
+from urbanloc.errors import InputError
+from urbanloc.jobs.requests import Request, build, export, ingest, localize, reviews
+from urbanloc.jobs.session import Session
+from urbanloc.platform.cluster import dask_scheduler
+from urbanloc.storage import regions
+from urbanloc.storage.regions import RegionRecord
 
 if TYPE_CHECKING:
-    from urbanloc.ingest.run import IngestReport
-    from urbanloc.jobs.build.run import BuildReport
+    import dask_geopandas
+    import geopandas as gpd
+
+    from urbanloc.jobs.export.mosaics import Mosaic
     from urbanloc.jobs.settings import RegionSettings
 
+Result = TypeVar("Result", covariant=True)
 
-class Region(CityModelMethods, GeodataMethods, InventoryMethods, LayerMethods, LocalizeMethods):
+
+class _Runs(Protocol[Result]):
+    def run(self, session: Session) -> Result: ...
+
+
+def bind(model: type[Request], region: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Request:
+    """The request that a call of one of `Region`'s methods stands for."""
+    values = (arguments,) if model.positional == ("paths",) else arguments
+    if len(values) > len(model.positional):
+        raise InputError(f"Give only these by position: {', '.join(model.positional) or 'none'}.")
+    return model.parse(region=region, **dict(zip(model.positional, values, strict=False)), **options)
+
+
+def _method(runs: type[_Runs[Result]]) -> Callable[..., Result]:
+    """A method that runs a request. `help()` shows the request's options as its own."""
+    model, kinds = cast(type[Request], runs), inspect.Parameter
+
+    def method(self: "Region", /, *arguments: Any, **options: Any) -> Result:
+        return cast(Result, bind(model, self.name, arguments, options).run(self._session))
+
+    parameters, lines = [kinds("self", kinds.POSITIONAL_ONLY)], [inspect.getdoc(model) or "", ""]
+    for name in dict.fromkeys([*model.positional, *(name for name in model.model_fields if name != "region")]):
+        field = model.model_fields[name]
+        lines.append(f"{name}: {field.description or ''}")
+        kind = kinds.POSITIONAL_OR_KEYWORD if name in model.positional else kinds.KEYWORD_ONLY
+        one = kinds(name, kind, default=kinds.empty if field.is_required() else field.default)
+        parameters.append(kinds(name, kinds.VAR_POSITIONAL) if name == "paths" else one)
+    method.__doc__ = "\n".join(lines)
+    vars(method).update(__signature__=inspect.Signature(parameters))
+    return method
+
+
+class Region:
     """One map, with one CRS, its sources and its settings."""
 
-    def ingest_photos(self, *paths: PathLike) -> "IngestReport":
-        """Read folders of photos, or single photos, with their tags and any `cameras.csv` beside them."""
-        from urbanloc.ingest.listing import is_file
+    def __init__(self, session: Session, name: str) -> None:
+        self._session, self.name = session, name
 
-        folders: dict[str, set[str] | None] = {}
-        for location in map(located, paths):
-            folder, _, name = location.rpartition("/")
-            if not is_file(location):
-                folders[location] = None
-            elif (names := folders.setdefault(folder or "/", set())) is not None:
-                names.add(name)
-        return self._ingest(("photos", folder, {"only": names and sorted(names)}) for folder, names in folders.items())
+    def __repr__(self) -> str:
+        return f"Region({self.name!r})"
 
-    def ingest_detections(self, *paths: PathLike, photos: PathLike | None = None) -> "IngestReport":
-        """Read COCO files, or folders of them. `photos` names the folder that they label, if names are ambiguous."""
-        options = {"photos": None if photos is None else located(photos)}
-        return self._ingest(("detections", located(path), options) for path in paths)
+    @property
+    def _record(self) -> RegionRecord:
+        return self._session.region(self.name)
 
-    def build(self, only: Collection[str] = (), *, retry_failed: bool = False) -> "BuildReport":
-        """Bring the products up to date: all that the data supports, or `only` these.
+    ingest_photos = _method(ingest.IngestPhotos)
+    ingest_detections = _method(ingest.IngestDetections)
+    ingest_mapillary = _method(ingest.IngestMapillary)
+    ingest_ortho = _method(ingest.IngestOrtho)
+    ingest_dsm = _method(ingest.IngestDsm)
+    ingest_lidar = _method(ingest.IngestLidar)
+    ingest_buildings = _method(ingest.IngestBuildings)
+    ingest_assets = _method(ingest.IngestAssets)
+    refresh = _method(build.RefreshSources)
+    plan = _method(build.Plan)
+    build = _method(build.Build)
+    localize = _method(localize.Localize)
+    views = _method(export.RenderViews)
+    render = _method(export.Render)
+    _raster = _method(export.ReadRaster)
+    export = _method(export.Export)
+    confirm = _method(reviews.Confirm)
+    reject = _method(reviews.Reject)
+    move = _method(reviews.Move)
+    relabel = _method(reviews.Relabel)
+    reset_reviews = _method(reviews.ResetReviews)
 
-        Every build tries failed units again. `retry_failed` also takes up the images that were set aside.
-        """
-        from urbanloc.jobs.build.run import build
+    def layer(self, name: str) -> "gpd.GeoDataFrame":
+        """This region's rows of a view, such as `objects`, `cameras` or `sightings`."""
+        from urbanloc.jobs.export.frames import to_frame
+        from urbanloc.jobs.export.views import View
 
-        session = self._session
-        with session.workers() as workers:
-            return build(session.stores, workers, session.progress, self._record, listed(only), retry_failed)
+        with View.open(self._session.stores.db, self._record, name).answer() as answer:
+            return to_frame(answer, answer.rows)
 
-    def plan(self, only: Collection[str] = ()) -> "BuildReport":
-        """What `build` would find stale, and why. Changes nothing."""
-        from urbanloc.jobs.build.run import plan
+    def lazy_layer(self, name: str) -> "dask_geopandas.GeoDataFrame":
+        """Like `layer`, but read part by part on Ray when it is computed. Arrays and JSON come as text."""
+        from urbanloc.jobs.export.views import View
 
-        return plan(self._session.stores.db, self._record, listed(only))
+        dask_scheduler.make_default(self._session)
+        return View.open(self._session.stores.db, self._record, name).lazy()
+
+    def raster(self, layer: str, **options: Any) -> "Mosaic":
+        """`ortho`, `dsm` or `ground`, whose `array` is read on Ray. The options are `crs`, `bbox` and `resolution`."""
+        dask_scheduler.make_default(self._session)
+        return self._raster(layer, **options)
+
+    def sources(self) -> list[dict[str, Any]]:
+        from urbanloc.jobs.sources import list_sources
+
+        return list_sources(self._session, self.name)
+
+    def remove_source(self, source_id: int) -> None:
+        """Delete a source's data. The next build takes what came of it off the map."""
+        from urbanloc.jobs.sources import remove_source
+
+        remove_source(self._session, self.name, source_id)
 
     def describe(self) -> dict[str, Any]:
         """Its CRS, height reference and extent, how much it holds, and when it was last built."""
-        return dict(self._session.stores.db.row("regions.describe", name=self._record.name)._asdict())
+        return regions.describe(self._session.stores.db, self.name)
 
     @property
     def settings(self) -> "RegionSettings":

@@ -1,16 +1,15 @@
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlencode
 
 from psycopg.conninfo import conninfo_to_dict
 
 from urbanloc.errors import InputError, SetupError
 from urbanloc.jobs.environment import read_settings
-from urbanloc.platform.api.backups import BackupMethods
-from urbanloc.platform.api.region import Region
-from urbanloc.platform.api.session import PathLike, Session
+from urbanloc.jobs.session import Session
+from urbanloc.options import PathLike
+from urbanloc.platform.cluster.ray_cluster import RayCluster
 from urbanloc.storage import readonly, regions
 from urbanloc.storage.readonly import Answer, Params
 from urbanloc.storage.work import Progress
@@ -18,12 +17,14 @@ from urbanloc.storage.work import Progress
 if TYPE_CHECKING:
     import pandas as pd
 
-    from urbanloc.jobs.queue.refresh import RefreshReport
+    from urbanloc.jobs.queue.schedules import Schedules
+    from urbanloc.jobs.requests.build import RefreshReport
     from urbanloc.platform.api.jobs import Jobs
-    from urbanloc.platform.api.schedules import Schedules
+    from urbanloc.platform.api.region import Region
+    from urbanloc.storage.backup import BackupReport
 
 
-class Workspace(BackupMethods):
+class Workspace:
     """A database and a blob store, with the regions in them. Arguments override the `URBANLOC_*` variables."""
 
     def __init__(
@@ -35,7 +36,7 @@ class Workspace(BackupMethods):
         progress: Progress | None = None,
     ) -> None:
         settings = read_settings(home=home, database_url=database_url, store=store)
-        self._session = Session(settings, progress or (lambda *_: None))
+        self._session = Session(settings, RayCluster(), progress)
 
     def __enter__(self) -> Self:
         return self
@@ -50,12 +51,14 @@ class Workspace(BackupMethods):
     def home(self) -> Path:
         return self._session.settings.home
 
-    def region(self, name: str) -> Region:
+    def region(self, name: str) -> "Region":
         """A region by name. One that does not exist is created by the first ingest into it."""
+        from urbanloc.platform.api.region import Region
+
         regions.check_name(name)
         return Region(self._session, name)
 
-    def regions(self) -> list[Region]:
+    def regions(self) -> list["Region"]:
         return [self.region(row.name) for row in self._session.stores.db.rows("regions.names")]
 
     @property
@@ -66,55 +69,44 @@ class Workspace(BackupMethods):
 
     @property
     def schedules(self) -> "Schedules":
-        from urbanloc.platform.api.schedules import Schedules
+        from urbanloc.jobs.queue.schedules import Schedules
 
         return Schedules(self._session)
 
-    def refresh(self, region: str, *, retry_failed: bool = False) -> "RefreshReport":
+    def refresh(self, region: str, **options: Any) -> "RefreshReport":
         """Read a region's sources again, and build what is stale, as its schedule does."""
-        from urbanloc.jobs.queue.refresh import refresh
+        from urbanloc.jobs.requests.build import Refresh
 
-        return refresh(self.region(region), retry_failed)
+        return Refresh.parse(region=region, **options).run(self._session)
 
-    def serve(
-        self,
-        host: str = "127.0.0.1",
-        port: int = 8000,
-        *,
-        replicas: int | None = None,
-        gpus: float | None = None,
-        jobs: int = 1,
-    ) -> AbstractContextManager[str]:
+    def serve(self, host: str | None = None, port: int | None = None, **options: Any) -> AbstractContextManager[str]:
         """Answer HTTP and run jobs in the background, and give the URL. See docs/service.md."""
+        from urbanloc.platform.http.options import ServeOptions
         from urbanloc.platform.http.service import serving
 
-        return serving(self, host, port, replicas, gpus, jobs)
+        return serving(self._session, ServeOptions.parse(host=host, port=port, **options))
 
-    def add_region(
-        self,
-        name: str,
-        *,
-        bbox: Sequence[float] | None = None,
-        area: PathLike | None = None,
-        crs: str | None = None,
-        heights: str | None = None,
-    ) -> Region:
-        """Create a region, limited to `bbox` (west, south, east, north) or to the polygons in the file `area`.
+    def add_region(self, name: str, **options: Any) -> "Region":
+        """Create a region. The options are `bbox` or `area`, `crs` and `heights`, as in `urbanloc region add`."""
+        from urbanloc.jobs.requests.regions import AddRegion
 
-        `heights` is `ellipsoid` or a vertical CRS. By default it comes from `crs`, or from the first data with one.
-        """
-        from urbanloc.ingest.area import choose_frame, read_area
-
-        db = self._session.stores.db
-        regions.check_name(name)
-        if regions.find(db, name):
-            raise InputError(f"There is already a region {name!r}.")
-        limit = read_area(bbox, area)
-        horizontal, vertical = choose_frame(crs, heights, limit)
-        with db.transaction():
-            record = regions.ensure(db, name, horizontal, limit)
-            db.execute("regions.set_height_reference", region=record.id, height_reference=vertical)
+        AddRegion.parse(region=name, **options).run(self._session)
         return self.region(name)
+
+    def backup(self, place: PathLike) -> "BackupReport":
+        """Add a backup to a folder or an `s3://` prefix, with the blobs that it lacks. Builds may run meanwhile."""
+        from urbanloc.storage.backup import back_up
+
+        return back_up(self._session.stores, _location(place), self._session.progress)
+
+    def restore(self, place: PathLike, *, reuse_store: bool = False) -> "BackupReport":
+        """Fill this workspace, which must be empty, from the newest backup in `place` or from the one that it names.
+
+        `reuse_store` says that the store may already hold the blobs, and that no other database uses it.
+        """
+        from urbanloc.storage.backup import restore
+
+        return restore(self._session.stores, _location(place), reuse_store, self._session.progress)
 
     def sql(self, query: str, params: Params = None) -> "pd.DataFrame":
         """Run one read-only statement on the views. The result is a GeoDataFrame if it has a geometry."""
@@ -135,3 +127,11 @@ class Workspace(BackupMethods):
         parts = {name: str(value) for name, value in conninfo_to_dict(conninfo).items()}
         user, password, database = (quote(parts.pop(name), safe="") for name in ("user", "password", "dbname"))
         return f"postgresql://{user}:{password}@/{database}?{urlencode(parts, quote_via=quote, safe='/')}"
+
+
+def _location(place: PathLike) -> str:
+    from urbanloc.ingest.stored import resolved
+
+    if not str(place):
+        raise InputError("Name a folder or an s3:// prefix for the backup.")
+    return resolved(place)

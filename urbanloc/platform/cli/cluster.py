@@ -3,16 +3,13 @@ from typing import Annotated
 
 import typer
 
-from urbanloc.platform.cli.app import app
-
-commands = typer.Typer(help="Run this machine as a node of a Ray cluster.", no_args_is_help=True)
-app.add_typer(commands, name="cluster")
+command = typer.Typer(no_args_is_help=True)
 
 Cpus = Annotated[int | None, typer.Option(min=0, help="How many CPUs to offer. By default, all.")]
 Gpus = Annotated[int | None, typer.Option(min=0, help="How many GPUs to offer. By default, all.")]
 
 
-@commands.command()
+@command.command()
 def head(
     host: Annotated[str, typer.Option(help="The name or address by which the other nodes reach this machine.")],
     port: Annotated[int, typer.Option(min=1, max=65535)] = 6379,
@@ -23,7 +20,7 @@ def head(
     _run(f"{host}:{port}", True, cpus, gpus)
 
 
-@commands.command()
+@command.command()
 def join(
     address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The head.")], cpus: Cpus = None, gpus: Gpus = None
 ) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from urbanloc.jobs.answers import to_json
-from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app
+from urbanloc.platform.cli.common import PARTIAL_SUCCESS, AsJson
 from urbanloc.platform.cli.output import print_table, printable, progress_bars, tell, tell_some
 
 if TYPE_CHECKING:
@@ -19,8 +19,7 @@ _QUERY = (
 )
 
 
-@app.command()
-def demo(
+def command(
     full: Annotated[
         bool, typer.Option("--full", help="A larger town, with every camera, product and localizer.")
     ] = False,
@@ -31,9 +30,8 @@ def demo(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Generate a town, map it from its files, and score the map against the truth."""
     from urbanloc.demo.run import run_demo, write_town
-    from urbanloc.platform.api import Workspace
+    from urbanloc.platform.api.workspace import Workspace
 
     if files:
         with progress_bars() as progress:

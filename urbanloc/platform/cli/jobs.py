@@ -5,22 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from urbanloc.jobs.answers import to_json
-from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app, workspace
-from urbanloc.platform.cli.detach import NO_RUNNER, announce
-from urbanloc.platform.cli.localize import Output, OutputCrs, OutputFormat
+from urbanloc.jobs.localize.options import ResultOptions
+from urbanloc.platform.cli.common import NO_RUNNER, PARTIAL_SUCCESS, AsJson, announce, workspace
 from urbanloc.platform.cli.output import print_records, print_table, printable, tell
+from urbanloc.platform.cli.parameters import taking
 from urbanloc.platform.cli.reports import finish_localize
 
 if TYPE_CHECKING:
     from urbanloc.jobs.queue.records import Job
 
-jobs = typer.Typer()
-app.add_typer(jobs, name="jobs")
+command = typer.Typer()
 
 JobId = Annotated[int, typer.Argument(metavar="JOB", help="The job's id.")]
 
 
-@jobs.command("list")
+@command.command("list")
 def list_jobs(
     region: Annotated[str | None, typer.Option(help="Only this region's.")] = None,
     status: Annotated[str | None, typer.Option(help="Only those with this status, such as failed.")] = None,
@@ -35,14 +34,13 @@ def list_jobs(
         tell(NO_RUNNER, "yellow")
 
 
-@jobs.callback(invoke_without_command=True)
+@command.callback(invoke_without_command=True)
 def jobs_or_list(context: typer.Context, as_json: AsJson = False) -> None:
-    """List, follow, cancel, retry and run submitted jobs."""
     if context.invoked_subcommand is None:
         list_jobs(as_json=as_json)
 
 
-@jobs.command()
+@command.command()
 def show(job: JobId, as_json: AsJson = False) -> None:
     """Show a job's progress by stage, and the attempts, node and error of each failed unit."""
     with workspace() as opened:
@@ -52,7 +50,7 @@ def show(job: JobId, as_json: AsJson = False) -> None:
         tell(NO_RUNNER, "yellow")
 
 
-@jobs.command()
+@command.command()
 def follow(job: JobId, as_json: AsJson = False) -> None:
     """Watch a job until it ends, and exit as it did. Interrupting this leaves the job running."""
     told, shown = None, set()
@@ -70,7 +68,7 @@ def follow(job: JobId, as_json: AsJson = False) -> None:
     raise typer.Exit({"succeeded": 0, "partial": PARTIAL_SUCCESS}.get(now.status, 1))
 
 
-@jobs.command()
+@command.command()
 def cancel(job: JobId) -> None:
     """Stop a job, or take it out of the queue. What it has finished is kept."""
     with workspace() as opened:
@@ -78,28 +76,23 @@ def cancel(job: JobId) -> None:
     tell(f"Cancelled job {job}.")
 
 
-@jobs.command()
+@command.command()
 def retry(job: JobId, as_json: AsJson = False) -> None:
     """Queue a failed, partial or cancelled job again. A build also takes up the images that were set aside."""
     with workspace() as opened:
         announce(opened.jobs.retry(job), as_json)
 
 
-@jobs.command()
-def results(
-    job: JobId,
-    output: Output = None,
-    format: OutputFormat = None,
-    crs: OutputCrs = None,
-    as_json: AsJson = False,
-) -> None:
+@command.command("results")
+@taking(ResultOptions)
+def results(job: JobId, as_json: AsJson = False, **options: Any) -> None:
     """Print or write the results of a localization, as `localize` does."""
     with workspace() as opened:
-        found = opened.jobs.results(job, output=output, format=format, crs=crs)
-    finish_localize(found, as_json, output)
+        found = opened.jobs.results(job, **options)
+    finish_localize(found, as_json, options.get("output"))
 
 
-@jobs.command()
+@command.command()
 def run(
     at_once: Annotated[int, typer.Option(min=1, max=64, help="How many regions to work on at a time.")] = 1,
 ) -> None:

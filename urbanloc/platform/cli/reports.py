@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from urbanloc.jobs.answers import to_json
-from urbanloc.platform.cli.app import PARTIAL_SUCCESS
+from urbanloc.platform.cli.common import PARTIAL_SUCCESS
 from urbanloc.platform.cli.output import print_records, print_table, printable, tell, tell_some
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from urbanloc.ingest.run import IngestReport
     from urbanloc.jobs.build.run import BuildReport
-    from urbanloc.jobs.queue.refresh import RefreshReport
+    from urbanloc.jobs.requests.build import RefreshReport
 
 _DECIMALS = {"lon": 7, "lat": 7, "alt": 2, "heading": 1, "pitch": 1, "roll": 1, "sigma_m": 2, "gps_error_m": 1}
 """The numbers of a localization that fit a terminal. Files and JSON have them all."""

@@ -3,26 +3,23 @@ from zoneinfo import ZoneInfo
 
 import typer
 
-from urbanloc.platform.cli.app import AsJson, RegionName, app, workspace
-from urbanloc.platform.cli.detach import NO_RUNNER
+from urbanloc.platform.cli.common import NO_RUNNER, AsJson, RegionName, workspace
 from urbanloc.platform.cli.output import print_records, tell
 
 if TYPE_CHECKING:
     from urbanloc.jobs.queue.records import Schedule
-    from urbanloc.platform.api import Workspace
+    from urbanloc.platform.api.workspace import Workspace
 
-schedules = typer.Typer()
-app.add_typer(schedules, name="schedule")
+command = typer.Typer()
 
 
-@schedules.callback(invoke_without_command=True)
+@command.callback(invoke_without_command=True)
 def schedules_or_list(context: typer.Context, as_json: AsJson = False) -> None:
-    """Have regions refresh themselves."""
     if context.invoked_subcommand is None:
         list_schedules(as_json)
 
 
-@schedules.command("set")
+@command.command("set")
 def set_schedule(
     region: RegionName,
     cron: Annotated[str, typer.Argument(help="Minute, hour, day, month and weekday, in quotes: '30 2 * * *'.")],
@@ -34,14 +31,14 @@ def set_schedule(
         _print(opened, [opened.schedules.set(region, cron, time_zone)], as_json)
 
 
-@schedules.command("list")
+@command.command("list")
 def list_schedules(as_json: AsJson = False) -> None:
     """List the schedules, each with its next run and its region's last successful refresh."""
     with workspace() as opened:
         _print(opened, opened.schedules.list(), as_json)
 
 
-@schedules.command()
+@command.command()
 def remove(region: RegionName) -> None:
     """Stop refreshing a region."""
     with workspace() as opened:

@@ -1,1 +1,1 @@
-"""The HTTP service: a thin layer on the Python API. See docs/service.md."""
+"""The HTTP service: each route parses, runs one request or query, and presents. See docs/service.md."""

@@ -9,14 +9,14 @@ from importlib.metadata import version
 from fastapi import APIRouter, Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-from urbanloc.platform.api import Workspace
+from urbanloc.jobs.session import Session
 from urbanloc.platform.http import routes
 from urbanloc.platform.http.admission import Admission
 from urbanloc.platform.http.errors import Problem, answer_errors
 from urbanloc.platform.http.localizers import Localizers
 from urbanloc.platform.http.metrics import Metrics, Timing
 from urbanloc.platform.http.security import Guard
-from urbanloc.platform.http.workspaces import CONNECTIONS, WorkspacePool
+from urbanloc.platform.http.sessions import CONNECTIONS, SessionPool
 
 MAX_BODY_BYTES = 2**20
 """Unless a route states a `max_body_size` of its own."""
@@ -24,7 +24,7 @@ MIN_PHOTOS, PHOTOS_PER_REPLICA = 8, 4
 """How many photos may be arriving, waiting or at work."""
 
 
-def create_app(open_workspace: Callable[[], Workspace], token: str, localizers: Localizers) -> FastAPI:
+def create_app(open_session: Callable[[], Session], token: str, localizers: Localizers) -> FastAPI:
     app = FastAPI(
         title="urbanloc",
         summary="A city's street photos and geodata as a living 3D map.",
@@ -35,7 +35,7 @@ def create_app(open_workspace: Callable[[], Workspace], token: str, localizers: 
         max_body_size=MAX_BODY_BYTES,
         lifespan=_lifespan,
     )
-    app.state.workspaces = WorkspacePool(open_workspace)
+    app.state.sessions = SessionPool(open_session)
     app.state.localizers = localizers
     app.state.photos = Admission(max(MIN_PHOTOS, PHOTOS_PER_REPLICA * localizers.count), "photos")
     app.state.queries = Admission(CONNECTIONS // 2, "SQL queries")
@@ -62,4 +62,4 @@ def _routers(name: str) -> list[APIRouter]:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     yield
-    app.state.workspaces.close()
+    app.state.sessions.close()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.vision.arrays import Array
 
@@ -17,11 +18,7 @@ class Upload:
     camera: dict[str, Any]
     """The photo's row of `cameras.csv`."""
     name: str
-    method: str
-    masks: bool
-    ignore_gps: bool
-    near: list[float] | None
-    within: float
+    options: LocalizeOptions
     overlay: bool
 
 

@@ -5,7 +5,9 @@ import time
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from urbanloc.platform.api import Workspace
+from urbanloc.jobs.queue.client import JobQueue
+from urbanloc.jobs.queue.schedules import Schedules
+from urbanloc.jobs.session import Session
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -26,20 +28,20 @@ class Metrics:
         )
         self.photos = Gauge("urbanloc_photos_admitted", "Photos arriving, waiting or at work.", registry=registry)
 
-    def text(self, workspace: Workspace) -> bytes:
-        return generate_latest(self._registry) + generate_latest(_stored(workspace))
+    def text(self, session: Session) -> bytes:
+        return generate_latest(self._registry) + generate_latest(_stored(session))
 
 
-def _stored(workspace: Workspace) -> CollectorRegistry:
+def _stored(session: Session) -> CollectorRegistry:
     """From the database, so the same on every server and after a restart."""
     registry = CollectorRegistry()
     refreshes = Gauge(
         "urbanloc_last_successful_refresh_timestamp_seconds", "0 if there was none.", ["region"], registry=registry
     )
-    for region, finished in workspace.schedules.last_refreshes().items():
+    for region, finished in Schedules(session).last_refreshes().items():
         refreshes.labels(region).set(finished.timestamp() if finished else 0)
     jobs = Gauge("urbanloc_jobs", "Jobs by their status.", ["kind", "status"], registry=registry)
-    for labels, count in workspace.jobs.counts().items():
+    for labels, count in JobQueue(session).counts().items():
         jobs.labels(*labels).set(count)
     return registry
 

@@ -1,24 +1,16 @@
 """Localizes one uploaded photo, by the same steps as a photo in a folder."""
 
-import csv
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 import psycopg
 
 from urbanloc.errors import InputError
-from urbanloc.ingest import cameras_csv
-from urbanloc.ingest.folder import PhotoFolder
-from urbanloc.ingest.tags import PhotoTags
 from urbanloc.jobs.localize.methods import Query
-from urbanloc.jobs.localize.queries import Photo, QueryReader
-from urbanloc.jobs.localize.run import choose_methods, failed, result_row
+from urbanloc.jobs.localize.queries import QueryReader
+from urbanloc.jobs.localize.run import failed, new_batch, result_row
 from urbanloc.jobs.localize.worker import Batch, Outcome, RegionLocalizers
 from urbanloc.platform.http.localizers import Localized, Upload
 from urbanloc.storage.stores import Stores
-
-_PHOTO = "photo.jpg"
 
 
 class WarmRegion:
@@ -29,10 +21,13 @@ class WarmRegion:
 
     def localize(self, upload: Upload) -> Localized:
         stores, region = self._connect(upload), upload.region
-        query, tags = _read(QueryReader(stores.db, region, upload.ignore_gps, upload.near, upload.within), upload)
+        reader = QueryReader(stores.db, region, upload.options)
+        try:
+            query, tags = reader.query(upload.name, upload.data.tobytes(), upload.camera)
+        except InputError as error:
+            raise InputError(f"The photo cannot be used: {error}.") from None
         with stores.reading(region):
-            methods = choose_methods(stores, region, upload.method, upload.masks)
-            outcome = self._attempt(Batch(region, methods, upload.masks, upload.overlay), query)
+            outcome = self._attempt(new_batch(stores, region, upload.options, upload.overlay), query)
         row = result_row(region.frame, upload.name, outcome, tags)
         stores.db.copy("localization", [{"region_id": region.id, **row}])
         return Localized(row, outcome.overlay)
@@ -51,19 +46,3 @@ class WarmRegion:
         with suppress(psycopg.OperationalError):  # The next statement connects anew.
             self._stores.db.connection.execute("")
         return self._stores
-
-
-def _read(reader: QueryReader, upload: Upload) -> tuple[Query, PhotoTags]:
-    with tempfile.TemporaryDirectory(prefix="urbanloc-upload-") as name:
-        folder = Path(name)
-        upload.data.tofile(folder / _PHOTO)
-        with (table := folder / cameras_csv.FILE_NAME).open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([["name", *upload.camera], [_PHOTO, *upload.camera.values()]])
-        try:
-            photos = PhotoFolder(folder)
-        except InputError as error:
-            raise InputError(f"Check the parameters: {str(error).removeprefix(f'{table}, line 2: ')}") from None
-        try:
-            return reader.read(Photo(upload.name, photos, _PHOTO))
-        except InputError as error:
-            raise InputError(f"The photo cannot be used: {error}.") from None

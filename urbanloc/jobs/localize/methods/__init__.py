@@ -1,4 +1,4 @@
-"""The methods of `localize`. Each is a module of this package, listed in `METHODS`, that is a `Method`."""
+"""The methods of `localize`. Each is a module of this package, listed in `options.METHODS`, that is a `Method`."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -11,9 +11,6 @@ from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import Pose, Prior
-
-METHODS = ("street", "ortho", "lod")
-"""In the order that `auto` tries them."""
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from psycopg import sql
 from psycopg.rows import tuple_row
 
 from urbanloc.jobs.export.geojson import features
+from urbanloc.jobs.export.views import View
 from urbanloc.platform.http.gis.collection import Collection, reading
-from urbanloc.platform.lazy.layers import View
 from urbanloc.storage.database import Database, query
 
 MAX_ID = 2**63 - 1

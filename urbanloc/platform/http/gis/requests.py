@@ -7,7 +7,7 @@ from fastapi import Depends, Path, Query, Request
 from urbanloc.errors import NotFoundError
 from urbanloc.platform.http.gis.collection import Collection
 from urbanloc.platform.http.gis.vector_tiles import MAX_ZOOM, WebTile
-from urbanloc.platform.http.workspaces import LentStores
+from urbanloc.platform.http.sessions import LentStores
 
 
 def _collection(collection: Annotated[str, Path(examples=["objects", "buildings"])], stores: LentStores) -> Collection:

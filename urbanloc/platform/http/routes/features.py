@@ -12,7 +12,7 @@ from urbanloc.platform.http.gis import schemas
 from urbanloc.platform.http.gis.collection import Collection
 from urbanloc.platform.http.gis.pages import MAX_ID, read_features, read_page
 from urbanloc.platform.http.gis.requests import NamedCollection, Period, property_filters
-from urbanloc.platform.http.workspaces import LentStores
+from urbanloc.platform.http.sessions import LentStores
 
 router = APIRouter(tags=["features"])
 

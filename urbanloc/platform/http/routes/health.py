@@ -6,7 +6,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from urbanloc.errors import SetupError
-from urbanloc.platform.http.workspaces import LentWorkspace
+from urbanloc.platform.http.sessions import LentSession
 
 CHECK_SECONDS = 10
 
@@ -19,7 +19,7 @@ async def health(request: Request) -> dict[str, str]:
     """200 if the database answers and a replica is up, else 503. It needs no token, so it gives no details."""
     missing = "The database does not answer."
     with suppress(SetupError), anyio.move_on_after(CHECK_SECONDS):
-        async with request.app.state.workspaces.lend():
+        async with request.app.state.sessions.lend():
             missing = "No replica is up to localize photos."
         if await anyio.to_thread.run_sync(request.app.state.localizers.are_up, abandon_on_cancel=True):
             return {"status": "ok"}
@@ -27,8 +27,8 @@ async def health(request: Request) -> dict[str, str]:
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def metrics(request: Request, workspace: LentWorkspace) -> Response:
+def metrics(request: Request, session: LentSession) -> Response:
     """For Prometheus."""
     state = request.app.state
     state.metrics.photos.set(state.photos.admitted)
-    return Response(state.metrics.text(workspace), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(state.metrics.text(session), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -5,11 +5,14 @@ from typing import Annotated, Any
 import pydantic
 from fastapi import APIRouter, Query, Response, UploadFile
 
-from urbanloc.jobs.queue import batches, calls, uploads
-from urbanloc.jobs.queue.confinement import UPLOAD, confined_call
+from urbanloc.jobs.localize.options import Format
+from urbanloc.jobs.queue import calls, uploads
+from urbanloc.jobs.queue.client import JobQueue
+from urbanloc.jobs.queue.confinement import UPLOAD
 from urbanloc.jobs.queue.records import Job, Status
-from urbanloc.platform.api.localize import Format
-from urbanloc.platform.http.workspaces import LentStores, LentWorkspace
+from urbanloc.jobs.requests import Request
+from urbanloc.platform.http.bodies import body_of
+from urbanloc.platform.http.sessions import LentSession, LentStores
 
 router = APIRouter(tags=["jobs"])
 
@@ -33,56 +36,47 @@ def upload(files: list[UploadFile], stores: LentStores) -> Upload:
     return Upload(path=f"{UPLOAD}{uploads.add(stores, ((file.filename or '', file.file) for file in files))}")
 
 
-def _add_submission(method: str) -> None:
-    """A route whose body is the method's own arguments."""
-    options = calls.options_model(method)
-    name = options.__name__.removesuffix("Options")
-    fields: dict[str, Any] = {} if method in ("build", "refresh") else {"paths": (list[str], [])}
-    body = pydantic.create_model(f"{name}Job", __base__=options, **fields)
-
-    def submit(region: str, workspace: LentWorkspace, response: Response, arguments: Any = None) -> Job:
-        given = arguments.model_dump(exclude_unset=True) if arguments else {}
-        call = confined_call(workspace._session, method, given.pop("paths", ()), given)
-        if method == "localize":
-            batches.check(workspace.region(region), call)
-        job = workspace.jobs.enqueue(region, call)
+def _add_submission(method: str, request: type[Request]) -> None:
+    def submit(region: str, session: LentSession, response: Response, body: Any = None) -> Job:
+        given = body.model_dump(exclude_unset=True) if body else {}
+        job = JobQueue(session).add(request.parse(region=region, **given), confined=True)
         response.headers["Location"] = f"/jobs/{job.id}"
         return job
 
-    submit.__annotations__["arguments"] = body | None
+    submit.__annotations__["body"] = body_of(request) | None
     path = f"/regions/{{region}}/jobs/{method.replace('_', '/')}"
     router.post(path, status_code=202, name=f"submit_{method}")(submit)
 
 
-for _method in calls.METHODS:
-    _add_submission(_method)
+for _method, _request in calls.METHODS.items():
+    _add_submission(_method, _request)
 
 
 @router.get("/jobs")
 def list_jobs(
-    workspace: LentWorkspace,
+    session: LentSession,
     region: str | None = None,
     status: Status | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     before: Annotated[int | None, Query(ge=1, lt=2**31, description="For the next page, the last id.")] = None,
 ) -> list[Job]:
     """The newest first, without their reports."""
-    return workspace.jobs.list(region, status, limit, before)
+    return JobQueue(session).list(region, status, limit, before)
 
 
 @router.get("/jobs/{job}")
-def describe_job(job: int, workspace: LentWorkspace) -> Job:
-    return workspace.jobs.get(job)
+def describe_job(job: int, session: LentSession) -> Job:
+    return JobQueue(session).get(job)
 
 
 @router.post("/jobs/{job}/cancel")
-def cancel_job(job: int, workspace: LentWorkspace) -> Job:
-    return workspace.jobs.cancel(job)
+def cancel_job(job: int, session: LentSession) -> Job:
+    return JobQueue(session).cancel(job)
 
 
 @router.post("/jobs/{job}/retry", status_code=202)
-def retry_job(job: int, workspace: LentWorkspace) -> Job:
-    return workspace.jobs.retry(job)
+def retry_job(job: int, session: LentSession) -> Job:
+    return JobQueue(session).retry(job)
 
 
 @router.get(
@@ -92,13 +86,13 @@ def retry_job(job: int, workspace: LentWorkspace) -> Job:
 )
 def job_results(
     job: int,
-    workspace: LentWorkspace,
+    session: LentSession,
     format: Format = "geojson",
     epsg: Annotated[int, Query(description="The code of the file's CRS.")] = 4326,
 ) -> Response:
     """The poses that a localization found, as the file that `urbanloc localize --output` writes."""
     name, media_type = _FILES[format]
     with tempfile.TemporaryDirectory() as folder:
-        workspace.jobs.results(job, output=Path(folder, name), format=format, crs=f"EPSG:{epsg}")
+        JobQueue(session).results(job, output=Path(folder, name), format=format, crs=f"EPSG:{epsg}")
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
         return Response(Path(folder, name).read_bytes(), media_type=media_type, headers=headers)

@@ -9,8 +9,8 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse
 
 from urbanloc.errors import InputError
-from urbanloc.ingest import pixels
-from urbanloc.jobs.localize.methods import METHODS
+from urbanloc.ingest import cameras_csv, pixels
+from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.platform.http.geopose import geopose, offset_to_ellipsoid
 from urbanloc.platform.http.localizers import Upload
 from urbanloc.storage import regions
@@ -22,39 +22,35 @@ UPLOAD_SECONDS = 120
 
 router = APIRouter(tags=["localization"])
 
-_NUMBER = r" *[+-]?[0-9]+(\.[0-9]*)? *"
 _PHOTO = {"required": True, "content": {"image/*": {"schema": {"type": "string", "format": "binary"}}}}
 
 
-class CameraColumns(pydantic.BaseModel, allow_inf_nan=False, extra="forbid"):
-    """As in `cameras.csv`."""
+_NUMBERS: dict[str, Any] = {
+    name: (float | None, pydantic.Field(None, ge=low, le=high)) for name, (low, high) in cameras_csv.RANGES.items()
+}
+_CameraNumbers: Any = pydantic.create_model("CameraNumbers", **_NUMBERS)
 
-    lon: float | None = None
-    lat: float | None = None
-    alt: float | None = None
-    heading: float | None = None
-    pitch: float | None = None
-    roll: float | None = None
-    accuracy_m: float | None = None
-    accuracy_deg: float | None = None
+
+class Parameters(LocalizeOptions, _CameraNumbers, allow_inf_nan=False, defer_build=False):
+    """The options of `localize`, and the columns of `cameras.csv`."""
+
     camera_model: str | None = pydantic.Field(None, pattern=r"^[A-Za-z_]{1,40}$")
-    camera_params: str | None = pydantic.Field(None, pattern=r"^[0-9eE., +-]{1,500}$")
-    width: int | None = None
-    height: int | None = None
-
-
-class Options(CameraColumns):
+    camera_params: str = pydantic.Field("", pattern=r"^[0-9eE., +-]{0,500}$")
     name: str = pydantic.Field("upload", pattern=r"^[^\x00]{1,500}$", description="For the view `localizations`.")
-    method: str = pydantic.Field("auto", json_schema_extra={"enum": ["auto", *METHODS]})
-    masks: bool = False
-    ignore_gps: bool = False
-    near: str | None = pydantic.Field(None, pattern=f"^{_NUMBER}(,{_NUMBER}){{1,2}}$", description="LON,LAT[,ALT]")
-    within: float = 200.0
     overlay: bool = False
     format: Literal["json", "geopose", "geopose-ypr"] = "json"
     height_offset: float | None = pydantic.Field(
         None, ge=-10_000, le=10_000, description="For GeoPose: the metres that make the region's heights ellipsoidal."
     )
+
+    def camera(self) -> dict[str, Any]:
+        try:
+            params = [float(part) for part in self.camera_params.replace(",", " ").split()]
+            return cameras_csv.checked_row(
+                self.model_dump(include={*_NUMBERS, "camera_model"}) | {"camera_params": params}
+            )
+        except (InputError, ValueError) as error:
+            raise InputError(f"Check the parameters: {error}") from None
 
 
 class Localization(pydantic.BaseModel):
@@ -85,20 +81,17 @@ class Localization(pydantic.BaseModel):
     openapi_extra={"requestBody": _PHOTO},
     max_body_size=MAX_BYTES,
 )
-async def localize(region: str, options: Annotated[Options, Query()], request: Request) -> Any:
+async def localize(region: str, options: Annotated[Parameters, Query()], request: Request) -> Any:
     """Find where the photo in the body was taken. A refusal is a result, except in GeoPose, which cannot state one."""
     state = request.app.state
     with state.photos.place():
-        async with state.workspaces.lend() as workspace:
-            stores = workspace._session.stores
+        async with state.sessions.lend() as session:
+            stores = session.stores
             record = await run_in_threadpool(regions.get, stores.db, region)
+        data, shared = np.frombuffer(await _photo(request), np.uint8), options.values_of(LocalizeOptions)
+        address = stores.db.url, stores.store_location
         upload = Upload(
-            (stores.db.url, stores.store_location),
-            record,
-            np.frombuffer(await _photo(request), np.uint8),
-            options.model_dump(include=set(CameraColumns.model_fields), exclude_none=True),
-            near=[float(part) for part in options.near.split(",")] if options.near else None,
-            **options.model_dump(include={"name", "method", "masks", "ignore_gps", "within", "overlay"}),
+            address, record, data, options.camera(), options.name, LocalizeOptions(**shared), options.overlay
         )
         row, overlay = await state.localizers.localize(upload)
     state.metrics.localizations.labels(region, row["status"]).inc()
@@ -129,7 +122,7 @@ def _pixel_count(data: bytes) -> int:
         raise InputError(f"The photo cannot be used: {error}.") from None
 
 
-def _as_geopose(region: RegionRecord, row: dict[str, Any], options: Options) -> JSONResponse:
+def _as_geopose(region: RegionRecord, row: dict[str, Any], options: Parameters) -> JSONResponse:
     if row["status"] != "localized":
         raise HTTPException(422, f"The photo was refused: {row['reason']}")
     if (offset := options.height_offset) is None:

@@ -1,15 +1,19 @@
 """An object's photos, and its reviews."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any, Literal
 
 import pydantic
 from fastapi import APIRouter, Path, Query, Response
 
 from urbanloc.errors import NotFoundError
+from urbanloc.jobs.requests.reviews import REVIEWS
+from urbanloc.platform.http.bodies import body_of
 from urbanloc.platform.http.crops import boxed_photo
 from urbanloc.platform.http.gis.pages import MAX_ID
-from urbanloc.platform.http.workspaces import LentStores, LentWorkspace
+from urbanloc.platform.http.sessions import LentSession, LentStores
 from urbanloc.storage import regions
 from urbanloc.vision.camera import PANORAMA
 
@@ -34,27 +38,8 @@ class Photo(pydantic.BaseModel):
     lat: float | None
 
 
-class _Review(pydantic.BaseModel, extra="forbid", allow_inf_nan=False):
-    reviewer: str | None = None
-    note: str | None = None
-
-
-class Verdict(_Review):
-    action: Literal["confirm", "reject", "reset"]
-
-
-class Move(_Review):
-    action: Literal["move"]
-    lon: float
-    lat: float
-    alt: float | None = None
-    sigma_m: float = 0.5
-
-
-class Relabel(_Review):
-    action: Literal["relabel"]
-    object_class: str | None = pydantic.Field(None, alias="class")
-    label: str | None = None
+_BODIES = (body_of(request, "object_id", action=(Literal[action], ...)) for action, request in REVIEWS.items())
+_Review: Any = Annotated[reduce(or_, _BODIES), pydantic.Field(discriminator="action")]
 
 
 class Reviewed(pydantic.BaseModel):
@@ -83,11 +68,6 @@ def get_photo(
 
 
 @router.post("/regions/{region}/objects/{object_id}/reviews", status_code=201)
-def review_object(
-    region: str,
-    object_id: Id,
-    review: Annotated[Verdict | Move | Relabel, pydantic.Field(discriminator="action")],
-    workspace: LentWorkspace,
-) -> Reviewed:
-    method = getattr(workspace.region(region), "reset_reviews" if review.action == "reset" else review.action)
-    return Reviewed(id=method(object_id, **review.model_dump(exclude={"action"})))
+def review_object(region: str, object_id: Id, review: _Review, session: LentSession) -> Reviewed:
+    given = review.model_dump(exclude={"action"})
+    return Reviewed(id=REVIEWS[review.action].parse(region=region, object_id=object_id, **given).run(session))

@@ -3,7 +3,8 @@ from datetime import datetime
 import pydantic
 from fastapi import APIRouter
 
-from urbanloc.platform.http.workspaces import LentWorkspace
+from urbanloc.platform.http.sessions import LentStores
+from urbanloc.storage import regions
 
 router = APIRouter(tags=["regions"])
 
@@ -21,10 +22,10 @@ class RegionSummary(pydantic.BaseModel, extra="allow"):
 
 
 @router.get("/regions")
-def list_regions(workspace: LentWorkspace) -> list[RegionSummary]:
-    return [RegionSummary(**region.describe()) for region in workspace.regions()]
+def list_regions(stores: LentStores) -> list[RegionSummary]:
+    return [RegionSummary(**regions.describe(stores.db, row.name)) for row in stores.db.rows("regions.names")]
 
 
 @router.get("/regions/{region}")
-def describe_region(region: str, workspace: LentWorkspace) -> RegionSummary:
-    return RegionSummary(**workspace.region(region).describe())
+def describe_region(region: str, stores: LentStores) -> RegionSummary:
+    return RegionSummary(**regions.describe(stores.db, region))

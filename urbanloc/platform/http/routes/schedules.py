@@ -2,7 +2,8 @@ import pydantic
 from fastapi import APIRouter
 
 from urbanloc.jobs.queue.records import Schedule
-from urbanloc.platform.http.workspaces import LentWorkspace
+from urbanloc.jobs.queue.schedules import Schedules
+from urbanloc.platform.http.sessions import LentSession
 
 router = APIRouter(tags=["schedules"])
 
@@ -13,20 +14,20 @@ class Timing(pydantic.BaseModel, extra="forbid"):
 
 
 @router.get("/schedules")
-def list_schedules(workspace: LentWorkspace) -> list[Schedule]:
-    return workspace.schedules.list()
+def list_schedules(session: LentSession) -> list[Schedule]:
+    return Schedules(session).list()
 
 
 @router.get("/regions/{region}/schedule")
-def describe_schedule(region: str, workspace: LentWorkspace) -> Schedule:
-    return workspace.schedules.get(region)
+def describe_schedule(region: str, session: LentSession) -> Schedule:
+    return Schedules(session).get(region)
 
 
 @router.put("/regions/{region}/schedule")
-def set_schedule(region: str, timing: Timing, workspace: LentWorkspace) -> Schedule:
-    return workspace.schedules.set(region, timing.cron, timing.time_zone)
+def set_schedule(region: str, timing: Timing, session: LentSession) -> Schedule:
+    return Schedules(session).set(region, timing.cron, timing.time_zone)
 
 
 @router.delete("/regions/{region}/schedule", status_code=204)
-def remove_schedule(region: str, workspace: LentWorkspace) -> None:
-    workspace.schedules.remove(region)
+def remove_schedule(region: str, session: LentSession) -> None:
+    Schedules(session).remove(region)

@@ -11,7 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from urbanloc.errors import QueryError
 from urbanloc.jobs.answers import readable, to_json
 from urbanloc.jobs.export.spreadsheet import write_csv
-from urbanloc.platform.api import Workspace
+from urbanloc.jobs.session import Session
 from urbanloc.storage import readonly
 
 MAX_ROWS = 100_000
@@ -38,12 +38,12 @@ class Table(pydantic.BaseModel):
 async def sql(statement: Statement, request: Request, format: Literal["json", "csv"] = "json") -> Response:
     """Run one read-only statement on the views. An answer past the limits is an error, never a part of it."""
     with request.app.state.queries.place():
-        async with request.app.state.workspaces.lend() as workspace:
-            return await run_in_threadpool(_answer, workspace, statement, format)
+        async with request.app.state.sessions.lend() as session:
+            return await run_in_threadpool(_answer, session, statement, format)
 
 
-def _answer(workspace: Workspace, statement: Statement, format: str) -> Response:
-    session, text = workspace._session, io.StringIO()
+def _answer(session: Session, statement: Statement, format: str) -> Response:
+    session, text = session, io.StringIO()
     timeout_s = min(session.settings.sql_timeout_s or math.inf, TIMEOUT_S)
     with readonly.ask(session.stores.db, statement.query, statement.params, timeout_s, MAX_ROWS + 1) as answer:
         rows = _within_limits(readable(answer), text)

@@ -11,7 +11,7 @@ from urbanloc.platform.http.gis import ortho_tiles
 from urbanloc.platform.http.gis.collection import Collection
 from urbanloc.platform.http.gis.requests import NamedCollection, NamedTile, Period, property_filters
 from urbanloc.platform.http.gis.vector_tiles import MAX_ZOOM, vector_layers, vector_tile
-from urbanloc.platform.http.workspaces import LentStores
+from urbanloc.platform.http.sessions import LentStores
 from urbanloc.storage import regions
 
 router = APIRouter(tags=["tiles"])

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse
 
 from urbanloc.errors import NotFoundError
 from urbanloc.jobs.build.progress import TileProgress, tile_progress
-from urbanloc.platform.http.workspaces import LentStores
+from urbanloc.platform.http.sessions import LentStores
 from urbanloc.storage import regions
 
 public = APIRouter(include_in_schema=False)

@@ -4,26 +4,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from urbanloc.jobs.answers import to_json
-from urbanloc.platform.cli.app import PARTIAL_SUCCESS, AsJson, app, workspace
+from urbanloc.platform.cli.common import PARTIAL_SUCCESS, AsJson, workspace
 from urbanloc.platform.cli.output import tell, tell_some
 
 if TYPE_CHECKING:
     from urbanloc.storage.backup import BackupReport
 
-db = typer.Typer()
-app.add_typer(db, name="db")
+command = typer.Typer()
 
 Place = Annotated[str, typer.Argument(metavar="PLACE", help="A folder, or an s3:// prefix.")]
 
 
-@db.callback(invoke_without_command=True)
+@command.callback(invoke_without_command=True)
 def keep_up(
     context: typer.Context,
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Also listen on this TCP port of 127.0.0.1; 0 picks one.")
     ] = None,
 ) -> None:
-    """Keep the database up, and print a read-only URL for psql and QGIS; or back it up."""
     from urbanloc.platform.cli.relay import offer
 
     def announce(url: str) -> None:
@@ -35,7 +33,7 @@ def keep_up(
             offer(opened.read_only_url(), port, announce)
 
 
-@db.command()
+@command.command()
 def backup(place: Place, as_json: AsJson = False) -> None:
     """Add a backup of the database and its blobs to PLACE. Builds may run meanwhile."""
     with workspace() as opened:
@@ -43,7 +41,7 @@ def backup(place: Place, as_json: AsJson = False) -> None:
     _finish(report, "Backed up to", as_json)
 
 
-@db.command()
+@command.command()
 def restore(
     place: Place,
     reuse_store: Annotated[

@@ -2,7 +2,7 @@ from datetime import datetime
 
 from urbanloc.errors import NotFoundError
 from urbanloc.jobs.queue.records import Schedule
-from urbanloc.platform.api.session import Session
+from urbanloc.jobs.session import Session
 from urbanloc.storage import regions
 
 

@@ -6,17 +6,15 @@ import typer
 
 from urbanloc.jobs.answers import to_json
 from urbanloc.jobs.export.spreadsheet import write_csv
-from urbanloc.platform.cli.app import AsJson, app, workspace
+from urbanloc.platform.cli.common import AsJson, workspace
 from urbanloc.platform.cli.output import print_table
 
 
-@app.command()
-def sql(
+def command(
     query: Annotated[str, typer.Argument(help="One statement, on views such as objects, cameras and asset_matches.")],
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the result as CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Query the map, read-only."""
     from urbanloc.jobs.answers import readable
 
     with workspace() as opened, opened.stream(query) as answer:

@@ -1,0 +1,106 @@
+"""Writing a region's layers to files."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyproj
+
+from urbanloc.errors import InputError
+from urbanloc.geo import heights
+from urbanloc.geo.frame import parse_crs
+from urbanloc.jobs.export import mosaics
+from urbanloc.jobs.export.drafts import folder_beside
+from urbanloc.jobs.session import Session
+from urbanloc.storage.regions import RegionRecord
+
+WGS84 = pyproj.CRS.from_epsg(4326)
+_OF_SFM = ("colmap", "points")
+
+
+def export(
+    session: Session,
+    region: RegionRecord,
+    layer: str,
+    path: Path,
+    crs: str | None,
+    bbox: Sequence[float] | None = None,
+    resolution: float | None = None,
+    where: str | None = None,
+) -> int:
+    target_crs = horizontal(region, crs)
+    if layer not in mosaics.LAYERS and (bbox is not None or resolution is not None):
+        raise InputError(f"--bbox and --resolution are for the raster layers: {', '.join(mosaics.LAYERS)}.")
+    if layer in (*mosaics.LAYERS, *_OF_SFM) and where is not None:
+        raise InputError(f"--where picks rows of a view, and {layer} is not one.")
+    with folder_beside(path) as scratch:
+        draft = scratch / path.name
+        if layer in _OF_SFM:
+            from urbanloc.jobs.export.sfm import export_sfm
+
+            count = export_sfm(session.stores, region, layer, draft, target_crs)
+        elif layer in mosaics.LAYERS:
+            count = _export_raster(session, region, layer, draft, target_crs, bbox, resolution)
+        else:
+            count = _export_view(session, region, layer, draft, target_crs or WGS84, where)
+        if draft.is_dir():
+            shutil.copytree(draft, path, dirs_exist_ok=True, copy_function=shutil.move)
+        else:
+            draft.replace(path)
+    return count
+
+
+def horizontal(region: RegionRecord, name: str | None) -> pyproj.CRS | None:
+    """Heights leave as they are stored, so a CRS that promises other heights is refused."""
+    if name is None:
+        return None
+    crs = parse_crs(name)
+    if not (crs.is_projected or crs.is_geographic):
+        raise InputError(f"{crs.name} is neither a projected nor a geographic CRS.")
+    ours = region.height_reference and heights.parse_heights(region.height_reference)[0]
+    if heights.stated_heights(crs) not in ((None, None), (ours, 1)):
+        held = heights.describe(ours) if ours else "a reference that is not stated"
+        raise InputError(f"Heights are written as metres in {held}, which {crs.name} is not. Give a horizontal CRS.")
+    return crs.to_2d()
+
+
+def _export_raster(
+    session: Session,
+    region: RegionRecord,
+    layer: str,
+    path: Path,
+    crs: pyproj.CRS | None,
+    bbox: Sequence[float] | None,
+    resolution: float | None,
+) -> int:
+    from urbanloc.jobs.export.cog import export_cog
+
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        raise InputError(f"Cannot write {layer} as {path.name}. Use .tif.")
+    mosaic = mosaics.open_mosaic(session.stores, region, layer, bbox, resolution, crs)
+    export_cog(session, mosaic, path)
+    return mosaic.grid.height
+
+
+def _export_view(
+    session: Session, region: RegionRecord, layer: str, path: Path, crs: pyproj.CRS, where: str | None
+) -> int:
+    from urbanloc.jobs.export import geojson, tables
+    from urbanloc.jobs.export.views import View
+
+    with View.open(session.stores.db, region, layer, where).frozen() as view:
+        match path.suffix.lower():
+            case ".csv":
+                tables.export_csv(view, path, crs)
+            case ".gpkg":
+                tables.export_geopackage(view, path, crs)
+            case ".parquet":
+                tables.export_parquet(session, view, path, crs)
+            case ".geojson" if crs.equals(WGS84, ignore_axis_order=True):
+                geojson.export_geojson(view, path, region.height_reference)
+            case ".geojson":
+                raise InputError(f"GeoJSON is always in WGS 84. For {crs.name}, write .gpkg or .parquet.")
+            case _:
+                raise InputError(f"Cannot write {layer} as {path.name}. Use .csv, .geojson, .gpkg or .parquet.")
+        with view.connected() as db:
+            return int(db.value(view.statement("count"), region=region.name))

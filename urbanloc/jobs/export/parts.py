@@ -1,0 +1,26 @@
+"""Has the parts of a large export read by workers."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from urbanloc.jobs.session import Session
+from urbanloc.storage.work import Item, Value
+from urbanloc.vision import threads
+
+MAX_BATCH = 16
+
+
+def in_order(session: Session, read: Callable[[Item], Value], items: Sequence[Item], label: str) -> Iterator[Value]:
+    """A few at a time, so that results never pile up. A lone item is not worth starting workers for."""
+    if len(items) <= 1:
+        yield from map(read, items)
+        return
+    size = min(2 * (session.settings.cpus or threads.count()), MAX_BATCH)
+    with session.workers() as workers:
+        for start in range(0, len(items), size):
+            batch = list(enumerate(items[start : start + size]))
+            done = workers.map(lambda _, numbered: read(numbered[1]), batch, len(batch))
+            for _, outcome in sorted(done, key=lambda result: result[0][0]):
+                if isinstance(outcome, Exception):
+                    raise outcome
+                yield outcome
+            session.progress(label, start + len(batch), len(items))

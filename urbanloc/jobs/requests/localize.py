@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from urbanloc.jobs.localize.options import LocalizeOptions, ResultOptions
+from urbanloc.jobs.requests import Request
+from urbanloc.options import Locations
+
+if TYPE_CHECKING:
+    import geopandas as gpd
+
+    from urbanloc.jobs.session import Session
+
+
+class Localize(ResultOptions, LocalizeOptions, Request):
+    """Find where photos were taken: each gets a pose with its uncertainty, or is refused with a reason."""
+
+    positional = ("paths",)
+    not_in_jobs = (*ResultOptions.model_fields, "overlays")
+
+    paths: Locations
+    """Photos, or folders of them, on a disk or on S3."""
+    overlays: Path | None = None
+    """A folder for pictures of the map over each photo."""
+
+    def run(self, session: "Session") -> "gpd.GeoDataFrame":
+        from urbanloc.jobs.localize.files import ResultFile
+        from urbanloc.jobs.localize.run import localize_photos
+
+        file, overlays = ResultFile.if_named(self), self.overlays and self.overlays.expanduser()
+        results = localize_photos(session, session.region(self.region), self, self.paths, overlays)
+        if file:
+            file.write(results)
+        return results

@@ -1,0 +1,90 @@
+"""Each review returns the object's id, which is another if the object has been merged."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pydantic
+
+from urbanloc.jobs.requests import Request
+
+if TYPE_CHECKING:
+    from urbanloc.jobs.session import Session
+    from urbanloc.storage.database import Row
+    from urbanloc.storage.regions import RegionRecord
+
+
+class Review(Request, allow_inf_nan=False):
+    action: ClassVar[str]
+    positional: ClassVar[tuple[str, ...]] = ("object_id",)
+
+    object_id: int
+    """Its id in the view objects."""
+    reviewer: str | None = None
+    """Who says so."""
+    note: str | None = None
+    """Why."""
+
+    def run(self, session: "Session") -> int:
+        from urbanloc.jobs.inventory.reviews import check_texts, record
+
+        check_texts(value for _, value in self if isinstance(value, str))
+        about = {"action": self.action, "reviewer": self.reviewer, "note": self.note}
+        region = session.region(self.region)
+        return record(session.stores.db, region, self.object_id, lambda target: about | self.changes(region, target))
+
+    def changes(self, region: "RegionRecord", target: "Row") -> dict[str, Any]:
+        return {}
+
+
+class Confirm(Review):
+    """Say that an object is real. It stays on the map even if it loses its photos."""
+
+    action = "confirm"
+
+
+class Reject(Review):
+    """Take an object off the map."""
+
+    action = "reject"
+
+
+class Move(Review):
+    """Put an object where it really is."""
+
+    action, positional = "move", ("object_id", "lon", "lat", "alt")
+
+    lon: float
+    lat: float
+    alt: float | None = None
+    """By default, it keeps its height."""
+    sigma_m: float = 0.5
+    """How well the new position is known, in metres."""
+
+    def changes(self, region: "RegionRecord", target: "Row") -> dict[str, Any]:
+        from urbanloc.jobs.inventory.reviews import new_position
+
+        return new_position(region, target, self.lon, self.lat, self.alt, self.sigma_m)
+
+
+class Relabel(Review, validate_by_name=True):
+    """Give an object another class, another label, or both."""
+
+    action, positional = "relabel", ("object_id", "object_class", "label")
+
+    object_class: str | None = pydantic.Field(None, validation_alias="class")
+    """Such as street_light."""
+    label: str | None = None
+    """Its finer name, such as regulatory--stop--g1."""
+
+    def changes(self, region: "RegionRecord", target: "Row") -> dict[str, Any]:
+        from urbanloc.jobs.inventory.reviews import new_names
+
+        return new_names(target, self.object_class, self.label)
+
+
+class ResetReviews(Review):
+    """Undo all reviews of an object. They stay in the view reviews."""
+
+    action = "reset"
+
+
+REVIEWS = {request.action: request for request in Review.__subclasses__()}

@@ -1,0 +1,60 @@
+"""Reads sources into a region, reads them again, and removes them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from urbanloc.errors import InputError, NotFoundError
+from urbanloc.ingest.run import READERS, IngestReport
+from urbanloc.ingest.sources import Source, SourceReader
+from urbanloc.jobs.session import Session
+
+
+def list_sources(session: Session, region: str) -> list[dict[str, Any]]:
+    return [row._asdict() for row in session.stores.db.rows("regions.sources", region=session.region(region).id)]
+
+
+def ingest(session: Session, region: str, sources: Iterable[Source], is_refresh: bool = False) -> IngestReport:
+    """A bad source among several is reported, and the rest go in."""
+    errors, listed = [], list(sources)
+    with session.workers() as workers:
+        reader = SourceReader(session.stores, workers, session.progress, region, IngestReport(), is_refresh)
+        for source in listed:
+            try:
+                reader.read(source)
+            except InputError as error:
+                errors.append(error)
+        reader.report.add_failures(errors, None if is_refresh else len(listed))
+        if not is_refresh and any(source.kind in ("dsm", "lidar") for source in listed):
+            _raise_footprints(session, region, reader.report)
+    return reader.report
+
+
+def refresh_sources(session: Session, region: str) -> IngestReport:
+    named = (source for source in list_sources(session, region) if source["folder_id"] is None)
+    ordered = sorted(named, key=lambda source: list(READERS).index(source["kind"]))
+    return ingest(session, region, (Source(s["kind"], s["location"], s["options"]) for s in ordered), is_refresh=True)
+
+
+def remove_source(session: Session, region: str, source_id: int) -> None:
+    from urbanloc.ingest.pairing import pair_assets
+    from urbanloc.jobs.build.run import exclusively
+
+    db, record = session.stores.db, session.region(region)
+    with exclusively(db, record), db.transaction():
+        if not db.row("regions.remove_source", region=record.id, source=source_id):
+            raise NotFoundError(f"The region {region} has no source {source_id}. See `urbanloc source list`.")
+        db.execute("sources.unsettle", region=record.id)  # Another source may hold the same photos.
+        pair_assets(db, record.id)
+    session.stores.collect(record)
+
+
+def _raise_footprints(session: Session, region: str, report: IngestReport) -> None:
+    """New heights move the footprints that stand on them, so the order of ingests does not matter."""
+    db, region_id = session.stores.db, session.region(region).id
+    stamp = db.value("sources.state_of_heights", region=region_id)
+    for source in db.rows("buildings.sources_with_footprints", region=region_id, heights_stamp=stamp):
+        try:
+            again = ingest(session, region, [Source("buildings", source.location, source.options)])
+            report.counts["buildings updated"] += again.counts["added"] + again.counts["updated"]
+        except InputError as error:
+            report.warn(f"The footprints of {source.location} keep their old heights. {error}")

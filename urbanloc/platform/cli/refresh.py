@@ -1,0 +1,11 @@
+from typing import Any
+
+from urbanloc.jobs.requests.build import Refresh
+from urbanloc.platform.cli.common import AsJson, Detach, run
+from urbanloc.platform.cli.parameters import taking
+from urbanloc.platform.cli.reports import finish_refresh
+
+
+@taking(Refresh, "region")
+def command(detach: Detach = False, as_json: AsJson = False, **options: Any) -> None:
+    finish_refresh(run(Refresh.parse(**options), detach, as_json), as_json)

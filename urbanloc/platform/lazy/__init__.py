@@ -1,1 +1,0 @@
-"""City-wide reads with Dask on Ray: rasters as arrays, and layers as frames."""
