@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from benchmarks.harness import print_table, scratch_workspace, step
-from tests.cluster import faults
-from tests.cluster.site import running_site
-from tests.sfm.surveys import poses
+from tests.jobs.stages.sfm.surveys import poses
+from tests.platform.cluster import faults
+from tests.platform.cluster.site import running_site
 from urbanloc import Workspace
 
 FAULTS = {

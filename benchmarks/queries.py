@@ -19,8 +19,8 @@ import numpy as np
 import psycopg
 
 from benchmarks.harness import RESULTS, print_table, step
-from tests.service.serving import served
-from tests.web.places import WEB, counted, read_tile
+from tests.platform.http.serving import served
+from tests.platform.http.web.places import WEB, counted, read_tile
 from urbanloc import Workspace
 from urbanloc.ingest.classes import CLASSES
 from urbanloc.platform.http.gis.vector_tiles import MAX_ZOOM

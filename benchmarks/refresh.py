@@ -6,10 +6,10 @@ import sys
 import time
 
 from benchmarks.harness import print_table, scratch_workspace, step
-from tests.inventory.service import BBOX, TOKEN, Service
-from tests.photos.make import save
+from tests.ingest.mapillary.service import BBOX, TOKEN, Service
+from tests.ingest.photos.make import save
+from tests.ingest.sources.make import LAT, LON, ingest, write_sources
 from tests.s3 import S3Server
-from tests.sources.make import LAT, LON, ingest, write_sources
 from urbanloc.ingest.listing import list_location
 
 PHOTOS = 20_000 if "--full" in sys.argv else 1000

@@ -3,7 +3,7 @@ import json
 import pytest
 from PIL import Image
 
-from tests.photos.make import street
+from tests.ingest.photos.make import street
 from urbanloc.demo.run import run_demo
 
 

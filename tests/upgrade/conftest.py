@@ -12,7 +12,7 @@ import psycopg
 import pytest
 from psycopg import sql
 
-from tests.inventory.service import LAT, LON, TOKEN, Service
+from tests.ingest.mapillary.service import LAT, LON, TOKEN, Service
 from urbanloc import Workspace
 
 MADE_IN = "/tmp/urbanloc-format-1"

@@ -1,0 +1,1 @@
+from tests.jobs.inventory.conftest import lonlat, put_object, service, town  # noqa: F401

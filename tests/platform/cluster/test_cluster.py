@@ -1,0 +1,38 @@
+import shutil
+
+import pytest
+
+from tests.platform.cluster import faults
+from tests.platform.cluster.site import REPOSITORY, can_make_namespaces, running_site
+from urbanloc import Workspace
+
+pytestmark = pytest.mark.skipif(not can_make_namespaces(), reason="needs root and iproute2, on Linux")
+
+
+def test_three_nodes_build_the_map_of_one_through_every_fault(region, tmp_path):
+    files = faults.build_on_one_node(region, tmp_path / "survey")
+    other_code = shutil.copytree(REPOSITORY / "urbanloc", tmp_path / "other/urbanloc").parent
+    (other_code / "urbanloc/newer.py").write_text("NEWER = True\n")
+
+    with running_site(tmp_path) as site:
+        faults.ingest(site, "town", files)
+        build, south = faults.Build(site, "town"), site.nodes["south"]
+        build.suffer(faults.node_killed, "features")
+        # PostgreSQL would notice within a minute, and until then its lock would keep the next fault waiting.
+        site.query("select pg_terminate_backend(pid) from pg_stat_activity where client_addr = %s", south.address)
+        build.suffer(faults.postgres_restarted, "features")
+        south.start(code=other_code)
+        build.suffer(faults.store_down, "features")
+        build.notices("The node south is refused: it runs another version")
+        build.suffer(faults.worker_killed, "match")
+        build.suffer(faults.driver_killed, "reconstruct")
+        build.finish()
+        with Workspace(tmp_path / "home", database_url=site.postgres.url) as built:
+            faults.assert_same_map(built.region("town"), region)
+
+        south.kill()
+        south.start(RAY_gcs_rpc_server_reconnect_timeout_s="5")
+        south.wait_until_ready()
+        site.head.kill()
+        south.wait_until_it_fails()
+        assert "has not answered for 5 s" in south.log.read_text()

@@ -1,0 +1,64 @@
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.ingest.photos.make import photo
+from tests.platform.http.web.places import HOSTILE, LONG_ID
+from urbanloc.platform.http.crops import COLOUR, boxed_photo
+
+
+def bounds_of(jpeg, colour):
+    """Left, top, right and bottom of the pixels of about that colour."""
+    rows, columns = np.nonzero(np.abs(np.asarray(Image.open(io.BytesIO(jpeg)), int) - colour).max(axis=2) < 70)
+    return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(
+    ("box", "orientation"),
+    [((0.4, 0.5, 0.45, 0.7), 1), ((0.01, 0.02, 0.03, 0.05), 1), ((0.6, 0.1, 0.7, 0.9), 6), ((0.97, 0.4, 1.02, 0.5), 1)],
+    ids=["middle", "corner", "turned", "seam"],
+)
+def test_the_box_is_drawn_around_the_object(box, orientation, whole):
+    pixels = np.full((1000, 2000, 3), 128, np.uint8)
+    left, top, right, bottom = np.round(np.multiply(box, [2000, 1000] * 2)).astype(int)
+    pixels[top:bottom, np.arange(left, right) % 2000] = 0, 0, 255
+    stored = photo(image=Image.fromarray(np.rot90(pixels, orientation == 6)), tags={274: orientation})
+    drawn = boxed_photo(stored, (2000, 1000), box, wraps=right > 2000, whole=whole)
+    assert bounds_of(drawn, COLOUR) == pytest.approx(bounds_of(drawn, (0, 0, 255)), abs=11)
+    assert max(Image.open(io.BytesIO(drawn)).size) == (1600 if whole else 480)
+
+
+def test_an_object_has_its_photos_with_their_credit(service, town, lamp, new_region, sql):
+    best, *others = service.get(f"/regions/{town.name}/objects/{lamp}/photos").json()
+    assert (best["mapillary_id"], best["author"], best["licence"], len(others)) == (LONG_ID, HOSTILE, "CC BY-SA 4.0", 5)
+    path = f"sightings/{best['sighting']}.jpg"
+    assert Image.open(io.BytesIO(service.get(f"/regions/{town.name}/{path}").content)).size == (480, 360)
+    other = new_region(bbox=(0, 0, 0.1, 0.1))
+    assert service.get(f"/regions/{other.name}/{path}").status_code == 404
+    assert service.get(f"/regions/{other.name}/objects/{lamp}/photos").status_code == 404
+    sql("update image set blob = null where region_id = %s", [town._record.id])
+    assert service.get(f"/regions/{town.name}/{path}").status_code == 404
+
+
+def test_reviews(service, town, put_object, lonlat):
+    key = put_object("pole", 0, 0)
+
+    def review(**body):
+        return service.post(f"/regions/{town.name}/objects/{key}/reviews", json=body)
+
+    lon, lat = lonlat(3, 4)
+    assert review(action="move", lon=lon, lat=lat, reviewer=HOSTILE).json() == {"id": key}
+    assert review(action="relabel", **{"class": "bench"}).status_code == 201
+    ((name, place, status),) = town.layer("objects")[["class", "geom", "status"]].values
+    assert (name, place.x, place.y, status) == ("bench", lon, lat, "confirmed")
+    for bad in ({"action": "paint"}, {"action": "move", "lon": 0, "lat": 99}, {"action": "reject", "note": "\0"}):
+        assert review(**bad).status_code == 400
+    with ThreadPoolExecutor(4) as threads:
+        assert set(threads.map(lambda _: review(action="reject").status_code, range(8))) == {201}
+    assert town.layer("objects").empty
+    review(action="reset")
+    assert town.layer("objects")["class"].tolist() == ["pole"]

@@ -1,0 +1,181 @@
+from dataclasses import replace
+
+import laspy
+import numpy as np
+import pycolmap
+import pytest
+from scipy.spatial.transform import Rotation
+
+from tests.ingest.photos.make import street as photos
+from urbanloc.demo.caster import render
+from urbanloc.demo.drives import straight_street
+from urbanloc.demo.town import ORIGIN, Town
+from urbanloc.errors import ModelError
+from urbanloc.jobs.export.colmap import write_colmap
+from urbanloc.jobs.export.sfm import write_las
+from urbanloc.vision import matching
+from urbanloc.vision.camera import Camera
+from urbanloc.vision.features import DESCRIPTOR_LENGTH, extract, extractor_named, sift
+from urbanloc.vision.scene import Scene
+from urbanloc.vision.sfm import averaging, crowds, mapper, strays
+from urbanloc.vision.sfm.blend import Reconstruction, blend
+from urbanloc.vision.sfm.group import Group
+from urbanloc.vision.sfm.pairs import choose_pairs, preview
+from urbanloc.vision.sfm.priors import Priors
+from urbanloc.vision.sfm.two_view import Pair, verify
+from urbanloc.vision.sfm.view import Keypoints, View
+
+
+@pytest.fixture(scope="module")
+def street():
+    town = Town(13, 1)
+    shots = straight_street(town, frames=20)
+    features = [extract(render(town, s.rig.camera, s.rotation, s.center).rgb, sift, 1000) for s in shots]
+    noise = np.random.default_rng(0).normal(0, 1, (len(shots), 3))
+    views = [View(i, s.rig.camera, "given", "", "", ORIGIN + s.center + noise[i], 1.0) for i, s in enumerate(shots)]
+    keypoints = [Keypoints.of(found, view.camera) for found, view in zip(features, views, strict=True)]
+    pairs = []
+    for i, j in choose_pairs(views, lambda i: preview(features[i]), np.ones(len(views), bool), 30):
+        (matches,) = matching.match(features[i].descriptors, [features[j].descriptors])
+        if found := verify(keypoints[i], keypoints[j], matches, 2):
+            pairs.append(Pair(i, j, *found))
+    return shots, Group(views, keypoints, pairs)
+
+
+def step_errors(centers, shots):
+    """How far the spacing of the cameras is from the true one, in metres, whatever the scale."""
+    steps, true = (np.linalg.norm(np.diff(each, axis=0), axis=1) for each in (centers, [s.center for s in shots]))
+    return np.abs(steps * true.sum() / steps.sum() - true)
+
+
+@pytest.mark.parametrize("has_dot_products", [True, False])
+def test_matching_agrees_with_brute_force(monkeypatch, has_dot_products):
+    monkeypatch.setattr("torch.cpu._is_vnni_supported", lambda: has_dot_products)
+    random = np.random.default_rng(0)
+
+    def quantized(vectors):
+        return np.rint(DESCRIPTOR_LENGTH * vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.int8)
+
+    base = random.normal(size=(300, 128))
+    query = quantized(base)
+    others = [quantized(random.permutation(base)[:n] + random.normal(0, 0.9, (n, 128))) for n in (211, 70, 0)]
+    found = matching.match(query, others)
+    assert found[2].shape == (0, 2)
+    for other, pairs in zip(others[:2], found, strict=False):
+        products = query.astype(int) @ other.astype(int).T
+        second, best = DESCRIPTOR_LENGTH**2 - np.sort(products, axis=1)[:, -2:].T
+        nearest = products.argmax(axis=1)
+        good = (best < matching.RATIO**2 * second) & (best < 0.4 * DESCRIPTOR_LENGTH**2)
+        good &= products.argmax(axis=0)[nearest] == np.arange(len(query))
+        assert pairs.tolist() == np.column_stack([np.flatnonzero(good), nearest[good]]).tolist() != []
+
+
+def test_an_empty_file_of_weights_is_refused_with_advice(tmp_path):
+    (tmp_path / "aliked.pth").touch()
+    with pytest.raises(ModelError, match=r"Cannot load ALIKED: .+ features=sift"):
+        extractor_named("aliked", str(tmp_path / "aliked.pth"))
+
+
+def test_a_false_pair_does_not_bend_the_street(street):
+    shots, group = street
+    false = replace(group.pairs[0], first=2, second=16)
+    (piece,), left_out = mapper.reconstruct(replace(group, pairs=[*group.pairs, false]))
+    assert left_out == {}
+    assert step_errors(piece.scene.centers, shots).max() < 0.03
+
+
+@pytest.mark.parametrize(("turn_deg", "shift_m", "pieces"), [(70, 0, 2), (0, 8, 1)], ids=["false links", "false fixes"])
+def test_pairs_give_way_to_fixes_that_turn_a_drive_but_not_to_those_that_only_shift_it(
+    street, turn_deg, shift_m, pieces
+):
+    shots, group = street
+    fixes = np.array([shot.center for shot in shots])
+    fixes[13:] = Rotation.from_euler("z", turn_deg, degrees=True).apply(fixes[13:] - fixes[12]) + fixes[12]
+    fixes[13:, 1] += shift_m
+    views = [replace(v, sequence="ab"[v.image_id >= 13], position=ORIGIN + fixes[v.image_id]) for v in group.views]
+    found, left_out = mapper.reconstruct(replace(group, views=views))
+    assert (len(found), left_out) == (pieces, {})
+    centers = np.vstack([piece.scene.centers for piece in found]) - ORIGIN
+    assert step_errors(centers, shots).max() < 0.1
+    assert shift_m or np.abs(centers - fixes).max() < 0.5
+
+
+def test_an_outlier_is_kept_only_if_its_sequence_vouches_for_it(street):
+    _, group = street
+    (piece,), _ = mapper.reconstruct(group)
+    views = [
+        replace(view, position=view.position + np.array([0, 30 * (view.image_id == 4), 0])) for view in group.views
+    ]
+    moved = replace(piece.scene, centers=piece.scene.centers + np.outer(np.arange(20) == 9, [0, 30, 0]))
+    assert strays.unvouched(replace(group, views=views), moved, 15) == [9]
+
+
+def test_given_poses_are_the_start_even_if_one_is_wild(street, monkeypatch):
+    shots, group = street
+    views = [
+        replace(view, position=ORIGIN + shot.center, rotation=shot.rotation, is_posed=True)
+        for view, shot in zip(group.views, shots, strict=True)
+    ]
+    views[0].position = views[0].position + np.array([0, 25, 0])
+    monkeypatch.delattr(averaging, "average_rotations")
+    (piece,), left_out = mapper.reconstruct(replace(group, views=views))
+    assert left_out == {}
+    assert np.abs(piece.scene.centers - ORIGIN - [shot.center for shot in shots]).max() < 0.2
+
+
+def test_photos_with_one_gps_fix_are_not_given_a_made_up_scale(street):
+    _, group = street
+    views = [replace(view, position=group.views[0].position) for view in group.views]
+    pieces, left_out = mapper.reconstruct(replace(group, views=views))
+    assert (pieces, set(left_out.values())) == ([], {mapper.NO_SCALE})
+
+
+def test_the_parts_of_a_crowded_tile_join_up(street):
+    shots, group = street
+    pieces = []
+    for indices, trust in crowds.parts(np.array([view.position[:2] for view in group.views]), limit=12):
+        assert len(indices) <= 12
+        (piece,), _ = mapper.reconstruct(group.only(np.isin(np.arange(20), indices)))
+        pieces.append(Reconstruction(piece.scene, piece.priors, np.zeros(len(trust), int), trust, piece.errors_px))
+    copies = Reconstruction.joined(pieces)
+    count = len(copies.piece)
+    blended = blend(copies, np.zeros((count, 2)), (0, 0, 1, 1), np.ones(count, bool))
+    assert len(pieces) == 2
+    assert step_errors(blended.centers, shots).max() < 0.1
+
+
+def test_scattered_fixes_do_not_shake_the_path_between_corners_that_disagree():
+    east = np.arange(-31.5, 64)
+    path = np.column_stack([east, np.full(96, 16), np.zeros(96)])
+    fixes = path + np.random.default_rng(0).normal(0, 1.5, path.shape) + np.outer((east - 16) ** 2 / 200, [0, 1, 0])
+    priors = Priors(fixes, np.full((96, 3), 0.1), np.ones((96, 3)), np.zeros(96), np.zeros((96, 3, 3)))
+    camera, tiles = Camera.from_colmap("SIMPLE_PINHOLE", [50, 40, 30], 80, 60), []
+    for held in (np.arange(48), np.arange(24, 72), np.arange(48, 96)):
+        scene = Scene.without_points(held, np.tile(np.eye(3), (48, 1, 1)), path[held], [camera] * 48)
+        tiles.append(Reconstruction(scene, priors[held], np.zeros(48, int), np.ones(48), np.ones(48)))
+    copies, offsets = Reconstruction.joined(tiles), np.repeat([(-1, 0), (0, 0), (1, 0)], 48, axis=0)
+    blended = blend(copies, offsets, (0, 0, 32, 32), np.isin(copies.scene.image_ids, np.arange(34, 62)))
+    assert np.linalg.norm(np.diff(blended.centers, 2, axis=0), axis=1).max() < 0.02
+
+
+def test_exported_points_keep_their_millimetres(region, stores, tmp_path):
+    region.ingest_photos(photos(tmp_path / "photos", 2))
+    points = np.array([691_000, 5_334_000, 520]) + np.outer(np.arange(21), [0, 0.05, 0])
+    camera = Camera.from_colmap("SIMPLE_PINHOLE", [50, 40, 30], 80, 60)
+    ids = region.layer("cameras").id.to_numpy(int)
+    scene = replace(
+        Scene.without_points(ids, np.tile(np.eye(3), (2, 1, 1)), points[:2] - [0, 0, 5], [camera] * 2),
+        points=points,
+        colors=np.zeros((21, 3), np.uint8),
+        seen_in=np.tile(np.int32([0, 1]), 21),
+        seen_point=np.repeat(np.arange(21, dtype=np.int32), 2),
+        keypoints=np.zeros(42, np.int32),
+        pixels=np.zeros((42, 2), np.float32),
+    )
+    origin = np.array([690_944.0, 5_333_760, 0])
+    write_las(tmp_path / "points.laz", iter([scene]), region._record, origin, None)
+    write_colmap(tmp_path / "model", iter([scene]), stores.db, region._record, origin)
+    model = pycolmap.Reconstruction(tmp_path / "model")
+    as_viewed = np.float32([model.points3D[number].xyz for number in range(1, 22)])
+    assert np.abs(laspy.read(tmp_path / "points.laz").xyz - points).max() < 0.001
+    assert np.abs(as_viewed + origin - points).max() < 0.001
