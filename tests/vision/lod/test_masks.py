@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import NADIR, Prior, Refusal
-from urbanloc.vision.lod.locate import locate
-from urbanloc.vision.lod.model import Model
+from urbanloc.vision.lod.locate import estimate_pose
+from urbanloc.vision.lod.model import CityModel
 from urbanloc.vision.render import Mesh, Renderer
 
 CAMERA = Camera.from_colmap("SIMPLE_PINHOLE", [560, 320, 240], 640, 480)
@@ -36,7 +36,7 @@ def houses(seed, error_m=0.0, alike=False, reach=500):
 def city(*parts):
     boxes = np.concatenate(parts)
     mesh = Mesh(np.concatenate(boxes), np.repeat(np.arange(len(boxes)) + 1, len(SIDES)))
-    return Model(Renderer(mesh=mesh, device="cpu"), mesh.triangles)
+    return CityModel(Renderer(mesh=mesh, device="cpu"), mesh.triangles)
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_a_near_prior_gives_a_pose_with_a_calibrated_sigma(model, real):
         rotation, center = attitude(heading, tilt), ORIGIN + random.uniform([-150, -150, 90], [150, 150, 180])
         sensed = attitude(heading + random.normal(0, 3), tilt + random.normal(0, 0.5))
         prior = prior_at(center + random.normal(0, 7, 3), sensed)
-        pose = locate(model, photograph(real, rotation, center), CAMERA, prior)
+        pose = estimate_pose(model, photograph(real, rotation, center), CAMERA, prior)
         found.append([*errors(pose, rotation, center), np.sqrt(np.trace(pose.covariance[3:, 3:]))])
     metres, degrees, sigmas = np.transpose(found)
     assert metres.max() < 2
@@ -100,13 +100,13 @@ def test_a_near_prior_gives_a_pose_with_a_calibrated_sigma(model, real):
     ],
 )
 def test_a_poor_prior_does_not_spoil_the_pose(model, real, prior):
-    pose = locate(model, photograph(real, ROTATION, CENTER), CAMERA, prior)
+    pose = estimate_pose(model, photograph(real, ROTATION, CENTER), CAMERA, prior)
     assert max(errors(pose, ROTATION, CENTER)) < 1.5
 
 
 def test_a_lens_may_distort_and_its_focal_length_be_off(model, real):
     true, stated = (Camera.from_colmap("SIMPLE_RADIAL", [f, 320, 240, -0.1], 640, 480) for f in (560, 572))
-    pose = locate(model, photograph(real, ROTATION, CENTER, true), stated, prior_at(CENTER, ROTATION), 0.015)
+    pose = estimate_pose(model, photograph(real, ROTATION, CENTER, true), stated, prior_at(CENTER, ROTATION), 0.015)
     metres, _ = errors(pose, ROTATION, CENTER)
     assert metres < 2 * np.sqrt(np.trace(pose.covariance[3:, 3:]))
     assert abs(pose.camera.focal - 560) < 10
@@ -126,16 +126,16 @@ def test_what_cannot_be_told_is_refused(model, real):
         ("horizon", mask, replace(prior, rotation=attitude(40, 100))),
     ]:
         with pytest.raises(Refusal, match=reason):
-            locate(model, given, CAMERA, claimed)
+            estimate_pose(model, given, CAMERA, claimed)
     with pytest.raises(Refusal, match="no buildings near"):
-        locate(Model(Renderer(device="cpu"), np.zeros((0, 3, 3))), mask, CAMERA, prior)
+        estimate_pose(CityModel(Renderer(device="cpu"), np.zeros((0, 3, 3))), mask, CAMERA, prior)
 
 
 @pytest.mark.parametrize(("false_m", "accuracy_m"), [(0, 20), (36, 1), (288, 1)])
 def test_rows_of_the_same_house_are_refused_whatever_the_prior_claims(false_m, accuracy_m):
     estate, prior = city(houses(3, alike=True)), prior_at(CENTER + np.array([false_m, 0, 0]), ROTATION, accuracy_m)
     with pytest.raises(Refusal, match="equally well"):
-        locate(estate, photograph(estate, ROTATION, CENTER), CAMERA, prior)
+        estimate_pose(estate, photograph(estate, ROTATION, CENTER), CAMERA, prior)
 
 
 @pytest.mark.parametrize(
@@ -152,9 +152,9 @@ def test_a_spoofed_prior_does_not_choose_among_estates_built_to_one_plan(degrees
     mask = photograph(city(houses(4, error_m=0.3, reach=180)), ROTATION, CENTER)
     spoofed = prior_at(moved(CENTER), ROTATION @ turn.T, accuracy_m=1, accuracy_deg=1)
     with pytest.raises(Refusal, match="equally well"):
-        locate(city(estate, moved(estate)), mask, CAMERA, spoofed)
+        estimate_pose(city(estate, moved(estate)), mask, CAMERA, spoofed)
 
     # With one house in four not built there, the copy alone would still pass. The image tells the two apart.
     unfinished = moved(estate[np.arange(len(estate)) % 4 > 0])
-    assert errors(locate(city(unfinished), mask, CAMERA, spoofed), ROTATION, moved(CENTER))[0] < 3
-    assert max(errors(locate(city(estate, unfinished), mask, CAMERA, spoofed), ROTATION, CENTER)) < 1.5
+    assert errors(estimate_pose(city(unfinished), mask, CAMERA, spoofed), ROTATION, moved(CENTER))[0] < 3
+    assert max(errors(estimate_pose(city(estate, unfinished), mask, CAMERA, spoofed), ROTATION, CENTER)) < 1.5

@@ -12,35 +12,35 @@ from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.lod.lessons import PIXEL_M, Lesson, Site, take_lesson
 from urbanloc.vision.lod.segmenter import train
+from urbanloc.vision.lod.training_samples import PIXEL_M, TrainingArea, TrainingSample, render_training_sample
 from urbanloc.vision.models.backbone import backbone
 
-SITES = 16
-SITE_M = 128.0
-VIEW_M = 100.0
-MODEL_MARGIN_M = 20.0
-MIN_KNOWN = 0.25
-TRIES = 4
+AREAS = 16  # Samples come from at most this many squares, so that training does not grow with the region.
+AREA_M = 128.0  # The side of each square.
+VIEW_M = 100.0  # Oblique views see this far beyond their targets.
+MODEL_MARGIN_M = 20.0  # The model is trusted to have every building this far beyond its extent.
+MIN_KNOWN = 0.25  # A sample needs labels on this fraction of its pixels.
+TRIES = 4  # At most this many views are rendered for each sample.
 
 
 def compute(task: Task) -> Output:
     count, seed = task.settings.segmenter_views, task.settings.segmenter_seed
-    weights, iou = train(backbone(), lessons(task.stores, task.region, count, seed), seed)
+    weights, iou = train(backbone(), training_samples(task.stores, task.region, count, seed), seed)
     return Output(weights, summary={"buildings": task.unit.wanted["buildings"], "training_iou": round(iou, 3)})
 
 
-def lessons(stores: Stores, region: RegionRecord, count: int, seed: int) -> Iterator[Lesson]:
-    """From a few squares of the region, so that neither time nor memory grows with it."""
+def training_samples(stores: Stores, region: RegionRecord, count: int, seed: int) -> Iterator[TrainingSample]:
+    """Render about `count` samples, from squares in proportion to their buildings."""
     random, taken = np.random.default_rng(seed), 0
-    rows = stores.db.rows("segmenter.sites", region=region.id, side=SITE_M, sites=SITES)
+    rows = stores.db.rows("segmenter.sites", region=region.id, side=AREA_M, sites=AREAS)
     for row in rows:
-        site = _site(Scenery(stores, region), np.array(row.targets))
+        area = _load_area(Scenery(stores, region), np.array(row.targets))
         share = -(-count * len(row.targets) // sum(len(each.targets) for each in rows))
-        tried = (take_lesson(site, random) for _ in range(TRIES * share))
-        for lesson in islice((each for each in tried if each.known.mean() > MIN_KNOWN), share):
+        tried = (render_training_sample(area, random) for _ in range(TRIES * share))
+        for sample in islice((each for each in tried if each.known.mean() > MIN_KNOWN), share):
             taken += 1
-            yield lesson
+            yield sample
     if taken < count / TRIES:
         raise InputError(
             "The orthophoto shows too little of the buildings to train a segmenter on. Check that their places and "
@@ -48,10 +48,10 @@ def lessons(stores: Stores, region: RegionRecord, count: int, seed: int) -> Iter
         )
 
 
-def _site(scenery: Scenery, targets: Array) -> Site:
+def _load_area(scenery: Scenery, targets: Array) -> TrainingArea:
     assert scenery.buildings
     box = Bounds(*(targets[:, :2].min(axis=0) - VIEW_M).tolist(), *(targets[:, :2].max(axis=0) + VIEW_M).tolist())
-    return Site(
+    return TrainingArea(
         scenery.renderer(Look(scenery.having("dsm", "ground"), buildings=True, ortho=True), box, PIXEL_M[0]),
         scenery.renderer(Look(scenery.having("ground"), buildings=True, ortho=False), box),
         targets,

@@ -10,113 +10,96 @@ from scipy.spatial.transform import Rotation
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import Pose, Prior, Refusal
-from urbanloc.vision.lod.agreement import Agreement, agreement
-from urbanloc.vision.lod.copies import copies
-from urbanloc.vision.lod.model import Model
-from urbanloc.vision.lod.outline import Field
-from urbanloc.vision.lod.refine import Fit, Refiner
-from urbanloc.vision.lod.search import Start, search
-from urbanloc.vision.lod.windows import windows
-
-MASK_PX = 640
-"""The longer side of the masks that the distances in pixels are meant for."""
-MIN_SHARE, MAX_SHARE = 0.01, 0.97
-MAX_STARTS = 12
-START_RATIO = 0.7
-"""A start is refined if its score is at least this share of the best."""
-COPY_RATIO = 0.8
-"""So is a look-alike, if its score is at least this share of that of the place it looks like."""
-SAME_START_SHARE, SAME_START_DEG = 0.12, 8.0
-"""Starts this near each other, the first as a share of the height, would end at one pose."""
-FINE_RATIO = 0.7
-"""A rough fit is taken further if its outlines agree at least this share as well as the best one's."""
-ROUGH_STEPS = (4, 12.0), (4, 8.0), (4, 5.0), (2, 3.0)
-FINE_STEPS = (2, 2.0), (1, 2.0)
-"""Each is how much the render is shrunk, and the reach in pixels."""
-MIN_EDGES, SURE_EDGES = 0.33, 0.7
-USUAL_EDGES = 0.85
-"""The agreement at which a fit's covariance is taken as it is."""
-MIN_AREAS = 0.5
-MIN_LENGTH_PX = 500.0
-MIN_LEAD, MIN_LEAD_SIGMAS = 0.12, 4.0
-"""The best pose must lead any other by more of the outlines than a missed building or two, and by more than chance."""
-MAX_SIGMA_M, MAX_SIGMA_SHARE = 3.0, 0.02
-"""An answer may be uncertain by the larger of these, the second as a share of the distance to the buildings."""
+from urbanloc.vision.lod.model import CityModel
+from urbanloc.vision.lod.options import SELECTION, VERIFICATION, Steps
+from urbanloc.vision.lod.outline import DistanceField
+from urbanloc.vision.lod.refine import Alignment, Refiner
+from urbanloc.vision.lod.repeated_structures import find_repeated_structures
+from urbanloc.vision.lod.scoring import PoseScore, score_pose
+from urbanloc.vision.lod.search import InitialPose, search_poses
+from urbanloc.vision.lod.search_bounds import make_search_bounds
 
 
 class Candidate(NamedTuple):
-    fit: Fit
-    agreement: Agreement
+    fit: Alignment
+    score: PoseScore
 
 
-def locate(model: Model, mask: Array, camera: Camera, prior: Prior, focal_sigma: float = 0.0) -> Pose:
-    """`focal_sigma` is the focal length's relative uncertainty. Above 0, it is estimated too."""
-    if mask.mean() < MIN_SHARE:
+def estimate_pose(model: CityModel, mask: Array, camera: Camera, prior: Prior, focal_sigma: float = 0.0) -> Pose:
+    """Estimate the pose of a boolean mask (H, W) of buildings by search, refinement and verification, or refuse.
+
+    `focal_sigma` is the focal length's relative sigma. Above 0, the focal length is estimated too.
+    """
+    if mask.mean() < VERIFICATION.min_building_fraction:
         raise Refusal("it shows no buildings")
-    if mask.mean() > MAX_SHARE:
+    if mask.mean() > VERIFICATION.max_building_fraction:
         raise Refusal("it shows nothing but buildings")
     renderer = model.renderer
-    stated, doubted = windows(renderer, prior)
-    refiner = Refiner(renderer, Field(mask), camera, focal_sigma, stated.rotation[:, 2])
+    stated, wide = make_search_bounds(renderer, prior)
+    refiner = Refiner(renderer, DistanceField(mask), camera, focal_sigma, stated.rotation[:, 2])
     height = math.sqrt(math.prod(stated.heights))
-    found = _refined(refiner, search(renderer, mask, camera, stated), height)
-    # A middling fit may be a look-alike of a place just outside the window.
-    if not found or found[0].agreement.edges < SURE_EDGES:
-        found = _ranked(found + _refined(refiner, search(renderer, mask, camera, doubted), height))
+    found = _refine_all(refiner, search_poses(renderer, mask, camera, stated), height)
+    # A middling fit may be a repeat of a place just outside the bounds.
+    if not found or found[0].score.edges < SELECTION.sure_edges:
+        found = _rank(found + _refine_all(refiner, search_poses(renderer, mask, camera, wide), height))
     # The prior may be false however sure it is, so a fit stands only if no place that looks like it does as well.
-    if _fits(found):
-        alike = [start for start in copies(model, mask, found[0].fit) if start.score >= COPY_RATIO]
-        found = _ranked(found + _refined(refiner, alike, height))
-    return _judged(found, stated.roofs)
+    if _is_plausible(found):
+        repeats = find_repeated_structures(model, mask, found[0].fit)
+        repeats = [pose for pose in repeats if pose.score >= SELECTION.repeat_ratio]
+        found = _rank(found + _refine_all(refiner, repeats, height))
+    return _verify(found, stated.roofs)
 
 
-def _refined(refiner: Refiner, starts: list[Start], height: float) -> list[Candidate]:
-    fits: list[Fit] = []
-    for start in starts:
-        if start.score < START_RATIO * starts[0].score or len(fits) == MAX_STARTS:
+def _refine_all(refiner: Refiner, initials: list[InitialPose], height: float) -> list[Candidate]:
+    fits: list[Alignment] = []
+    for initial in initials:
+        if initial.score < SELECTION.initial_ratio * initials[0].score or len(fits) == SELECTION.max_poses:
             break
-        fit = Fit(refiner.camera, start.rotation, start.center)
-        if all(_differ(fit, other, SAME_START_SHARE * height, SAME_START_DEG) for other in fits):
+        fit = Alignment(refiner.camera, initial.rotation, initial.center)
+        if all(_differ(fit, other, SELECTION.duplicate_fraction * height, SELECTION.duplicate_deg) for other in fits):
             fits.append(fit)
-    rough = _ranked([_stepped(refiner, fit, ROUGH_STEPS) for fit in fits])
-    promising = [each.fit for each in rough if each.agreement.edges >= FINE_RATIO * rough[0].agreement.edges]
-    return _ranked([_stepped(refiner, fit, FINE_STEPS) for fit in promising] + rough[len(promising) :])
+    coarse = _rank([_refine(refiner, fit, SELECTION.coarse_steps) for fit in fits])
+    promising = [each.fit for each in coarse if each.score.edges >= SELECTION.fine_ratio * coarse[0].score.edges]
+    return _rank([_refine(refiner, fit, SELECTION.fine_steps) for fit in promising] + coarse[len(promising) :])
 
 
-def _stepped(refiner: Refiner, fit: Fit, steps: tuple[tuple[int, float], ...]) -> Candidate:
-    for shrink, reach_px in steps:
-        fit = refiner.step(fit, shrink, reach_px)
-    return Candidate(fit, agreement(refiner, fit, 2))
+def _refine(refiner: Refiner, fit: Alignment, steps: Steps) -> Candidate:
+    for downscale, scale_px in steps:
+        fit = refiner.step(fit, downscale, scale_px)
+    return Candidate(fit, score_pose(refiner, fit, 2))
 
 
-def _ranked(candidates: list[Candidate]) -> list[Candidate]:
-    return sorted(candidates, key=lambda each: -each.agreement.edges)
+def _rank(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda each: -each.score.edges)
 
 
-def _differ(a: Fit, b: Fit, metres: float, degrees: float) -> bool:
+def _differ(a: Alignment, b: Alignment, metres: float, degrees: float) -> bool:
     turn = Rotation.from_matrix(a.rotation.T @ b.rotation).magnitude()
     return bool(math.dist(a.center, b.center) > metres or math.degrees(turn) > degrees)
 
 
-def _fits(found: list[Candidate]) -> bool:
-    return bool(found) and found[0].agreement.edges >= MIN_EDGES and found[0].agreement.areas >= MIN_AREAS
+def _is_plausible(found: list[Candidate]) -> bool:
+    edges, areas = (found[0].score.edges, found[0].score.areas) if found else (0, 0)
+    return edges >= VERIFICATION.min_edges and areas >= VERIFICATION.min_correlation
 
 
-def _judged(found: list[Candidate], roofs: float) -> Pose:
-    if not _fits(found):
-        share = found[0].agreement.edges if found else 0
+def _verify(found: list[Candidate], roofs: float) -> Pose:
+    """Apply the thresholds and the ambiguity test to the best candidate."""
+    if not _is_plausible(found):
+        share = found[0].score.edges if found else 0
         raise Refusal(f"its buildings fit the model nowhere near its position (at best {share:.0%} of their outlines)")
     fit, best = found[0]
-    if best.length_px < MIN_LENGTH_PX:
+    if best.length_px < VERIFICATION.min_length_px:
         raise Refusal("too little of the buildings' outlines is in view")
     # The worse the outlines agree, the larger the errors of the model or the mask must be.
-    fit = replace(fit, covariance=fit.covariance * (USUAL_EDGES / best.edges) ** 3)
+    fit = replace(fit, covariance=fit.covariance * (VERIFICATION.usual_edges / best.edges) ** 3)
     sigma = math.sqrt(np.trace(fit.covariance[3:, 3:]))
-    limit = max(MAX_SIGMA_M, MAX_SIGMA_SHARE * (fit.center[2] - roofs))
-    for rival in found[1:]:
-        beaten = best.edges - rival.agreement.edges > MIN_LEAD and best.lead_over(rival.agreement) > MIN_LEAD_SIGMAS
-        if not beaten and _differ(fit, rival.fit, 2 * limit, 5.0):
-            raise Refusal(f"two poses {math.dist(fit.center, rival.fit.center):.0f} m apart fit it equally well")
+    limit = max(VERIFICATION.max_sigma_m, VERIFICATION.max_sigma_fraction * (fit.center[2] - roofs))
+    for other in found[1:]:
+        leads = best.edges - other.score.edges > VERIFICATION.min_lead
+        beaten = leads and best.lead_over(other.score) > VERIFICATION.min_lead_sigmas
+        if not beaten and _differ(fit, other.fit, 2 * limit, 5.0):
+            raise Refusal(f"two poses {math.dist(fit.center, other.fit.center):.0f} m apart fit it equally well")
     if not sigma <= limit:
         raise Refusal(f"the buildings in view do not fix its position to within {limit:.0f} m")
     return Pose(fit.rotation, fit.center, fit.covariance, fit.camera)

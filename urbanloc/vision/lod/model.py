@@ -9,10 +9,9 @@ from scipy.spatial import KDTree
 from urbanloc.vision.arrays import Array, compiled
 from urbanloc.vision.render import Renderer
 
-CELL_M = 2.0
-MAX_CELLS = 2**27
-MAX_ROOF_M = 2000.0
-"""A larger one has a stray corner, and would take for ever to draw."""
+CELL_M = 2.0  # The ground plan's resolution, which is enough to tell buildings from streets.
+MAX_CELLS = 2**27  # This bounds the plan to 128 MiB.
+MAX_ROOF_M = 2000.0  # A larger triangle has an outlying corner, and would take too long to rasterize.
 _MARGIN_CELLS = 512
 
 
@@ -20,21 +19,20 @@ class Walls(NamedTuple):
     """The shortest first. Places and directions are east + i north."""
 
     middles: Array
-    directions: Array
-    """Either way along the wall."""
+    directions: Array  # They may point either way along the wall.
     lengths: Array
     feet: Array
     tops: Array
 
 
-class Plan(NamedTuple):
+class GroundPlan(NamedTuple):
     """Whether each cell has a roof, row after row. A plan of over `MAX_CELLS` is folded onto itself."""
 
     cells: Array
     width: int
 
 
-class Model:
+class CityModel:
     def __init__(self, renderer: Renderer, triangles: Array) -> None:
         self.renderer = renderer
         corners = triangles[..., 0] + 1j * triangles[..., 1]
@@ -47,7 +45,7 @@ class Model:
         self.plan = _plan(corners[roofs] / CELL_M)
 
     def walls_near(self, places: Array, count: int) -> Array:
-        """A row of indices for each place, the nearest first."""
+        """Return the indices (N, count) of the walls nearest to each place, the nearest first."""
         ranks = np.arange(min(count, self._tree.n)) + 1
         return np.asarray(self._tree.query(np.column_stack([places.real, places.imag]), ranks)[1])
 
@@ -62,22 +60,22 @@ def _walls(corners: Array, heights: Array) -> Walls:
     return Walls(middles[kept], np.exp(1j * np.angle(spans)), abs(spans), heights.min(axis=1), heights.max(axis=1))
 
 
-def _plan(corners: Array) -> Plan:
+def _plan(corners: Array) -> GroundPlan:
     width, height = (
         _MARGIN_CELLS + (math.ceil(np.ptp(axis)) if axis.size else 0) for axis in (corners.real, corners.imag)
     )
-    plan = Plan(np.zeros(min(2 ** math.ceil(math.log2(width * height)), MAX_CELLS), np.uint8), width)
+    plan = GroundPlan(np.zeros(min(2 ** math.ceil(math.log2(width * height)), MAX_CELLS), np.uint8), width)
     _fill(plan, corners)
     return plan
 
 
 @compiled
-def _index(plan: Plan, place: complex) -> int:
+def _index(plan: GroundPlan, place: complex) -> int:
     return (math.floor(place.imag) * plan.width + math.floor(place.real)) & (len(plan.cells) - 1)
 
 
 @compiled
-def _fill(plan: Plan, triangles: Array) -> None:
+def _fill(plan: GroundPlan, triangles: Array) -> None:
     for index in range(len(triangles)):
         a, b, c = triangles[index, 0], triangles[index, 1], triangles[index, 2]
         for row in range(math.floor(min(a.imag, b.imag, c.imag)), math.ceil(max(a.imag, b.imag, c.imag))):
@@ -90,8 +88,8 @@ def _fill(plan: Plan, triangles: Array) -> None:
 
 
 @compiled
-def roofed(plan: Plan, rays: Array, turns: Array, shifts: Array) -> Array:
-    """For each move, the share of the rays that it takes onto a roof at either of their two places, given in cells."""
+def roof_fraction(plan: GroundPlan, rays: Array, turns: Array, shifts: Array) -> Array:
+    """Return for each transform the fraction of `rays` (N, 2), in cells, that it takes onto a roof at either end."""
     shares = np.empty(len(turns))
     for move in range(len(turns)):
         turn, shift, count = turns[move], shifts[move], 0

@@ -12,17 +12,11 @@ from torch.nn import functional
 
 from urbanloc.vision import threads
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.lod.lessons import Lesson
+from urbanloc.vision.lod.options import SEGMENTER
+from urbanloc.vision.lod.training_samples import TrainingSample
 from urbanloc.vision.models.backbone import PATCH, Backbone
 from urbanloc.vision.models.device import best_device
 
-PHOTO_PX = 504
-"""The longer side at which a photo is segmented."""
-SNAP_WINDOW, SNAP_VARIANCE = 9, 1e-4
-"""The logits among which a mask's edge is drawn to the photo's own, and the variance of colour that counts as none."""
-SNAP_ROUNDS, SNAP_PULL = 3, 32.0
-BATCH = 8
-EPOCHS = 10
 _FEATURES = 384
 
 
@@ -59,45 +53,46 @@ class Segmenter:
 
     @torch.inference_mode()
     def __call__(self, image: Array, width: int, height: int) -> Array:
-        """The mask of an RGB image, at the given size."""
-        scale = PHOTO_PX / max(image.shape[:2]) / (2 * PATCH)
+        """Return the boolean mask (height, width) of the buildings in RGB bytes (H, W, 3)."""
+        scale = SEGMENTER.photo_px / max(image.shape[:2]) / (2 * PATCH)
         size = [2 * PATCH * max(1, round(side * scale)) for side in image.shape[1::-1]]
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         pixels = _batch(image[None])
         logits = self._decoder(_batch(self._backbone.outputs(image)[None]), pixels)
-        logits = _snapped(logits[None], functional.avg_pool2d(pixels / 255, 2))
+        logits = _refine_edges(logits[None], functional.avg_pool2d(pixels / 255, 2))
         return np.asarray(cv2.resize(logits[0, 0].cpu().numpy(), (width, height)) > 0)
 
 
-def _snapped(logits: Tensor, colors: Tensor) -> Tensor:
-    """Mean-field rounds, in which each pixel is pulled toward what its neighbours of like colour believe."""
+def _refine_edges(logits: Tensor, guide: Tensor) -> Tensor:
+    """Run mean-field inference, in which a guided filter pulls each pixel toward its neighbours of similar colour."""
     beliefs = logits
-    for _ in range(SNAP_ROUNDS):
-        neighbours = guided_blur(colors, beliefs.sigmoid(), SNAP_WINDOW, SNAP_VARIANCE, separable=True)
-        beliefs = (logits + SNAP_PULL * (neighbours - 0.5)) / 2
+    for _ in range(SEGMENTER.mean_field_rounds):
+        neighbours = guided_blur(guide, beliefs.sigmoid(), SEGMENTER.filter_px, SEGMENTER.filter_eps, separable=True)
+        beliefs = (logits + SEGMENTER.pairwise_weight * (neighbours - 0.5)) / 2
     return beliefs
 
 
-def train(backbone: Backbone, lessons: Iterable[Lesson], seed: int) -> tuple[bytes, float]:
-    """The decoder's weights, and its IoU in the last pass over the lessons."""
+def train(backbone: Backbone, samples: Iterable[TrainingSample], seed: int) -> tuple[bytes, float]:
+    """Train the decoder. Return its weights as safetensors, and its IoU in the last epoch."""
 
-    def encode(lesson: Lesson) -> tuple[Array, ...]:
-        features = backbone.outputs(lesson.image).astype(np.float16)
-        return features, lesson.image, _halved(lesson.buildings), _halved(lesson.known)
+    def encode(sample: TrainingSample) -> tuple[Array, ...]:
+        features = backbone.outputs(sample.image).astype(np.float16)
+        return features, sample.image, _halved(sample.buildings), _halved(sample.known)
 
     # These tensors are small: threads that shared one would mostly wait for each other, and more so on a busy machine.
     with threads.spread() as pool:
-        return _fit(*map(np.stack, zip(*pool.map(encode, lessons), strict=True)), seed=seed)
+        return _fit(*map(np.stack, zip(*pool.map(encode, samples), strict=True)), seed=seed)
 
 
 def _fit(features: Array, images: Array, buildings: Array, known: Array, *, seed: int) -> tuple[bytes, float]:
-    random, steps = np.random.default_rng(seed), max(1, len(images) // BATCH)
+    random, steps = np.random.default_rng(seed), max(1, len(images) // SEGMENTER.batch_size)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         decoder = Decoder().to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
         optimizer = torch.optim.AdamW(decoder.parameters(), weight_decay=0.05, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=EPOCHS * steps, pct_start=0.15)
-        for _ in range(EPOCHS):
+        total_steps = SEGMENTER.epochs * steps
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=total_steps, pct_start=0.15)
+        for _ in range(SEGMENTER.epochs):
             overlap = torch.zeros(2, device=best_device())
             for chosen in np.array_split(random.permutation(len(images)), steps):
                 logits = decoder(_batch(features[chosen]), _batch(images[chosen]))

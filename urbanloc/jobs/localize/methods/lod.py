@@ -18,9 +18,10 @@ from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
 from urbanloc.vision.locating import Pose, Prior, Refusal
-from urbanloc.vision.lod.locate import MASK_PX, locate
-from urbanloc.vision.lod.model import Model
-from urbanloc.vision.lod.windows import reach_of
+from urbanloc.vision.lod.locate import estimate_pose
+from urbanloc.vision.lod.model import CityModel
+from urbanloc.vision.lod.options import MASK_PX
+from urbanloc.vision.lod.search_bounds import search_radius
 from urbanloc.vision.priors import LENS_SIGMAS
 
 NEEDS = (
@@ -28,7 +29,7 @@ NEEDS = (
     "that is built (urbanloc region set REGION segmenter=from:OTHER)"
 )
 FOCAL_SIGMAS = {"given": 0.0, "exif": LENS_SIGMAS["exif"][0]}
-MAX_GREY_SHARE = 0.4
+MAX_GREY_SHARE = 0.4  # An image with more of its lit pixels grey is a photo, and not a mask.
 MAX_ASPECT = 8
 BOX_STEP_M, BOX_REACH_M = 1024.0, 2560.0
 
@@ -51,21 +52,21 @@ def published(stores: Stores, region: RegionRecord, masks: bool) -> Published | 
 
 
 def load(stores: Stores, region: RegionRecord, masks: bool, published: Published) -> Localizer:
-    model_near = _models(stores, region)
+    model_at = _models(stores, region)
     if published.segmenter is None:
-        return partial(_localize, model_near, _read_mask)
+        return partial(_localize, model_at, _read_mask)
     from urbanloc.vision.lod.segmenter import Segmenter
     from urbanloc.vision.models.backbone import backbone
 
     segment = Segmenter(backbone(), stores.blobs.get(published.segmenter))
 
-    def mask_of(query: Query, camera: Camera) -> Array:
+    def get_mask(query: Query, camera: Camera) -> Array:
         return segment(query.image(MASK_PX)[0], camera.width, camera.height)
 
-    return partial(_localize, model_near, mask_of)
+    return partial(_localize, model_at, get_mask)
 
 
-def _localize(model_near: Callable[[Prior], Model], mask_of: Callable[[Query, Camera], Array], query: Query) -> Pose:
+def _localize(model_at: Callable[[Prior], CityModel], get_mask: Callable[[Query, Camera], Array], query: Query) -> Pose:
     if query.camera.projection == SPHERICAL:
         raise Refusal("it is a panorama")
     longer, shorter = sorted((query.camera.width, query.camera.height), reverse=True)
@@ -73,12 +74,12 @@ def _localize(model_near: Callable[[Prior], Model], mask_of: Callable[[Query, Ca
         raise Refusal(f"it is a strip, over {MAX_ASPECT} times as long as it is wide")
     if query.camera_source not in FOCAL_SIGMAS:
         raise Refusal("its focal length is unknown; give camera_model and camera_params in cameras.csv")
-    reach_of(query.prior)  # Refuses a useless prior before the photo is read.
+    search_radius(query.prior)  # Refuses a useless prior before the photo is read.
     camera = query.camera.resized(
         *(round(side * MASK_PX / longer) for side in (query.camera.width, query.camera.height))
     )
-    mask = mask_of(query, camera)
-    return locate(model_near(query.prior), mask, camera, query.prior, FOCAL_SIGMAS[query.camera_source])
+    mask = get_mask(query, camera)
+    return estimate_pose(model_at(query.prior), mask, camera, query.prior, FOCAL_SIGMAS[query.camera_source])
 
 
 def _read_mask(query: Query, camera: Camera) -> Array:
@@ -91,16 +92,16 @@ def _read_mask(query: Query, camera: Camera) -> Array:
     return np.asarray(cv2.resize(levels, (camera.width, camera.height), interpolation=smoothing) > 127)
 
 
-def _models(stores: Stores, region: RegionRecord) -> Callable[[Prior], Model]:
+def _models(stores: Stores, region: RegionRecord) -> Callable[[Prior], CityModel]:
     """The whole model if it fits in memory, and else the part around each prior."""
     scenery = Scenery(stores, region)
     look = Look(scenery.having("ground"), buildings=True, ortho=False)
 
     @lru_cache(maxsize=2)
-    def within(box: Bounds) -> Model:
-        return Model(scenery.renderer(look, box), buildings.read_triangles(stores.db, region, box)[0])
+    def within(box: Bounds) -> CityModel:
+        return CityModel(scenery.renderer(look, box), buildings.read_triangles(stores.db, region, box)[0])
 
-    def around(prior: Prior) -> Model:
+    def around(prior: Prior) -> CityModel:
         middle = np.round(np.array(prior.xy) / BOX_STEP_M) * BOX_STEP_M
         return within(Bounds(*(middle - BOX_REACH_M).tolist(), *(middle + BOX_REACH_M).tolist()))
 

@@ -1,4 +1,4 @@
-"""Training images for the segmenter: renders of the orthophoto, labelled by the city model."""
+"""Training samples for the segmenter: renders of the orthophoto, labelled by the city model."""
 
 import math
 from typing import NamedTuple
@@ -12,33 +12,30 @@ from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import NADIR
 from urbanloc.vision.render import Renderer
 
-SIDE = 224
-PIXEL_M = 0.12, 0.5
-"""The range of a pixel's size at the middle of a view."""
+SIDE = 224  # Pixels: 16 of the backbone's patches.
+PIXEL_M = 0.12, 0.5  # The range of ground sample distances at the middle of a view.
 MAX_TILT_DEG = 55.0
 CAMERA = Camera.from_colmap("SIMPLE_PINHOLE", [320, SIDE / 2, SIDE / 2], SIDE, SIDE)
-_KINDS = 64
+_KINDS = 64  # This many styles of facade are drawn for each view.
 
 
-class Lesson(NamedTuple):
-    image: Array
+class TrainingSample(NamedTuple):
+    image: Array  # RGB bytes (SIDE, SIDE, 3).
     buildings: Array
-    known: Array
-    """False where the orthophoto or the model does not reach."""
+    known: Array  # It is False where the orthophoto or the model does not reach.
 
 
-class Site(NamedTuple):
+class TrainingArea(NamedTuple):
     """A part of the map to take views of."""
 
-    looks: Renderer
+    colors: Renderer
     labels: Renderer
-    targets: Array
-    """Points on buildings."""
-    modelled: Array
-    """The south-west and north-east corners of what the model covers."""
+    targets: Array  # Points on buildings (N, 3), in the map's frame.
+    modelled: Array  # The south-west and north-east corners (2, 2) of what the model covers.
 
 
-def take_lesson(site: Site, random: np.random.Generator) -> Lesson:
+def render_training_sample(site: TrainingArea, random: np.random.Generator) -> TrainingSample:
+    """Render a view from a random aerial pose, with synthetic facades and photometric augmentation."""
     distance = CAMERA.focal * math.exp(random.uniform(*np.log(PIXEL_M)))
     tilt = max(0.0, random.uniform(-0.3, 1)) * MAX_TILT_DEG
     # A part of a wide photo may have any side of a building uppermost.
@@ -46,7 +43,7 @@ def take_lesson(site: Site, random: np.random.Generator) -> Lesson:
     rotation = NADIR @ Rotation.from_euler("ZXZ", angles, degrees=True).as_matrix().T
     target = random.choice(site.targets) + np.append(random.normal(0, 0.1 * distance, 2), 0)
     center = target - distance * rotation[2]
-    view = site.looks.render(CAMERA, rotation, center, ("color", "depth")).to_host()
+    view = site.colors.render(CAMERA, rotation, center, ("color", "depth")).to_host()
     ids = site.labels.render(CAMERA, rotation, center, ["ids"]).to_host().ids[0]
 
     rays = CAMERA.rays(np.indices((SIDE, SIDE)).T + 0.5).reshape(SIDE, SIDE, 3) @ rotation
@@ -57,15 +54,15 @@ def take_lesson(site: Site, random: np.random.Generator) -> Lesson:
     walls = (ids > 0) & (abs(normals[..., 2]) < 0.3)
     # By each building's first pixel, since its id depends on the order of ingestion.
     _, firsts, owners = np.unique(ids[walls], return_index=True, return_inverse=True)
-    image[walls] = _facades(points[walls], normals[walls], firsts[owners] % _KINDS, random)
+    image[walls] = _paint_facades(points[walls], normals[walls], firsts[owners] % _KINDS, random)
     places = points[..., :2] + target[:2]
     known = (photographed | walls) & ((places > site.modelled[0]) & (places < site.modelled[1])).all(axis=-1)
     if (blank := ~photographed & ~walls).any() and not blank.all():
         image[blank] = image[~blank].mean(axis=0)
-    return Lesson(_restyled(image, random), ids > 0, known)
+    return TrainingSample(_augment(image, random), ids > 0, known)
 
 
-def _facades(points: Array, normals: Array, kinds: Array, random: np.random.Generator) -> Array:
+def _paint_facades(points: Array, normals: Array, kinds: Array, random: np.random.Generator) -> Array:
     """An orthophoto shows no walls, so they are made up: any colour, with rows of windows, lit from any side."""
 
     def each(low: float, high: float, count: int = 1) -> Array:
@@ -79,8 +76,8 @@ def _facades(points: Array, normals: Array, kinds: Array, random: np.random.Gene
     return np.asarray(colors * light[:, None])
 
 
-def _restyled(image: Array, random: np.random.Generator) -> Array:
-    """As another camera might see it, on another day. The grey ones, some inverted, stand in for thermal photos."""
+def _augment(image: Array, random: np.random.Generator) -> Array:
+    """Augment colour, gamma, blur and noise. Grey samples, some inverted, stand in for thermal photos."""
     grey = image.mean(axis=-1, keepdims=True)
     if random.random() < 0.2:
         grey = image @ random.dirichlet(np.ones(3))[:, None].astype(np.float32)
