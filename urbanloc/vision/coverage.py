@@ -9,12 +9,11 @@ import numpy as np
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 
-CELL_M = 2.0
-SIGHT_M = 35.0
-STREET_M = 15.0
-"""What lies further than this from every camera is probably behind a wall."""
-MIN_VIEWS = 3
-BEARINGS = 180
+CELL_M = 2.0  # The resolution of the result.
+SIGHT_M = 35.0  # A view counts for the ground in its field of view out to this range.
+STREET_M = 15.0  # What lies further than this from every camera is probably behind a wall.
+MIN_VIEWS = 3  # Fewer views seldom triangulate an object.
+BEARINGS = 180  # The field of view is tested at this many azimuths.
 
 
 class View(NamedTuple):
@@ -25,8 +24,8 @@ class View(NamedTuple):
     seconds: float
 
 
-def last_looks(views: Iterable[View], size_m: float) -> Array:
-    """For the cells of a square with a corner at the origin, indexed [x, y]: the time of the latest view, or NaN."""
+def compute_last_seen(views: Iterable[View], size_m: float) -> Array:
+    """Return the time of each cell's latest view, or NaN, indexed [x, y] from the origin to `size_m`."""
     cells, reach = round(size_m / CELL_M), int(SIGHT_M / CELL_M)
     east, north = CELL_M * np.mgrid[-reach : reach + 1, -reach : reach + 1]
     bearing_of = np.round(np.arctan2(north, east) / math.tau * BEARINGS).astype(int) % BEARINGS

@@ -5,59 +5,57 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 
-SPIKE_M = 30.0
-"""A cell this far above or below all its neighbours is a bird or a false echo."""
-GAP_CELLS = 2
-WATER_RADIUS_M = 25.0
-"""The ground is carried across areas without echoes that are narrower than twice this."""
-MIN_CLASSIFIED_SHARE = 0.002
+SPIKE_M = 30.0  # A cell this far above or below all its neighbours is a bird or a false echo.
+GAP_CELLS = 2  # Gaps in the surface up to twice this wide are filled.
+WATER_RADIUS_M = 25.0  # The ground is carried across areas without echoes that are narrower than twice this.
+MIN_CLASSIFIED_SHARE = 0.002  # With ground points in fewer of its cells, a cloud counts as unclassified.
 
-_FILTER_CELL_M = 2.0
-_BUILDING_RADIUS_M = 60.0
-_TERRAIN_SLOPE = 0.15
-_LOWEST_ROOF_M = 1.5
-_ROUGHNESS_M = 0.3
-_PIT_M = 3.0
+_FILTER_CELL_M = 2.0  # The morphological filter works at this resolution.
+_BUILDING_RADIUS_M = 60.0  # Its largest window removes buildings up to twice this wide.
+_TERRAIN_SLOPE = 0.15  # What rises more steeply than this gradient is an object.
+_LOWEST_ROOF_M = 1.5  # So is a step of this height, however wide.
+_ROUGHNESS_M = 0.3  # Points this far above the filtered surface are still ground.
+_PIT_M = 3.0  # A cell this far below all its neighbours is a low outlier.
 _FAR = np.float32(1e6)
 
 
-def surface_and_ground(lowest: Array, highest: Array, on_ground: Array, cell_m: float) -> tuple[Array, Array]:
-    """From each cell's lowest and highest point, and the mean of those classed as ground, if any are."""
+def compute_dsm_and_dtm(lowest: Array, highest: Array, on_ground: Array, cell_m: float) -> tuple[Array, Array]:
+    """Return the DSM and the DTM, from grids (H, W) of each cell's lowest, highest and mean ground point."""
     spike = max(SPIKE_M, 2 * cell_m)
     surface = highest.copy()
-    surface[_stands_out(highest, spike) | _stands_out(-highest, spike)] = np.nan
+    surface[_is_spike(highest, spike) | _is_spike(-highest, spike)] = np.nan
     measured = ~np.isnan(surface)
     if not measured.any():
         return surface, surface.copy()
     if np.count_nonzero(~np.isnan(on_ground)) <= MIN_CLASSIFIED_SHARE * np.count_nonzero(measured):
         on_ground = find_ground(np.where(measured, lowest, np.nan), cell_m)
-    ground = np.fmin(filled(on_ground), surface)
-    ground[~_closed(measured, max(round(WATER_RADIUS_M / cell_m), GAP_CELLS))] = np.nan
-    _fill_small_gaps(surface, _closed(measured, GAP_CELLS) & ~measured)
+    ground = np.fmin(inpaint(on_ground), surface)
+    ground[~_close(measured, max(round(WATER_RADIUS_M / cell_m), GAP_CELLS))] = np.nan
+    _fill_small_gaps(surface, _close(measured, GAP_CELLS) & ~measured)
     return surface, ground
 
 
 def find_ground(lowest: Array, cell_m: float) -> Array:
-    """The cells that are bare ground, by a simple morphological filter (Pingel, Clarke and McBride, 2013)."""
-    lowest = np.where(_stands_out(-lowest, max(_PIT_M, cell_m)), np.nan, lowest) if lowest.size > 25 else lowest
+    """Keep the cells that are bare ground, by a simple morphological filter (Pingel, Clarke and McBride, 2013)."""
+    lowest = np.where(_is_spike(-lowest, max(_PIT_M, cell_m)), np.nan, lowest) if lowest.size > 25 else lowest
     factor = max(round(_FILTER_CELL_M / cell_m), 1)
     padded = np.pad(lowest, [(0, -size % factor) for size in lowest.shape], constant_values=np.nan)
     coarse = np.fmin.reduce([padded[row::factor, column::factor] for row in range(factor) for column in range(factor)])
-    step, previous, is_object = cell_m * factor, filled(coarse), np.zeros(coarse.shape, bool)
+    step, previous, is_object = cell_m * factor, inpaint(coarse), np.zeros(coarse.shape, bool)
     for radius in range(1, int(_BUILDING_RADIUS_M / step) + 1):
         # Past the edge the terrain is taken to be level, or a slope would look like the wall of something there.
         wide = cv2.copyMakeBorder(previous, radius, radius, radius, radius, cv2.BORDER_REPLICATE)
         opened = cv2.morphologyEx(wide, cv2.MORPH_OPEN, _square(radius))[radius:-radius, radius:-radius]
         is_object |= previous - opened > min(_TERRAIN_SLOPE * radius * step, max(_LOWEST_ROOF_M, step / 2))
         previous = opened
-    bare = filled(np.where(is_object, np.nan, coarse))
+    bare = inpaint(np.where(is_object, np.nan, coarse))
     slope = np.hypot(*(cv2.Sobel(bare, -1, dx, 1 - dx, scale=1 / (8 * step)) for dx in (0, 1)))
     limit = cv2.resize(bare + _ROUGHNESS_M + slope * step, padded.shape[::-1])[: lowest.shape[0], : lowest.shape[1]]
     return np.where(lowest <= limit, lowest, np.nan)
 
 
-def filled(heights: Array) -> Array:
-    """With a membrane stretched across every gap, solved from coarse to fine."""
+def inpaint(heights: Array) -> Array:
+    """Inpaint the NaNs of a grid (H, W) by solving Laplace's equation, from coarse to fine."""
     known = ~np.isnan(heights)
     if known.all() or not known.any():
         return heights
@@ -65,7 +63,7 @@ def filled(heights: Array) -> Array:
     half = even.shape[1] // 2, even.shape[0] // 2
     total, share = (cv2.resize(part, half, interpolation=cv2.INTER_AREA) for part in _weighted(even))
     with np.errstate(invalid="ignore"):
-        result = cv2.resize(filled(total / share), even.shape[::-1])[: heights.shape[0], : heights.shape[1]].copy()
+        result = cv2.resize(inpaint(total / share), even.shape[::-1])[: heights.shape[0], : heights.shape[1]].copy()
     mask = known.view(np.uint8)
     for _ in range(3 if heights.size > 2**20 else 16):
         result = cv2.blur(cv2.copyTo(heights, mask, result), (3, 3), borderType=cv2.BORDER_REPLICATE)
@@ -91,15 +89,15 @@ def _fill_small_gaps(heights: Array, gaps: Array) -> None:
         empty = empty[np.isnan(found)]
 
 
-def _stands_out(heights: Array, margin: float) -> Array:
+def _is_spike(heights: Array, margin: float) -> Array:
     ring = _square(2)
     ring[2, 2] = 0
     neighbours = cv2.dilate(np.fmax(heights, -_FAR), ring)
     return np.asarray((heights - neighbours > margin) & (neighbours > -_FAR))
 
 
-def _closed(mask: Array, radius: int) -> Array:
-    """With gaps up to twice the radius filled, and the outline not grown."""
+def _close(mask: Array, radius: int) -> Array:
+    """Apply a morphological closing, which fills gaps up to twice the radius and does not grow the outline."""
     padded = np.pad(mask, radius + 1).view(np.uint8)
     inner = slice(radius + 1, -radius - 1)
     return np.asarray(cv2.morphologyEx(padded, cv2.MORPH_CLOSE, _square(radius))[inner, inner] > 0)

@@ -12,12 +12,12 @@ _count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else o
 
 
 def count() -> int:
-    """For thread pools of our own, and for libraries that take the number with each call."""
+    """Return the number for our own thread pools, and for libraries that take it with each call."""
     return _count
 
 
 def limit(threads: int) -> None:
-    """Applies to the libraries already loaded, and through the environment to those loaded later."""
+    """Limit the libraries that are already loaded, and through the environment those that load later."""
     global _count
     _count = threads
     for library in ("OMP", "OPENBLAS", "MKL", "GDAL"):
@@ -34,14 +34,14 @@ def limit(threads: int) -> None:
 
 @contextmanager
 def spread() -> Iterator[ThreadPoolExecutor]:
-    """A pool for many small, independent jobs, during which each library uses one thread.
+    """Yield a pool for many small, independent jobs, during which each library uses one thread.
 
     It has twice our share of threads, so that it takes up a core as soon as another worker runs out of work.
     """
     threads = _count
     limit(1)
     try:
-        yield _pool(2 * threads)
+        yield pool(2 * threads)
     finally:
         limit(threads)
 
@@ -55,6 +55,6 @@ def _libraries(module_count: int) -> Any:
 
 
 @cache
-def _pool(size: int) -> ThreadPoolExecutor:
-    """Kept, because each new thread would fill another of the allocator's arenas with buffers that stay."""
+def pool(size: int) -> ThreadPoolExecutor:
+    """Return a lasting pool, because each new thread would fill another of the allocator's arenas with buffers."""
     return ThreadPoolExecutor(size)

@@ -4,11 +4,11 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array, compiled
 
-KNOT_STEP = 64
+KNOT_STEP = 64  # Pixels between knots, over which a map projection is nearly linear.
 
 
 def knots(shape: tuple[int, int]) -> tuple[Array, Array]:
-    """The columns and rows of the output's pixel centres at which `warp` needs the mapping."""
+    """Return the columns and rows of the output's pixel centres at which `warp` needs the mapping."""
     rows, columns = (np.arange((size - 1) // KNOT_STEP + 2) * KNOT_STEP + 0.5 for size in shape)
     at_columns, at_rows = np.meshgrid(columns, rows)
     return at_columns, at_rows
@@ -34,8 +34,8 @@ def warp(values: Array, valid: Array, columns: Array, rows: Array, shape: tuple[
     return output, covered
 
 
-def between_knots(at_knots: Array, shape: tuple[int, int]) -> Array:
-    """A smooth field at every pixel, from its values at the knots."""
+def interpolate_knots(at_knots: Array, shape: tuple[int, int]) -> Array:
+    """Interpolate a smooth field bilinearly to every pixel of `shape`, from its values at the knots."""
     columns, rows = (0.5 + (axis - 0.5) / KNOT_STEP for axis in knots(shape))
     return warp(at_knots.astype(np.float32), np.isfinite(at_knots), columns, rows, shape)[0]
 

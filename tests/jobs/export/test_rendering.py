@@ -80,7 +80,7 @@ def cameras(tmp_path):
 @pytest.mark.parametrize("in_shells", [False, True])
 def test_nothing_shifts_at_a_tiles_edge_or_a_large_northing(town, embree, cameras, in_shells, monkeypatch):
     assert len(town.layer("raster_tiles").query("layer == 'dsm'")) == 4
-    monkeypatch.setattr(render_scene.Scenery, "fits_at_once", lambda *_: not in_shells)
+    monkeypatch.setattr(render_scene.RenderScene, "fits_in_memory", lambda *_: not in_shells)
     for view in town.views(cameras, geometry="dsm"):
         turn, center = pose(view.name)
         assert agreement(view.depth, embree.cast(CAMERA, turn, center)[0], 0.02) > 0.999

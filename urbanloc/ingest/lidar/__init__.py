@@ -110,14 +110,14 @@ class Gridding(Task):
         return float(np.hypot(a[1:] - a[0], b[1:] - b[0]).min())
 
     def _store(self, stores: Stores, path: Path, grid: Grid, own: Bounds | None, folder: Path) -> list[tiling.TileRow]:
-        from urbanloc.vision.terrain import surface_and_ground
+        from urbanloc.vision.terrain import compute_dsm_and_dtm
 
         lowest, highest, on_ground = map(
             self._metres, pdal.bin_points(path, self.placement, grid, self.dropped, folder)
         )
         if np.isnan(highest).all():
             return []
-        surface, ground = surface_and_ground(lowest, highest, on_ground, self.resolution)
+        surface, ground = compute_dsm_and_dtm(lowest, highest, on_ground, self.resolution)
         layers: dict[Layer, Array] = {"dsm": surface, "ground": ground}
         rows = []
         for layer, heights in layers.items():
@@ -134,9 +134,9 @@ class Gridding(Task):
 
     def _inside(self, grid: Grid, own: Bounds) -> Array:
         """The cells that lie in these bounds of the file, with a cell to spare so that neighbours meet."""
-        from urbanloc.vision.warp import between_knots, knots
+        from urbanloc.vision.warp import interpolate_knots, knots
 
         x, y = self.placement.from_region(*grid.to_world(*knots(grid.shape)))
         centre, reach = np.add(own[:2], own[2:]) / 2, (own.east - own.west) / 2 + self._cell_in_file_units()
-        across, along = (abs(between_knots(axis, grid.shape)) for axis in (x - centre[0], y - centre[1]))
+        across, along = (abs(interpolate_knots(axis, grid.shape)) for axis in (x - centre[0], y - centre[1]))
         return np.asarray((across <= reach) & (along <= reach))

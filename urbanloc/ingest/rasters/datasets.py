@@ -121,10 +121,10 @@ def in_region_heights(raster: Raster, placement: Placement) -> Raster:
     """From metres in the file's height reference. A geoid is smooth, so it is looked up only at knots."""
     if not placement.vertical and not placement.offset:
         return raster
-    from urbanloc.vision.warp import between_knots, knots
+    from urbanloc.vision.warp import interpolate_knots, knots
 
     shift = placement.heights(*placement.from_region(*raster.grid.to_world(*knots(raster.grid.shape))), 0)
-    converted = Raster.of_heights(raster.grid, raster.values + between_knots(shift, raster.grid.shape))
+    converted = Raster.of_heights(raster.grid, raster.values + interpolate_knots(shift, raster.grid.shape))
     if (raster.valid & ~converted.valid).any():
         raise InputError("the geoid grid covers only a part of it.")
     return converted

@@ -12,7 +12,7 @@ from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.coverage import CELL_M, View, last_looks
+from urbanloc.vision.coverage import CELL_M, View, compute_last_seen
 
 DAY_S = 86_400
 NO_TIME = -1e12
@@ -34,7 +34,7 @@ def compute(task: Task) -> Output:
     areas = [
         {"classes": list(classes), **area}
         for classes, views in sorted(by_classes.items())
-        for area in _areas(task, last_looks(views, task.tile.size))
+        for area in _areas(task, compute_last_seen(views, task.tile.size))
     ]
     return Output(rows={"covered": areas})
 

@@ -9,7 +9,7 @@ import numpy as np
 from urbanloc.errors import InputError
 from urbanloc.geo.raster import Layer as RasterLayer
 from urbanloc.geo.tiles import Bounds
-from urbanloc.jobs.stages.render_scene import Look, Scenery, overlap
+from urbanloc.jobs.stages.render_scene import Content, RenderScene, overlap
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
@@ -21,8 +21,8 @@ Geometry = Literal["all", "dsm", "buildings"]
 
 MAX_DISTANCE_M = 20_000.0
 BUILDINGS_WITHIN_M = 8192.0
-FIRST_SHELL_M = 128.0
-SHELL_OVERLAP = 0.75
+FIRST_SHELL_M = 128.0  # Each next shell reaches twice as far.
+SHELL_OVERLAP = 0.75  # A shell starts at this fraction of the distance where the last one ended.
 
 _SURFACES: dict[Geometry, tuple[RasterLayer, ...]] = {
     "all": ("dsm", "ground"),
@@ -41,52 +41,52 @@ class RegionRenderer:
     def __init__(self, stores: Stores, region: RegionRecord, geometry: Geometry, device: Device) -> None:
         if geometry not in _SURFACES:
             raise InputError(f"There is no geometry {geometry!r}. Use {', '.join(_SURFACES)}.")
-        self._scenery = scenery = Scenery(stores, region, device)
-        surfaces = scenery.having(*_SURFACES[geometry])
-        self._visible = Look(surfaces, bool(scenery.buildings) and geometry != "dsm", "ortho" in scenery.rasters)
-        self._labelled = Look(scenery.having("ground"), buildings=True, ortho=False)
+        self._scene = scene = RenderScene(stores, region, device)
+        surfaces = scene.available(*_SURFACES[geometry])
+        self._visible = Content(surfaces, bool(scene.buildings) and geometry != "dsm", "ortho" in scene.rasters)
+        self._labelled = Content(scene.available("ground"), buildings=True, ortho=False)
         if not self._visible.buildings and (not surfaces or geometry == "buildings"):
             raise InputError(f"The region {region.name} has nothing to give a view depth. Ingest {_NEEDS[geometry]}.")
-        self.layers = LAYERS if scenery.buildings else LAYERS[:2]
+        self.layers = LAYERS if scene.buildings else LAYERS[:2]
         """Those that the region's data supports."""
 
     def render(
         self, camera: Camera, rotations: Array, centers: Array, layers: Collection[Layer], max_distance: float
     ) -> Views:
         """One camera at many poses, in the region's frame. The images are in the host's memory."""
-        scenery = self._scenery
+        scene = self._scene
         images: dict[str, Array] = {}
         visible = self._visible
         # Without heights, the orthophoto stands in for the ground, and so gives depth too.
         if "color" not in layers and visible.heights:
             visible = visible._replace(ortho=False)
-        for look, made in ((visible, LAYERS[:2]), (self._labelled, LAYERS[2:])):
+        for content, made in ((visible, LAYERS[:2]), (self._labelled, LAYERS[2:])):
             if not (wanted := [layer for layer in made if layer in layers]):
                 continue
-            if scenery.fits_at_once(look):
-                whole = scenery.renderer(look, scenery.extent(look))
+            if scene.fits_in_memory(content):
+                whole = scene.renderer(content, scene.extent(content))
                 parts = [whole.render(camera, rotations, centers, wanted, far=max_distance).to_host()]
             else:
                 poses = zip(rotations, centers, strict=True)
-                parts = [self._in_shells(look, Frustum(camera, *pose), wanted, max_distance) for pose in poses]
+                parts = [self._render_shells(content, Frustum(camera, *pose), wanted, max_distance) for pose in poses]
             images |= {layer: np.concatenate([getattr(part, layer) for part in parts]) for layer in wanted}
         return Views(**images)
 
-    def _in_shells(self, look: Look, frustum: Frustum, wanted: list[Layer], max_distance: float) -> Views:
-        """Outward from the camera, each shell twice as far and as coarse as need be, until every pixel has met one."""
+    def _render_shells(self, content: Content, frustum: Frustum, wanted: list[Layer], max_distance: float) -> Views:
+        """Outward from the camera, each shell twice as far and as coarse as need be, until every pixel has a hit."""
         camera, center, layers = frustum.camera, frustum.center, {*wanted, LAYERS[1]}
         views = Renderer(device="cpu").render(camera, frustum.rotation, center, layers)
         for near, far in _shells(max_distance):
-            if not (unmet := np.isnan(views.depth)).any():
+            if not (missing := np.isnan(views.depth)).any():
                 break
-            seen = frustum.bounds(unmet[0], near, far)
-            if not (box := overlap(_snapped(seen), self._scenery.extent(look))):
+            seen = frustum.bounds(missing[0], near, far)
+            if not (box := overlap(_round_outward(seen), self._scene.extent(content))):
                 continue
-            shown = look._replace(buildings=look.buildings and far <= BUILDINGS_WITHIN_M)
-            renderer = self._scenery.renderer(shown, box, near / camera.focal)
+            shown = content._replace(buildings=content.buildings and far <= BUILDINGS_WITHIN_M)
+            renderer = self._scene.renderer(shown, box, near / camera.focal)
             more = renderer.render(camera, frustum.rotation, center, layers, near, far).to_host()
             for layer in layers:
-                getattr(views, layer)[unmet] = getattr(more, layer)[unmet]
+                getattr(views, layer)[missing] = getattr(more, layer)[missing]
         return views
 
 
@@ -98,7 +98,7 @@ def _shells(max_distance: float) -> Iterator[tuple[float, float]]:
         near, far = far, 2 * far
 
 
-def _snapped(seen: tuple[float, float, float, float]) -> Bounds:
+def _round_outward(seen: tuple[float, float, float, float]) -> Bounds:
     """Widened to round numbers, so that neighbouring cameras ask for the same box."""
     step = 2.0 ** math.ceil(math.log2(max(seen[2] - seen[0], seen[3] - seen[1], 1) / 4))
     low, high = np.floor(np.divide(seen[:2], step)) * step, np.ceil(np.divide(seen[2:], step)) * step

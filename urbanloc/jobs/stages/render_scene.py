@@ -17,16 +17,15 @@ MAX_TRIANGLES = 2**22
 CACHE_BYTES = 2**30
 
 
-class Look(NamedTuple):
-    """What is put before the camera."""
+class Content(NamedTuple):
+    """Which of the region's data is rendered."""
 
-    heights: tuple[Layer, ...]
-    """Each fills the gaps of the one before."""
+    heights: tuple[Layer, ...]  # Each fills the gaps of the one before.
     buildings: bool
     ortho: bool
 
 
-class Scenery:
+class RenderScene:
     """The region as it is when this is made. Keeps the renderers that were used last."""
 
     def __init__(self, stores: Stores, region: RegionRecord, device: Device = "auto") -> None:
@@ -34,62 +33,62 @@ class Scenery:
         layers: tuple[Layer, ...] = ("dsm", "ground", "ortho")
         self.rasters = {layer: found for layer in layers if (found := rasters.coverage(stores.db, region, layer))}
         self.buildings = buildings.extent(stores.db, region)
-        self._cache: dict[tuple[Look, Bounds, Grid | None], Renderer] = {}
+        self._cache: dict[tuple[Content, Bounds, Grid | None], Renderer] = {}
 
-    def having(self, *layers: Layer) -> tuple[Layer, ...]:
-        """Those of the layers that the region has."""
+    def available(self, *layers: Layer) -> tuple[Layer, ...]:
+        """Return those of the layers that the region has."""
         return tuple(layer for layer in layers if layer in self.rasters)
 
-    def extent(self, look: Look) -> Bounds:
-        boxes = [self.rasters[layer].bounds for layer in look.heights or (("ortho",) if look.ortho else ())]
-        boxes += [self.buildings.bounds] if look.buildings and self.buildings else []
+    def extent(self, content: Content) -> Bounds:
+        boxes = [self.rasters[layer].bounds for layer in content.heights or (("ortho",) if content.ortho else ())]
+        boxes += [self.buildings.bounds] if content.buildings and self.buildings else []
         edges = np.array(boxes or [Bounds(0, 0, 0, 0)], float)
         return Bounds(*edges[:, :2].min(axis=0).tolist(), *edges[:, 2:].max(axis=0).tolist())
 
-    def fits_at_once(self, look: Look) -> bool:
+    def fits_in_memory(self, content: Content) -> bool:
         """Whether one renderer holds all of it, at full resolution."""
-        box = self.extent(look)
-        heights, ortho = self._heights_grid(look, box), self._ortho_grid(look, box, 0)
+        box = self.extent(content)
+        heights, ortho = self._heights_grid(content, box), self._ortho_grid(content, box, 0)
         return not (
-            (heights and heights.resolution > self.rasters[look.heights[0]].resolution)
+            (heights and heights.resolution > self.rasters[content.heights[0]].resolution)
             or (ortho and ortho.resolution > self.rasters["ortho"].resolution)
-            or (look.buildings and self.buildings and self.buildings.triangles > MAX_TRIANGLES)
+            or (content.buildings and self.buildings and self.buildings.triangles > MAX_TRIANGLES)
         )
 
-    def renderer(self, look: Look, box: Bounds, pixel_m: float = 0.0) -> Renderer:
+    def renderer(self, content: Content, box: Bounds, pixel_m: float = 0.0) -> Renderer:
         """Rasters are halved until they fit in memory, and the orthophoto for as long as it is finer than `pixel_m`."""
-        key = look, box, self._ortho_grid(look, box, pixel_m)
+        key = content, box, self._ortho_grid(content, box, pixel_m)
         self._cache[key] = renderer = self._cache.pop(key, None) or self._load(*key)
         while len(self._cache) > 2 and sum(kept.bytes for kept in self._cache.values()) > CACHE_BYTES:
             del self._cache[next(iter(self._cache))]
         return renderer
 
-    def _load(self, look: Look, box: Bounds, ortho_grid: Grid | None) -> Renderer:
+    def _load(self, content: Content, box: Bounds, ortho_grid: Grid | None) -> Renderer:
         stores, region, heights, ortho = self._stores, self._region, None, None
-        mesh = Mesh(*buildings.read_triangles(stores.db, region, box)) if look.buildings else None
-        if grid := self._heights_grid(look, box):
+        mesh = Mesh(*buildings.read_triangles(stores.db, region, box)) if content.buildings else None
+        if grid := self._heights_grid(content, box):
             heights = Patch(np.full(grid.shape, np.nan, np.float32), grid.west, grid.north, grid.resolution)
-            for layer in look.heights:
+            for layer in content.heights:
                 if read := rasters.read_grid(stores, region, layer, grid):
                     np.copyto(heights.values, read.values, where=np.isnan(heights.values))
         if (grid := ortho_grid) and (read := rasters.read_grid(stores, region, "ortho", grid)):
             ortho = Patch(np.dstack([read.values, read.valid * np.uint8(255)]), grid.west, grid.north, grid.resolution)
-            if not look.heights and self.buildings:  # The orthophoto needs something to lie on.
+            if not content.heights and self.buildings:  # The orthophoto needs something to lie on.
                 side = max(grid.shape) * grid.resolution
                 heights = Patch(
                     np.full((2, 2), self.buildings.ground), grid.west - side / 2, grid.north + side / 2, side
                 )
         return Renderer(heights, ortho, mesh, self._device)
 
-    def _heights_grid(self, look: Look, box: Bounds) -> Grid | None:
-        if not look.heights or not (shared := overlap(box, self.extent(Look(look.heights, False, False)))):
+    def _heights_grid(self, content: Content, box: Bounds) -> Grid | None:
+        if not content.heights or not (shared := overlap(box, self.extent(Content(content.heights, False, False)))):
             return None
-        return _fitted(shared, self.rasters[look.heights[0]].resolution, MAX_HEIGHT_CELLS, 0).padded(1)
+        return _fit_grid(shared, self.rasters[content.heights[0]].resolution, MAX_HEIGHT_CELLS, 0).padded(1)
 
-    def _ortho_grid(self, look: Look, box: Bounds, pixel_m: float) -> Grid | None:
-        if not look.ortho or not (shared := overlap(box, self.rasters["ortho"].bounds)):
+    def _ortho_grid(self, content: Content, box: Bounds, pixel_m: float) -> Grid | None:
+        if not content.ortho or not (shared := overlap(box, self.rasters["ortho"].bounds)):
             return None
-        grid = _fitted(shared, self.rasters["ortho"].resolution, MAX_ORTHO_CELLS, pixel_m)
+        grid = _fit_grid(shared, self.rasters["ortho"].resolution, MAX_ORTHO_CELLS, pixel_m)
         # Starting on round numbers makes the renderer's own halvings the same from any box.
         return grid.part(slice(-(grid.row % 16), grid.height), slice(-(grid.column % 16), grid.width))
 
@@ -99,7 +98,7 @@ def overlap(a: Bounds, b: Bounds) -> Bounds | None:
     return box if box.west < box.east and box.south < box.north else None
 
 
-def _fitted(box: Bounds, cell: float, max_cells: int, pixel_m: float) -> Grid:
+def _fit_grid(box: Bounds, cell: float, max_cells: int, pixel_m: float) -> Grid:
     while (box.east - box.west) * (box.north - box.south) > max_cells * cell**2 or 2 * cell <= pixel_m:
         cell *= 2
     return Grid.covering(box, cell)

@@ -7,7 +7,7 @@ import numpy as np
 
 from urbanloc.errors import InputError
 from urbanloc.geo.tiles import Bounds
-from urbanloc.jobs.stages.render_scene import Look, Scenery
+from urbanloc.jobs.stages.render_scene import Content, RenderScene
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -35,7 +35,7 @@ def training_samples(stores: Stores, region: RegionRecord, count: int, seed: int
     random, taken = np.random.default_rng(seed), 0
     rows = stores.db.rows("segmenter.sites", region=region.id, side=AREA_M, sites=AREAS)
     for row in rows:
-        area = _load_area(Scenery(stores, region), np.array(row.targets))
+        area = _load_area(RenderScene(stores, region), np.array(row.targets))
         share = -(-count * len(row.targets) // sum(len(each.targets) for each in rows))
         tried = (render_training_sample(area, random) for _ in range(TRIES * share))
         for sample in islice((each for each in tried if each.known.mean() > MIN_KNOWN), share):
@@ -48,12 +48,12 @@ def training_samples(stores: Stores, region: RegionRecord, count: int, seed: int
         )
 
 
-def _load_area(scenery: Scenery, targets: Array) -> TrainingArea:
-    assert scenery.buildings
+def _load_area(scene: RenderScene, targets: Array) -> TrainingArea:
+    assert scene.buildings
     box = Bounds(*(targets[:, :2].min(axis=0) - VIEW_M).tolist(), *(targets[:, :2].max(axis=0) + VIEW_M).tolist())
     return TrainingArea(
-        scenery.renderer(Look(scenery.having("dsm", "ground"), buildings=True, ortho=True), box, PIXEL_M[0]),
-        scenery.renderer(Look(scenery.having("ground"), buildings=True, ortho=False), box),
+        scene.renderer(Content(scene.available("dsm", "ground"), buildings=True, ortho=True), box, PIXEL_M[0]),
+        scene.renderer(Content(scene.available("ground"), buildings=True, ortho=False), box),
         targets,
-        np.reshape(scenery.buildings.bounds, (2, 2)) + np.array([[-MODEL_MARGIN_M], [MODEL_MARGIN_M]]),
+        np.reshape(scene.buildings.bounds, (2, 2)) + np.array([[-MODEL_MARGIN_M], [MODEL_MARGIN_M]]),
     )

@@ -65,17 +65,17 @@ def _plan(corners: Array) -> GroundPlan:
         _MARGIN_CELLS + (math.ceil(np.ptp(axis)) if axis.size else 0) for axis in (corners.real, corners.imag)
     )
     plan = GroundPlan(np.zeros(min(2 ** math.ceil(math.log2(width * height)), MAX_CELLS), np.uint8), width)
-    _fill(plan, corners)
+    _rasterize(plan, corners)
     return plan
 
 
 @compiled
-def _index(plan: GroundPlan, place: complex) -> int:
+def _cell_index(plan: GroundPlan, place: complex) -> int:
     return (math.floor(place.imag) * plan.width + math.floor(place.real)) & (len(plan.cells) - 1)
 
 
 @compiled
-def _fill(plan: GroundPlan, triangles: Array) -> None:
+def _rasterize(plan: GroundPlan, triangles: Array) -> None:
     for index in range(len(triangles)):
         a, b, c = triangles[index, 0], triangles[index, 1], triangles[index, 2]
         for row in range(math.floor(min(a.imag, b.imag, c.imag)), math.ceil(max(a.imag, b.imag, c.imag))):
@@ -84,7 +84,7 @@ def _fill(plan: GroundPlan, triangles: Array) -> None:
                 u, v, w = a - place, b - place, c - place
                 turns = (u.conjugate() * v).imag, (v.conjugate() * w).imag, (w.conjugate() * u).imag
                 if min(turns) >= 0 or max(turns) <= 0:
-                    plan.cells[_index(plan, place)] = 1
+                    plan.cells[_cell_index(plan, place)] = 1
 
 
 @compiled
@@ -95,6 +95,6 @@ def roof_fraction(plan: GroundPlan, rays: Array, turns: Array, shifts: Array) ->
         turn, shift, count = turns[move], shifts[move], 0
         for ray in range(len(rays)):
             low, high = turn * rays[ray, 0] + shift, turn * rays[ray, 1] + shift
-            count += plan.cells[_index(plan, low)] | plan.cells[_index(plan, high)]
+            count += plan.cells[_cell_index(plan, low)] | plan.cells[_cell_index(plan, high)]
         shares[move] = count / len(rays)
     return shares

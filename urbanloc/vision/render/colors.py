@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.render.grids import Patch, Pyramid, pyramid
+from urbanloc.vision.render.grids import Patch, Pyramid, mipmap
 from urbanloc.vision.render.meshes import dot
 from urbanloc.vision.render.packets import HALF, TINY, ZERO, Real, Vector, kernel, real
 
@@ -20,17 +20,17 @@ def pack_ortho(grid: Patch | None, origin: Array) -> Pyramid:
         grid = Patch(np.zeros((1, 1, 4), np.uint8), origin[0], origin[1], 1)
     # Multiplied by alpha, gaps add no colour of their own to a blend.
     words = cv2.cvtColor(np.ascontiguousarray(grid.values), cv2.COLOR_RGBA2mRGBA).view(np.uint32)[..., 0]
-    return pyramid(words, _averaged, grid.west - origin[0], grid.north - origin[1], grid.cell)
+    return mipmap(words, _downsample, grid.west - origin[0], grid.north - origin[1], grid.cell)
 
 
-def _averaged(words: Array) -> Array:
+def _downsample(words: Array) -> Array:
     half = cv2.resize(words[..., None].view(np.uint8), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     return np.asarray(half.view(np.uint32)[..., 0])
 
 
 @kernel
-def sample(ortho: Pyramid, x: Real, y: Real, footprint: Real) -> int:
-    """Bilinear, in the coarsest level whose cells are no larger than the pixel's footprint."""
+def sample_ortho(ortho: Pyramid, x: Real, y: Real, footprint: Real) -> int:
+    """Sample the orthophoto bilinearly, in the coarsest level whose cells fit in the pixel's footprint in metres."""
     u, v, span = (x - ortho.west) * ortho.per_metre, (ortho.north - y) * ortho.per_metre, footprint * ortho.per_metre
     if not (ZERO <= u <= real(ortho.levels[0, 1]) and ZERO <= v <= real(ortho.levels[0, 2])):
         return 0
@@ -49,7 +49,7 @@ def sample(ortho: Pyramid, x: Real, y: Real, footprint: Real) -> int:
 
 @kernel
 def _blend(first: int, second: int, weight: int) -> int:
-    """Two channels at a time, with a byte of room above each."""
+    """Interpolate two channels at a time, with a byte of room above each."""
     even = (first & _EVEN_BYTES) * (256 - weight) + (second & _EVEN_BYTES) * weight + 0x00800080
     odd = (first >> 8 & _EVEN_BYTES) * (256 - weight) + (second >> 8 & _EVEN_BYTES) * weight + 0x00800080
     return (even >> 8 & _EVEN_BYTES) | (odd & _EVEN_BYTES << 8)
@@ -61,8 +61,8 @@ def is_wall(normal: Vector) -> bool:
 
 
 @kernel
-def over_grey(color: int, normal: Vector, ray: Vector) -> int:
-    """Fill in what the orthophoto leaves uncovered. Alpha stays, and so tells photograph from shading."""
+def shade(color: int, normal: Vector, ray: Vector) -> int:
+    """Composite over Lambertian grey. Alpha stays, and so tells the orthophoto from shading."""
     light = dot(normal, SUN) / math.sqrt(dot(normal, normal) + TINY)
     grey = int(MID_GREY + CONTRAST * (light if dot(normal, ray) < ZERO else -light))
     return color + grey * (255 - (color >> 24)) // 255 * 0x010101

@@ -6,7 +6,7 @@ import numpy as np
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 
-SAMPLES = 64
+SAMPLES = 64  # The lattice has this many cells along each side of the image.
 
 
 class Frustum:
@@ -19,7 +19,7 @@ class Frustum:
         self._spacing = max(camera.width, camera.height) / SAMPLES / camera.focal
 
     def bounds(self, pixels: Array, near: float, far: float) -> tuple[float, float, float, float]:
-        """West, south, east and north of what the pixels in a mask can see between two distances."""
+        """Return the west, south, east and north of what a mask's pixels (H, W) see between two distances in metres."""
         rows, columns = (np.arange(SAMPLES) * side // SAMPLES for side in pixels.shape)
         cells = np.logical_or.reduceat(np.logical_or.reduceat(pixels, columns, axis=1), rows, axis=0)
         corners = cv2.dilate(np.pad(cells, (0, 1)).view(np.uint8), np.ones((3, 3), np.uint8))

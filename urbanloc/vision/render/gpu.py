@@ -1,12 +1,12 @@
-"""Runs the kernel on CUDA: a block for each square of pixels, and a packet of one ray for each thread."""
+"""Runs the kernel on CUDA: a block for each 8 x 8 pixels, and a packet of one ray for each thread."""
 
 import numpy as np
 from numba import config, cuda
 
 from urbanloc.vision.render.packets import LANES, Packet
-from urbanloc.vision.render.squares import Canvas, Shots, World, render_square
+from urbanloc.vision.render.trace import Batch, Buffers, Scene, trace_packet
 
-MAX_GRID_DEPTH = 65_535
+MAX_GRID_DEPTH = 65_535  # CUDA allows no more blocks along z.
 
 # Localizing renders small views, and Numba would warn of each size that does not fill the GPU.
 config.CUDA_LOW_OCCUPANCY_WARNINGS = False
@@ -15,16 +15,16 @@ upload = cuda.to_device
 empty = cuda.device_array
 
 
-def run(world: World, shots: Shots, canvas: Canvas) -> None:
-    down, across = shots.rays.shape[:2]
-    for first in range(0, len(shots.poses), MAX_GRID_DEPTH):
-        views = min(MAX_GRID_DEPTH, len(shots.poses) - first)
-        _render[(across, down, views), LANES](world, shots, canvas, first)
+def run(scene: Scene, batch: Batch, buffers: Buffers) -> None:
+    down, across = batch.rays.shape[:2]
+    for first in range(0, len(batch.poses), MAX_GRID_DEPTH):
+        views = min(MAX_GRID_DEPTH, len(batch.poses) - first)
+        _render[(across, down, views), LANES](scene, batch, buffers, first)
     cuda.synchronize()
 
 
 @cuda.jit(fastmath=True)  # type: ignore[untyped-decorator]
-def _render(world: World, shots: Shots, canvas: Canvas, first_view: int) -> None:
+def _render(scene: Scene, batch: Batch, buffers: Buffers, first_view: int) -> None:
     packet = Packet(
         cuda.local.array(1, np.float32),
         cuda.local.array(1, np.float32),
@@ -33,4 +33,4 @@ def _render(world: World, shots: Shots, canvas: Canvas, first_view: int) -> None
         cuda.local.array(1, np.int32),
     )
     block = cuda.blockIdx
-    render_square(world, shots, canvas, packet, first_view + block.z, block.y, block.x, cuda.threadIdx.x)
+    trace_packet(scene, batch, buffers, packet, first_view + block.z, block.y, block.x, cuda.threadIdx.x)

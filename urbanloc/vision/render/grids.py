@@ -19,16 +19,15 @@ class Patch(NamedTuple):
 
 
 class Pyramid(NamedTuple):
-    cells: Array
-    """Every level, row by row, each half the size of the one before."""
-    levels: Array
-    """Each level's start in `cells`, its width and its height."""
+    cells: Array  # Every level, row by row, each half the size of the one before.
+    levels: Array  # Each level's start in `cells`, its width and its height.
     west: Real
     north: Real
     per_metre: Real
 
 
-def pyramid(base: Array, halve: Callable[[Array], Array], west: float, north: float, cell: float) -> Pyramid:
+def mipmap(base: Array, halve: Callable[[Array], Array], west: float, north: float, cell: float) -> Pyramid:
+    """Build a mipmap by applying `halve` until one cell is left. `cell` is the base's resolution in metres."""
     levels = [base]
     while levels[-1].size > 1:
         rows, columns = levels[-1].shape

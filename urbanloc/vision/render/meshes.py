@@ -1,4 +1,4 @@
-"""Casting rays on triangles, through a balanced tree of boxes in which node n has the children 2n and 2n + 1."""
+"""Ray casting on triangles, through a balanced bounding volume hierarchy. Node n has the children 2n and 2n + 1."""
 
 import math
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.render.packets import ONE, TINY, ZERO, Beam, Packet, Real, Vector, between, farthest, kernel
+from urbanloc.vision.render.packets import ONE, TINY, ZERO, Beam, Packet, Real, Vector, clip_slab, farthest, kernel
 
 LEAF_TRIANGLES = 6
-BOX_MARGIN_M = 0.002
+BOX_MARGIN_M = 0.002  # Boxes are padded, so that float32 rounding loses no triangle.
 
 
 class Mesh(NamedTuple):
@@ -19,19 +19,18 @@ class Mesh(NamedTuple):
     ids: Array
 
 
-class Tree(NamedTuple):
+class Bvh(NamedTuple):
     boxes: Array
-    axes: Array
-    """Along which each inner node is split."""
-    triangles: Array
-    """The same number for each leaf."""
+    axes: Array  # The axis along which each inner node is split.
+    triangles: Array  # Each leaf has the same number.
     ids: Array
 
 
-def pack_mesh(mesh: Mesh | None, origin: Array) -> Tree:
+def build_bvh(mesh: Mesh | None, origin: Array) -> Bvh:
+    """Build the hierarchy by median splits along the longest axis, in float32 metres from `origin`."""
     if mesh is None or not len(mesh.ids):
         none = np.zeros(0, np.int32)
-        return Tree(np.zeros((0, 6), np.float32), none, np.zeros((0, 3, 3), np.float32), none)
+        return Bvh(np.zeros((0, 6), np.float32), none, np.zeros((0, 3, 3), np.float32), none)
     corners = (mesh.triangles - origin).astype(np.float32)
     lows, highs = (pick(pick(corners[:, 0], corners[:, 1]), corners[:, 2]) for pick in (np.minimum, np.maximum))
     depth = max(0, math.ceil(math.log2(len(corners) / LEAF_TRIANGLES)))
@@ -49,7 +48,7 @@ def pack_mesh(mesh: Mesh | None, origin: Array) -> Tree:
     for _ in range(depth):
         left, right = boxes[0][::2], boxes[0][1::2]
         boxes.insert(0, np.hstack([np.minimum(left, right)[:, :3], np.maximum(left, right)[:, 3:]]))
-    return Tree(
+    return Bvh(
         np.concatenate([boxes[0], *boxes]),
         np.concatenate(axes).astype(np.int32),
         corners[leaves.ravel()],
@@ -58,37 +57,37 @@ def pack_mesh(mesh: Mesh | None, origin: Array) -> Tree:
 
 
 @kernel
-def cast_mesh(tree: Tree, beam: Beam, packet: Packet) -> None:
-    """Visit the boxes that the beam meets, the nearer child first. That order is fixed, so it needs no stack."""
-    leaves = len(tree.axes)
+def intersect_mesh(bvh: Bvh, beam: Beam, packet: Packet) -> None:
+    """Traverse the boxes that the beam meets, the nearer child first. That order is fixed, so it needs no stack."""
+    leaves = len(bvh.axes)
     if leaves == 0:
         return
-    each = len(tree.ids) // leaves
+    each = len(bvh.ids) // leaves
     (x, y, z), low, high = beam.origin, beam.low, beam.high
     per_low, per_high = (ONE / low[0], ONE / low[1], ONE / low[2]), (ONE / high[0], ONE / high[1], ONE / high[2])
     backward = int(high[0] < ZERO) | int(high[1] < ZERO) << 1 | int(high[2] < ZERO) << 2
     node, reach = 1, farthest(packet)
     while node:
-        box = tree.boxes[np.uint64(node)]
-        near, far = between(box[0] - x, box[3] - x, per_low[0], per_high[0], beam.near, reach)
-        near, far = between(box[1] - y, box[4] - y, per_low[1], per_high[1], near, far)
-        near, far = between(box[2] - z, box[5] - z, per_low[2], per_high[2], near, far)
+        box = bvh.boxes[np.uint64(node)]
+        near, far = clip_slab(box[0] - x, box[3] - x, per_low[0], per_high[0], beam.near, reach)
+        near, far = clip_slab(box[1] - y, box[4] - y, per_low[1], per_high[1], near, far)
+        near, far = clip_slab(box[2] - z, box[5] - z, per_low[2], per_high[2], near, far)
         if near <= far:
             if node < leaves:
-                node = 2 * node + (backward >> tree.axes[node] & 1)
+                node = 2 * node + (backward >> bvh.axes[node] & 1)
                 continue
             for triangle in range((node - leaves) * each, (node - leaves + 1) * each):
-                _meet_triangle(tree, triangle, beam, packet)
+                _intersect_triangle(bvh, triangle, beam, packet)
             reach = farthest(packet)
-        while node > 1 and node & 1 != backward >> tree.axes[node >> 1] & 1:
+        while node > 1 and node & 1 != backward >> bvh.axes[node >> 1] & 1:
             node >>= 1
         node ^= 1
 
 
 @kernel
-def _meet_triangle(tree: Tree, triangle: int, beam: Beam, packet: Packet) -> None:
+def _intersect_triangle(bvh: Bvh, triangle: int, beam: Beam, packet: Packet) -> None:
     """A ray hits if it is inside the three planes through the camera and an edge."""
-    a, b, c = _corners(tree, triangle, beam.origin)
+    a, b, c = _vertices(bvh, triangle, beam.origin)
     first, second, third = _edge_plane(a, b), _edge_plane(b, c), _edge_plane(c, a)
     normal = _cross(_minus(b, a), _minus(c, a))
     volume = dot(a, normal)
@@ -105,14 +104,14 @@ def _meet_triangle(tree: Tree, triangle: int, beam: Beam, packet: Packet) -> Non
 
 
 @kernel
-def triangle_normal(tree: Tree, triangle: int) -> Vector:
-    a, b, c = _corners(tree, triangle, (ZERO, ZERO, ZERO))
+def face_normal(bvh: Bvh, triangle: int) -> Vector:
+    a, b, c = _vertices(bvh, triangle, (ZERO, ZERO, ZERO))
     return _cross(_minus(b, a), _minus(c, a))
 
 
 @kernel
-def _corners(tree: Tree, triangle: int, origin: Vector) -> tuple[Vector, Vector, Vector]:
-    at = tree.triangles[np.uint64(triangle)]
+def _vertices(bvh: Bvh, triangle: int, origin: Vector) -> tuple[Vector, Vector, Vector]:
+    at = bvh.triangles[np.uint64(triangle)]
     return (
         _minus((at[0, 0], at[0, 1], at[0, 2]), origin),
         _minus((at[1, 0], at[1, 1], at[1, 2]), origin),
@@ -122,7 +121,7 @@ def _corners(tree: Tree, triangle: int, origin: Vector) -> tuple[Vector, Vector,
 
 @kernel
 def _edge_plane(a: Vector, b: Vector) -> Vector:
-    """Twice a x b, in a form that loses no precision far away, and that two triangles at an edge round alike."""
+    """Return twice a x b, in a form that is precise far away, and that two triangles at an edge round alike."""
     return _cross((a[0] + b[0], a[1] + b[1], a[2] + b[2]), _minus(b, a))
 
 

@@ -16,8 +16,7 @@ SIDE = 8
 LANES = SIDE * SIDE
 NOTHING, TERRAIN = -1, -2
 
-Real = Any
-"""A float32."""
+Real = Any  # A float32.
 Vector = tuple[Real, Real, Real]
 real: Any = np.float32
 ZERO, HALF, ONE, TINY, HUGE = map(real, (0, 0.5, 1, 1e-12, 1e18))
@@ -34,10 +33,8 @@ class Packet(NamedTuple):
     x: Array
     y: Array
     z: Array
-    distance: Array
-    """To the nearest hit so far."""
-    hit: Array
-    """A triangle's index, `TERRAIN` or `NOTHING`."""
+    distance: Array  # Metres to the nearest hit so far.
+    hit: Array  # A triangle's index, `TERRAIN` or `NOTHING`.
 
 
 class Beam(NamedTuple):
@@ -50,7 +47,7 @@ class Beam(NamedTuple):
 
 
 def ray_table(camera: Camera) -> Array:
-    """For each square of pixels: the x, y and z of its rays, and 1 where the lens has a ray at all."""
+    """Return (rows, columns, 4, LANES) for the packets: their rays in the camera's frame, and 1 where there is one."""
     down, across = -(-camera.height // SIDE), -(-camera.width // SIDE)
     table = np.empty((down, across, 4, LANES), np.float32)
     pixels = np.empty((across, SIDE, SIDE, 2))
@@ -59,14 +56,14 @@ def ray_table(camera: Camera) -> Array:
         pixels[..., 1] = np.minimum(band * SIDE + np.arange(SIDE), camera.height - 1)[:, None] + 0.5
         rays = np.column_stack([camera.rays(pixels), np.ones(across * LANES)])
         if camera.projection != PERSPECTIVE or any(camera.lens[4:]):
-            rays[~_comes_back(camera.projection, np.array(camera.lens), rays, pixels.reshape(-1, 2))] = 0, 0, 1, 0
+            rays[~_reprojects(camera.projection, np.array(camera.lens), rays, pixels.reshape(-1, 2))] = 0, 0, 1, 0
         table[band] = rays.reshape(across, LANES, 4).transpose(0, 2, 1)
     return table
 
 
 @compiled
-def _comes_back(projection: int, lens: Array, rays: Array, pixels: Array) -> Array:
-    """False beyond the rim of a fisheye's image, and beyond the radius where a distortion folds back."""
+def _reprojects(projection: int, lens: Array, rays: Array, pixels: Array) -> Array:
+    """Mask the rays that reproject to their pixels, unlike those past a fisheye's rim or a fold in the distortion."""
     same = np.empty(len(rays), np.bool_)
     for i in range(len(rays)):
         column, row = project(projection, lens, rays[i, 0], rays[i, 1], rays[i, 2])
@@ -75,12 +72,12 @@ def _comes_back(projection: int, lens: Array, rays: Array, pixels: Array) -> Arr
 
 
 @kernel
-def aim(packet: Packet, rays: Array, first_lane: int, pose: Array, near: Real, far: Real) -> Beam:
-    """Fill the packet with a square's rays, turned by a pose: three rows of `cam_from_world`, then the centre."""
+def generate_rays(packet: Packet, rays: Array, first_lane: int, pose: Array, near: Real, far: Real) -> Beam:
+    """Fill the packet with rays in the world's frame. `pose` (4, 3) is `cam_from_world`, then the centre."""
     origin = pose[3, 0], pose[3, 1], pose[3, 2]
-    low_x, high_x = _turn(packet.x, rays, first_lane, pose[0, 0], pose[1, 0], pose[2, 0])
-    low_y, high_y = _turn(packet.y, rays, first_lane, pose[0, 1], pose[1, 1], pose[2, 1])
-    low_z, high_z = _turn(packet.z, rays, first_lane, pose[0, 2], pose[1, 2], pose[2, 2])
+    low_x, high_x = _rotate(packet.x, rays, first_lane, pose[0, 0], pose[1, 0], pose[2, 0])
+    low_y, high_y = _rotate(packet.y, rays, first_lane, pose[0, 1], pose[1, 1], pose[2, 1])
+    low_z, high_z = _rotate(packet.z, rays, first_lane, pose[0, 2], pose[1, 2], pose[2, 2])
     for lane in range(len(packet.hit)):
         packet.distance[lane] = far * rays[3, np.uint64(first_lane + lane)]
         packet.hit[lane] = NOTHING
@@ -88,7 +85,7 @@ def aim(packet: Packet, rays: Array, first_lane: int, pose: Array, near: Real, f
 
 
 @kernel
-def _turn(axis: Array, rays: Array, first_lane: int, right: Real, down: Real, ahead: Real) -> tuple[Real, Real]:
+def _rotate(axis: Array, rays: Array, first_lane: int, right: Real, down: Real, ahead: Real) -> tuple[Real, Real]:
     low, high = ONE, -ONE
     for lane in range(len(axis)):
         ray = np.uint64(first_lane + lane)
@@ -108,8 +105,8 @@ def farthest(packet: Packet) -> Real:
 
 
 @kernel
-def between(start: Real, end: Real, per_low: Real, per_high: Real, near: Real, far: Real) -> tuple[Real, Real]:
-    """Narrow a beam's span to where it can be between two planes, given the inverses of its slopes across them."""
+def clip_slab(start: Real, end: Real, per_low: Real, per_high: Real, near: Real, far: Real) -> tuple[Real, Real]:
+    """Clip a beam's span to the slab between two planes, given the inverses of its slopes across them."""
     to_start, to_end = start * per_high, end * per_low
     near, far = (max(near, to_start), far) if per_high > ZERO else (near, min(far, to_start))
     return (near, min(far, to_end)) if per_low > ZERO else (max(near, to_end), far)

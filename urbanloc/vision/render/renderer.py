@@ -1,4 +1,4 @@
-"""Holds a place on a device, and renders views of it."""
+"""Holds a scene on a device, and renders views of it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
@@ -14,10 +14,10 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.render.colors import pack_ortho
 from urbanloc.vision.render.grids import Patch
-from urbanloc.vision.render.meshes import Mesh, pack_mesh
+from urbanloc.vision.render.meshes import Mesh, build_bvh
 from urbanloc.vision.render.packets import ray_table, real
-from urbanloc.vision.render.squares import Canvas, Shots, World
 from urbanloc.vision.render.terrain import pack_terrain
+from urbanloc.vision.render.trace import Batch, Buffers, Scene
 
 Device = Literal["auto", "cpu", "cuda"]
 Layer = Literal["color", "depth", "ids", "silhouette"]
@@ -33,12 +33,9 @@ class Views:
     On CUDA they are device arrays, which `torch.as_tensor` takes without a copy.
     """
 
-    color: Any = None
-    """With a last axis of red, green, blue and alpha. Alpha is 255 where the colour is the orthophoto's."""
-    depth: Any = None
-    """Metres along the pixel's ray, or NaN where it meets nothing."""
-    ids: Any = None
-    """The building in each pixel, or 0."""
+    color: Any = None  # RGBA bytes, on a last axis. Alpha is 255 where the colour is the orthophoto's.
+    depth: Any = None  # Metres along the pixel's ray, or NaN where it meets nothing.
+    ids: Any = None  # The building in each pixel, or 0.
     silhouette: Any = None
 
     def to_host(self) -> Self:
@@ -58,12 +55,10 @@ class Renderer:
     ) -> None:
         self.device = choose_device(device)
         self._backend = import_module(f"{__package__}.{'gpu' if self.device == 'cuda' else 'cpu'}")
-        self._origin = origin = _middle(heights, mesh)
-        world = World(pack_terrain(heights, origin), pack_mesh(mesh, origin), pack_ortho(ortho, origin))
-        self.bytes = sum(
-            part.nbytes for part in (world.terrain.heights, *world.terrain.tops, *world.tree, *world.ortho)
-        )
-        self._world = self._upload(world)
+        self._origin = origin = _local_origin(heights, mesh)
+        scene = Scene(pack_terrain(heights, origin), build_bvh(mesh, origin), pack_ortho(ortho, origin))
+        self.bytes = sum(part.nbytes for part in (scene.terrain.heights, *scene.terrain.tops, *scene.bvh, *scene.ortho))
+        self._scene = self._upload(scene)
 
     def render(
         self,
@@ -74,19 +69,19 @@ class Renderer:
         near: float = 0.0,
         far: float = 1e6,
     ) -> Views:
-        """One camera at any number of poses: `cam_from_world` matrices and centres."""
+        """Ray-cast one camera at N poses: `cam_from_world` (N, 3, 3) and centres (N, 3), in the map's metres."""
         offsets = np.reshape(centers, (-1, 1, 3)) - self._origin
         poses = np.concatenate([np.reshape(rotations, (-1, 3, 3)), offsets], axis=1).astype(np.float32, order="C")
         if not np.isfinite(poses).all():
             raise InputError("A pose to render is not finite.")
         size = camera.height, camera.width
-        canvas = Canvas(
+        buffers = Buffers(
             *(self._backend.empty((len(poses) * (layer in layers), *size), _DTYPES[layer]) for layer in LAYERS)
         )
-        reach = map(real, (1 / camera.focal, near, min(far, 1e9), np.nan))
-        shots = Shots(_rays(self._backend, camera), self._upload(poses), camera.width, camera.height, *reach)
-        self._backend.run(self._world, shots, canvas)
-        views = Views(**{layer: getattr(canvas, layer) for layer in layers})
+        limits = map(real, (1 / camera.focal, near, min(far, 1e9), np.nan))
+        batch = Batch(_rays(self._backend, camera), self._upload(poses), camera.width, camera.height, *limits)
+        self._backend.run(self._scene, batch, buffers)
+        views = Views(**{layer: getattr(buffers, layer) for layer in layers})
         if "color" in layers:
             views.color = views.color.view(np.uint8).reshape(len(poses), *size, 4)
         return views
@@ -114,8 +109,8 @@ def _rays(backend: Any, camera: Camera) -> Any:
     return backend.upload(ray_table(camera))
 
 
-def _middle(heights: Patch | None, mesh: Mesh | None) -> Array:
-    """A place to measure from, since float32 has steps of half a metre at a northing of 5,800,000."""
+def _local_origin(heights: Patch | None, mesh: Mesh | None) -> Array:
+    """Choose a local origin, since float32 has steps of half a metre at a northing of 5,800,000."""
     if heights is not None:
         rows, columns = heights.values.shape
         return np.array([heights.west + columns // 2 * heights.cell, heights.north - rows // 2 * heights.cell, 0.0])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.render.grids import Patch, Pyramid, pyramid
+from urbanloc.vision.render.grids import Patch, Pyramid, mipmap
 from urbanloc.vision.render.packets import (
     HALF,
     HUGE,
@@ -22,25 +22,22 @@ from urbanloc.vision.render.packets import (
     Packet,
     Real,
     Vector,
-    between,
+    clip_slab,
     kernel,
     real,
 )
 
-SLACK = real(0.01)
-FINEST = real(1e-6)
-"""Margins, in metres or squares and as a share of a distance, so that rounding lets no ray slip through a seam."""
-SHORT_STRIDE, WIDEST_BEAM = real(4), real(24)
-"""In squares."""
+MARGIN = real(0.01)  # In metres or squares, so that rounding lets no ray slip through a seam.
+EPSILON = real(1e-6)  # The same margin, as a fraction of a distance.
+SHORT_STRIDE = real(4)  # Across this few squares, triangles are tested and the stride is not halved again.
+WIDEST_BEAM = real(24)  # The rays of a beam that is wider, in squares, are traced singly.
 
-Block = tuple[int, int, int, int]
-"""The first and last column, and the first and last row."""
+Block = tuple[int, int, int, int]  # The first and last column, and the first and last row.
 
 
 class Terrain(NamedTuple):
     heights: Array
-    tops: Pyramid
-    """The highest point of each square, and of each block of them."""
+    tops: Pyramid  # A maximum mipmap: the highest point of each square, and of each block of them.
     bottom: Real
 
 
@@ -52,7 +49,7 @@ def pack_terrain(grid: Patch | None, origin: Array) -> Terrain:
     tops = np.fmax(np.maximum(tops[:, :-1], tops[:, 1:]), -HUGE)
     west, north = grid.west + grid.cell / 2 - origin[0], grid.north - grid.cell / 2 - origin[1]
     bottom = np.fmin.reduce(heights, axis=None, initial=HUGE) - ONE
-    return Terrain(np.fmax(heights, bottom, out=heights), pyramid(tops, _highest, west, north, grid.cell), bottom)
+    return Terrain(np.fmax(heights, bottom, out=heights), mipmap(tops, _highest, west, north, grid.cell), bottom)
 
 
 def _highest(tops: Array) -> Array:
@@ -61,17 +58,18 @@ def _highest(tops: Array) -> Array:
 
 
 @kernel
-def cast_terrain(terrain: Terrain, beam: Beam, packet: Packet) -> None:
+def intersect_terrain(terrain: Terrain, beam: Beam, packet: Packet) -> None:
+    """Intersect the packet with the height field, first as one beam and then ray by ray."""
     lanes = len(packet.hit)
-    reached = _walk(terrain, beam.origin, packet, 0, lanes, beam.near)
+    reached = _march(terrain, beam.origin, packet, 0, lanes, beam.near)
     if lanes > 1 and reached < HUGE:
         for lane in range(lanes):
             if packet.distance[lane] > reached:
-                _walk(terrain, beam.origin, packet, lane, 1, max(beam.near, reached - reached * SLACK))
+                _march(terrain, beam.origin, packet, lane, 1, max(beam.near, reached - reached * MARGIN))
 
 
 @kernel
-def _walk(terrain: Terrain, camera: Vector, packet: Packet, first: int, lanes: int, nearest: Real) -> Real:
+def _march(terrain: Terrain, camera: Vector, packet: Packet, first: int, lanes: int, nearest: Real) -> Real:
     """Follow some rays as one beam, in strides that double while it is clear of the terrain and halve when not.
 
     Returns the distance at which they had spread too far apart to be worth following together, if they did.
@@ -79,37 +77,37 @@ def _walk(terrain: Terrain, camera: Vector, packet: Packet, first: int, lanes: i
     tops, scale = terrain.tops, terrain.tops.per_metre
     origin = (camera[0] - tops.west) * scale, (tops.north - camera[1]) * scale, camera[2]
     last_u, last_v = real(tops.levels[0, 1] - 1), real(tops.levels[0, 2] - 1)
-    low, high, far = _still_going(packet, first, lanes, nearest, scale)
+    low, high, far = _active_bounds(packet, first, lanes, nearest, scale)
     near, limit = _span(terrain, origin, low, high, nearest, far)
     far, stride, done = limit, limit - near, (0, -1, 0, -1)
     while near < far:
         end = min(near + stride, far)
-        west = int(_clamp(origin[0] + min(low[0] * near, low[0] * end) - SLACK, last_u))
-        east = int(_clamp(origin[0] + max(high[0] * near, high[0] * end) + SLACK, last_u))
-        north = int(_clamp(origin[1] + min(low[1] * near, low[1] * end) - SLACK, last_v))
-        south = int(_clamp(origin[1] + max(high[1] * near, high[1] * end) + SLACK, last_v))
-        top = _top_of_block(tops, (west, east, north, south)) + SLACK
+        west = int(_clamp(origin[0] + min(low[0] * near, low[0] * end) - MARGIN, last_u))
+        east = int(_clamp(origin[0] + max(high[0] * near, high[0] * end) + MARGIN, last_u))
+        north = int(_clamp(origin[1] + min(low[1] * near, low[1] * end) - MARGIN, last_v))
+        south = int(_clamp(origin[1] + max(high[1] * near, high[1] * end) + MARGIN, last_v))
+        top = _top_of_block(tops, (west, east, north, south)) + MARGIN
         if origin[2] + min(low[2] * near, low[2] * end) > top:
             near, stride = end, stride + stride
             continue
         if low[2] < ZERO:
             near = max(near, (top - origin[2]) / low[2])
         width = max(high[0] - low[0], high[1] - low[1]) * near
-        if stride * max(-low[0], high[0], -low[1], high[1]) > max(SHORT_STRIDE, width) and stride > near * FINEST:
+        if stride * max(-low[0], high[0], -low[1], high[1]) > max(SHORT_STRIDE, width) and stride > near * EPSILON:
             stride *= HALF
             continue
         if width > WIDEST_BEAM:
             return near
-        _meet_block(terrain, origin, low, high, (west, east, north, south), done, packet, first, lanes, nearest)
+        _intersect_block(terrain, origin, low, high, (west, east, north, south), done, packet, first, lanes, nearest)
         near, done = end, (west, east, north, south)
-        low, high, far = _still_going(packet, first, lanes, near, scale)
+        low, high, far = _active_bounds(packet, first, lanes, near, scale)
         far = min(far, limit)
     return HUGE
 
 
 @kernel
-def _still_going(packet: Packet, first: int, lanes: int, near: Real, scale: Real) -> tuple[Vector, Vector, Real]:
-    """The bounds of the rays that have met nothing yet, in squares for each metre, and how far they may go."""
+def _active_bounds(packet: Packet, first: int, lanes: int, near: Real, scale: Real) -> tuple[Vector, Vector, Real]:
+    """Return the bounds of the rays that have hit nothing yet, in squares a metre, and how far they may go."""
     low_x = low_y = low_z = ONE
     high_x = high_y = high_z = -ONE
     far = ZERO
@@ -125,17 +123,17 @@ def _still_going(packet: Packet, first: int, lanes: int, near: Real, scale: Real
 
 @kernel
 def _span(terrain: Terrain, origin: Vector, low: Vector, high: Vector, near: Real, far: Real) -> tuple[Real, Real]:
-    """Where a beam is within the terrain's box."""
+    """Clip a beam to the terrain's bounding box."""
     width, height, top = real(terrain.tops.levels[0, 1]), real(terrain.tops.levels[0, 2]), terrain.tops.cells[-1]
     if top < terrain.bottom:
         return far, far
-    near, far = between(-origin[0], width - origin[0], ONE / low[0], ONE / high[0], near, far)
-    near, far = between(-origin[1], height - origin[1], ONE / low[1], ONE / high[1], near, far)
-    return between(terrain.bottom - origin[2], top + ONE - origin[2], ONE / low[2], ONE / high[2], near, far)
+    near, far = clip_slab(-origin[0], width - origin[0], ONE / low[0], ONE / high[0], near, far)
+    near, far = clip_slab(-origin[1], height - origin[1], ONE / low[1], ONE / high[1], near, far)
+    return clip_slab(terrain.bottom - origin[2], top + ONE - origin[2], ONE / low[2], ONE / high[2], near, far)
 
 
 @kernel
-def _meet_block(
+def _intersect_block(
     terrain: Terrain,
     origin: Vector,
     low: Vector,
@@ -151,28 +149,28 @@ def _meet_block(
     per_west, per_east, per_north, per_south = ONE / low[0], ONE / high[0], ONE / low[1], ONE / high[1]
     for j in range(block[2], block[3] + 1):
         v = origin[1] - real(j)
-        enters, leaves = between(-v, ONE - v, per_north, per_south, ZERO, HUGE)
+        enters, leaves = clip_slab(-v, ONE - v, per_north, per_south, ZERO, HUGE)
         for i in range(block[0], block[1] + 1):
             u = origin[0] - real(i)
-            start, end = between(-u, ONE - u, per_west, per_east, enters, leaves)
+            start, end = clip_slab(-u, ONE - u, per_west, per_east, enters, leaves)
             is_new = not (done[0] <= i <= done[1] and done[2] <= j <= done[3])
             lowest = origin[2] + min(low[2] * start, low[2] * end)
-            if is_new & (start <= end + end * FINEST) & (lowest <= _top(terrain.tops, 0, i, j) + SLACK):
+            if is_new & (start <= end + end * EPSILON) & (lowest <= _top(terrain.tops, 0, i, j) + MARGIN):
                 a, b, c, d = _corners(terrain.heights, i, j)
                 scale = terrain.tops.per_metre
-                _meet_half((u, v, origin[2] - a), b - a, c - a, scale, packet, first, lanes, near)
-                _meet_half((ONE - u, ONE - v, origin[2] - d), c - d, b - d, -scale, packet, first, lanes, near)
+                _intersect_half((u, v, origin[2] - a), b - a, c - a, scale, packet, first, lanes, near)
+                _intersect_half((ONE - u, ONE - v, origin[2] - d), c - d, b - d, -scale, packet, first, lanes, near)
 
 
 @kernel
-def _meet_half(
+def _intersect_half(
     origin: Vector, along_u: Real, along_v: Real, scale: Real, packet: Packet, first: int, lanes: int, near: Real
 ) -> None:
-    """One triangle, with its right angle at the origin of u, v and height, and these rises along its short sides."""
+    """Intersect a triangle that has its right angle at the origin, and these rises along u and v."""
     above = origin[2] - along_u * origin[0] - along_v * origin[1]
     if above <= ZERO:
         return
-    overlap = FINEST * (abs(origin[0]) + abs(origin[1]) + real(100))
+    overlap = EPSILON * (abs(origin[0]) + abs(origin[1]) + real(100))
     for offset in range(lanes):
         lane = np.uint64(first + offset)
         du, dv = packet.x[lane] * scale, packet.y[lane] * -scale

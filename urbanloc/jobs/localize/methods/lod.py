@@ -11,7 +11,7 @@ from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest import pixels
 from urbanloc.jobs.localize.methods import Localizer, Query
 from urbanloc.jobs.settings import parse_settings
-from urbanloc.jobs.stages.render_scene import Look, Scenery
+from urbanloc.jobs.stages.render_scene import Content, RenderScene
 from urbanloc.storage import buildings
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -94,18 +94,18 @@ def _read_mask(query: Query, camera: Camera) -> Array:
 
 def _models(stores: Stores, region: RegionRecord) -> Callable[[Prior], CityModel]:
     """The whole model if it fits in memory, and else the part around each prior."""
-    scenery = Scenery(stores, region)
-    look = Look(scenery.having("ground"), buildings=True, ortho=False)
+    scene = RenderScene(stores, region)
+    content = Content(scene.available("ground"), buildings=True, ortho=False)
 
     @lru_cache(maxsize=2)
     def within(box: Bounds) -> CityModel:
-        return CityModel(scenery.renderer(look, box), buildings.read_triangles(stores.db, region, box)[0])
+        return CityModel(scene.renderer(content, box), buildings.read_triangles(stores.db, region, box)[0])
 
     def around(prior: Prior) -> CityModel:
         middle = np.round(np.array(prior.xy) / BOX_STEP_M) * BOX_STEP_M
         return within(Bounds(*(middle - BOX_REACH_M).tolist(), *(middle + BOX_REACH_M).tolist()))
 
-    if not scenery.fits_at_once(look):
+    if not scene.fits_in_memory(content):
         return around
-    whole = within(scenery.extent(look))
+    whole = within(scene.extent(content))
     return lambda prior: whole
