@@ -11,7 +11,7 @@ from scipy.cluster.vq import kmeans2
 
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stages.patches import unpack_patches
-from urbanloc.jobs.stages.reconstruction_io import load_scene
+from urbanloc.jobs.stages.reconstruction_io import load_reconstruction
 from urbanloc.storage.blobs import unpack
 from urbanloc.vision.colmap import as_colmap
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, quantized, sift
@@ -44,7 +44,7 @@ def float_match(query, others):
 class Hloc:
     def __init__(self, stores, region):
         tiles = stores.db.rows("align.published", region=region.id)
-        self._scene = scene = load_scene(stores.blobs, [tile.blob for tile in tiles])
+        self._scene = scene = load_reconstruction(stores.blobs, [tile.blob for tile in tiles])
         rows = {
             row.id: row
             for tile in tiles

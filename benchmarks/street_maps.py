@@ -28,7 +28,7 @@ from urbanloc.jobs.localize.street_map import StoredTile, StreetMap
 from urbanloc.jobs.stages.instances import INDEXED_POINTS, word_rows
 from urbanloc.storage import regions
 from urbanloc.vision.features import quantized
-from urbanloc.vision.matching import best_few
+from urbanloc.vision.matching import nearest_neighbours
 from urbanloc.vision.street.vectors import unit
 
 FOLDER = RESULTS / "street"
@@ -138,7 +138,9 @@ def crowded(site: Site, other: Site, count: int) -> Site:
         with db.transaction():
             for number, (row, points) in enumerate(_indexed(site)):
                 _publish(db, city.record.id, f"own {number}", row, points)
-            sources = [(*each, best_few(each[1].descriptors, each[1].descriptors)[0]) for each in _indexed(other)]
+            sources = [
+                (*each, nearest_neighbours(each[1].descriptors, each[1].descriptors)[0]) for each in _indexed(other)
+            ]
             for number, (row, points, nearest) in enumerate(islice(cycle(sources), count)):
                 own, shares = points.descriptors, random.random((len(points), 1), np.float32)
                 blended = shares * own + (1 - shares) * own[nearest[:, random.integers(1, 4)]]

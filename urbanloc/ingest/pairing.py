@@ -27,19 +27,19 @@ def _window(center: tuple[float, float] | None, reach: float) -> Bounds:
 
 
 def _store_pairs(db: Database, register: str, entries: list[Row], objects: list[Row]) -> None:
-    from urbanloc.vision.pairing import Things, pair
+    from urbanloc.vision.pairing import Assets, pair
 
-    def things(rows: list[Row]) -> Things:
+    def things(rows: list[Row]) -> Assets:
         names = np.array([(row.kind, row.label) for row in rows], object)
-        return Things(np.array([(row.x, row.y) for row in rows]), *names.T)
+        return Assets(np.array([(row.x, row.y) for row in rows]), *names.T)
 
     within, displaced = np.array([(row.within_m, row.displaced_m) for row in entries]).T
     pairs = pair(things(entries), things(objects), within, displaced, np.array([row.sigma_m for row in objects]))
     db.copy(
         "pairing",
         (
-            {"asset_id": entries[entry].id, "object_id": objects[thing].id, "register": register, "status": status}
+            {"asset_id": entries[entry].id, "object_id": objects[found].id, "register": register, "status": status}
             for status, chosen in pairs.items()
-            for entry, thing in chosen
+            for entry, found in chosen
         ),
     )

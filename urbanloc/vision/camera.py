@@ -66,7 +66,7 @@ class Camera:
         return cls(projection, width, height, tuple(float(values.get(name, 0)) for name in LENS))
 
     def to_colmap(self) -> tuple[str, list[float]]:
-        """The simplest model that holds this lens, and its parameters."""
+        """Returns the simplest COLMAP model that holds this lens, and its parameters."""
         values = dict(zip(LENS, self.lens, strict=True))
         if self.projection == SPHERICAL:
             width, height = values["fx"] * math.tau, values["fy"] * math.pi
@@ -92,11 +92,11 @@ class Camera:
         return replace(self, width=width, height=height, lens=lens)
 
     def rays(self, pixels: Array) -> Array:
-        """Unit rays through pixels."""
+        """Unprojects (N, 2) pixels to (N, 3) unit rays in the camera's frame."""
         return _rays(self.projection, np.array(self.lens), np.ascontiguousarray(pixels, float).reshape(-1, 2))
 
     def pixels(self, points: Array) -> Array:
-        """Where points in the camera's frame appear. NaN outside the field of view, where a lens would fold back."""
+        """Projects (N, 3) points in the camera's frame to (N, 2) pixels, or to NaN far outside the field of view."""
         points = np.ascontiguousarray(points, float).reshape(-1, 3)
         pixels = _pixels(self.projection, np.array(self.lens), points)
         pixels[points[:, 2] < self._widest_cosine * np.linalg.norm(points, axis=1)] = np.nan
@@ -129,7 +129,7 @@ def _distort(projection: int, lens: Array, x: float, y: float) -> tuple[float, f
 
 @compiled
 def project(projection: int, lens: Array, x: float, y: float, z: float) -> tuple[float, float]:
-    """The pixel of one point in the camera's frame."""
+    """Projects one point in the camera's frame to its pixel."""
     if projection == SPHERICAL:
         u, v = math.atan2(x, z), math.atan2(y, math.sqrt(x * x + z * z))
     else:
@@ -141,7 +141,7 @@ def project(projection: int, lens: Array, x: float, y: float, z: float) -> tuple
 
 @compiled
 def unproject(projection: int, lens: Array, column: float, row: float) -> tuple[float, float, float]:
-    """The unit ray through one pixel."""
+    """Returns the unit ray through one pixel, undistorted by Newton's method."""
     u, v = (column - lens[2]) / lens[0], (row - lens[3]) / lens[1]
     if projection == SPHERICAL:
         return math.sin(u) * math.cos(v), math.sin(v), math.cos(u) * math.cos(v)

@@ -7,7 +7,7 @@ from urbanloc.vision.camera import PANORAMA, Camera
 
 
 def as_colmap(camera: Camera, pixels: Array, shrink: float = 1.0) -> tuple[pycolmap.Camera, Array]:
-    """The camera and some of its pixels, `shrink` times smaller. A partial panorama becomes a whole one."""
+    """Converts a camera and (N, 2) pixels, `shrink` times smaller. A partial panorama becomes a whole one."""
     small = camera.resized(round(camera.width / shrink), round(camera.height / shrink))
     pixels = pixels * (small.width / camera.width, small.height / camera.height)
     (model, params), size = small.to_colmap(), (small.width, small.height)

@@ -9,13 +9,13 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import DESCRIPTOR_LENGTH
 from urbanloc.vision.models.device import best_device
 
-RATIO = 0.85
+RATIO = 0.85  # Of Lowe's ratio test. It is loose, since geometric verification follows.
 _LANES = 32
 _PRODUCTS_AT_ONCE = {"cpu": 2**22, "cuda": 2**28}
 
 
 def match(query: Array, others: Sequence[Array]) -> list[Array]:
-    """For each of `others`, the pairs (index in `query`, index in it) that pass the ratio test."""
+    """Returns for each of `others` the (M, 2) indices, in `query` and in it, of mutual matches of int8 descriptors."""
     device = best_device()
     left = _padded([query]).to(device)[0]
     at_once = max(1, _PRODUCTS_AT_ONCE[device.type] // len(left) // max([_LANES, *map(len, others)]))
@@ -29,8 +29,8 @@ def match(query: Array, others: Sequence[Array]) -> list[Array]:
     return matches
 
 
-def best_few(query: Array, others: Array, count: int = 4) -> tuple[Array, Array]:
-    """For each row of `query`, the indices and products of its nearest in `others`, the nearest first.
+def nearest_neighbours(query: Array, others: Array, count: int = 4) -> tuple[Array, Array]:
+    """Returns the (N, count) indices and dot products of each query's nearest neighbours in `others`, in order.
 
     No two are from one lane, which now and then costs a runner-up. Where there are too few, the product is 0.
     """
@@ -46,8 +46,8 @@ def best_few(query: Array, others: Array, count: int = 4) -> tuple[Array, Array]
     return indices.clip(max=len(others) - 1), products
 
 
-def products(left: Array, right: Array) -> Array:
-    """Of each row of one array of int8 with each row of the other."""
+def dot_products(left: Array, right: Array) -> Array:
+    """Returns the (N, M) dot products of (N, D) and (M, D) int8 descriptors."""
     first, second = (_padded([side]).to(best_device())[0] for side in (left, right))
     return _products(first, second)[: len(left), : len(right)].cpu().numpy()
 

@@ -9,7 +9,7 @@ import shapely
 from tests.ingest.mapillary.service import JUNE_2024_MS, LOGIN, WIDE_BBOX, encode
 from urbanloc.errors import InputError
 from urbanloc.ingest.mapillary import tiles
-from urbanloc.vision.pairing import Things, pair
+from urbanloc.vision.pairing import Assets, pair
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_coverage_tells_the_day_of_the_last_look(service, town, in_process, lonl
 
 def test_pairing_is_best_as_a_whole_and_tells_signs_on_a_pole_apart():
     def things(*rows):
-        return Things(np.array([(x, 0.0) for x, _ in rows]), np.zeros(len(rows)), np.array([name for _, name in rows]))
+        return Assets(np.array([(x, 0.0) for x, _ in rows]), np.zeros(len(rows)), np.array([name for _, name in rows]))
 
     entries = things((0, "a"), (1.9, "a"), (50, "stop"), (50.1, "yield"))
     objects = things((1, "a"), (3.5, "a"), (50, "yield"), (50.1, "stop"))
@@ -147,8 +147,8 @@ def test_the_command(cli, town, put_object, register):
 
 def test_a_large_register_is_paired_as_a_small_one_is():
     places, same = np.column_stack([np.repeat(np.arange(2000) * 30.0, 2), np.tile([0, 1.9], 2000)]), np.zeros(4000)
-    objects = Things(places + np.array([0, 1.2]), same, same)
-    pairs = pair(Things(places, same, same), objects, same + 2, same + 10, same)
+    objects = Assets(places + np.array([0, 1.2]), same, same)
+    pairs = pair(Assets(places, same, same), objects, same + 2, same + 10, same)
     assert len(pairs["matched"]) == 4000 and (pairs["matched"][:, 0] == pairs["matched"][:, 1]).all()
 
 

@@ -16,14 +16,13 @@ from urbanloc.jobs.export.sfm import write_las
 from urbanloc.vision import matching
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, extract, extractor_named, sift
-from urbanloc.vision.scene import Scene
-from urbanloc.vision.sfm import averaging, crowds, mapper, strays
-from urbanloc.vision.sfm.blend import Reconstruction, blend
-from urbanloc.vision.sfm.group import Group
-from urbanloc.vision.sfm.pairs import choose_pairs, preview
+from urbanloc.vision.reconstruction import Reconstruction
+from urbanloc.vision.sfm import averaging, mapper, outliers, partitioning
+from urbanloc.vision.sfm.blend import Submodels, blend
+from urbanloc.vision.sfm.pair_selection import retrieval_features, select_pairs
 from urbanloc.vision.sfm.priors import Priors
-from urbanloc.vision.sfm.two_view import Pair, verify
-from urbanloc.vision.sfm.view import Keypoints, View
+from urbanloc.vision.sfm.two_view import verify_matches
+from urbanloc.vision.sfm.view_graph import Keypoints, Pair, View, ViewGraph
 
 
 @pytest.fixture(scope="module")
@@ -35,11 +34,11 @@ def street():
     views = [View(i, s.rig.camera, "given", "", "", ORIGIN + s.center + noise[i], 1.0) for i, s in enumerate(shots)]
     keypoints = [Keypoints.of(found, view.camera) for found, view in zip(features, views, strict=True)]
     pairs = []
-    for i, j in choose_pairs(views, lambda i: preview(features[i]), np.ones(len(views), bool), 30):
+    for i, j in select_pairs(views, lambda i: retrieval_features(features[i]), np.ones(len(views), bool), 30):
         (matches,) = matching.match(features[i].descriptors, [features[j].descriptors])
-        if found := verify(keypoints[i], keypoints[j], matches, 2):
+        if found := verify_matches(keypoints[i], keypoints[j], matches, 2):
             pairs.append(Pair(i, j, *found))
-    return shots, Group(views, keypoints, pairs)
+    return shots, ViewGraph(views, keypoints, pairs)
 
 
 def step_errors(centers, shots):
@@ -81,7 +80,7 @@ def test_a_false_pair_does_not_bend_the_street(street):
     false = replace(group.pairs[0], first=2, second=16)
     (piece,), left_out = mapper.reconstruct(replace(group, pairs=[*group.pairs, false]))
     assert left_out == {}
-    assert step_errors(piece.scene.centers, shots).max() < 0.03
+    assert step_errors(piece.model.centers, shots).max() < 0.03
 
 
 @pytest.mark.parametrize(("turn_deg", "shift_m", "pieces"), [(70, 0, 2), (0, 8, 1)], ids=["false links", "false fixes"])
@@ -95,7 +94,7 @@ def test_pairs_give_way_to_fixes_that_turn_a_drive_but_not_to_those_that_only_sh
     views = [replace(v, sequence="ab"[v.image_id >= 13], position=ORIGIN + fixes[v.image_id]) for v in group.views]
     found, left_out = mapper.reconstruct(replace(group, views=views))
     assert (len(found), left_out) == (pieces, {})
-    centers = np.vstack([piece.scene.centers for piece in found]) - ORIGIN
+    centers = np.vstack([piece.model.centers for piece in found]) - ORIGIN
     assert step_errors(centers, shots).max() < 0.1
     assert shift_m or np.abs(centers - fixes).max() < 0.5
 
@@ -106,8 +105,8 @@ def test_an_outlier_is_kept_only_if_its_sequence_vouches_for_it(street):
     views = [
         replace(view, position=view.position + np.array([0, 30 * (view.image_id == 4), 0])) for view in group.views
     ]
-    moved = replace(piece.scene, centers=piece.scene.centers + np.outer(np.arange(20) == 9, [0, 30, 0]))
-    assert strays.unvouched(replace(group, views=views), moved, 15) == [9]
+    moved = replace(piece.model, centers=piece.model.centers + np.outer(np.arange(20) == 9, [0, 30, 0]))
+    assert outliers.unsupported_outliers(replace(group, views=views), moved, 15) == [9]
 
 
 def test_given_poses_are_the_start_even_if_one_is_wild(street, monkeypatch):
@@ -120,7 +119,7 @@ def test_given_poses_are_the_start_even_if_one_is_wild(street, monkeypatch):
     monkeypatch.delattr(averaging, "average_rotations")
     (piece,), left_out = mapper.reconstruct(replace(group, views=views))
     assert left_out == {}
-    assert np.abs(piece.scene.centers - ORIGIN - [shot.center for shot in shots]).max() < 0.2
+    assert np.abs(piece.model.centers - ORIGIN - [shot.center for shot in shots]).max() < 0.2
 
 
 def test_photos_with_one_gps_fix_are_not_given_a_made_up_scale(street):
@@ -133,12 +132,12 @@ def test_photos_with_one_gps_fix_are_not_given_a_made_up_scale(street):
 def test_the_parts_of_a_crowded_tile_join_up(street):
     shots, group = street
     pieces = []
-    for indices, trust in crowds.parts(np.array([view.position[:2] for view in group.views]), limit=12):
+    for indices, trust in partitioning.partition(np.array([view.position[:2] for view in group.views]), limit=12):
         assert len(indices) <= 12
-        (piece,), _ = mapper.reconstruct(group.only(np.isin(np.arange(20), indices)))
-        pieces.append(Reconstruction(piece.scene, piece.priors, np.zeros(len(trust), int), trust, piece.errors_px))
-    copies = Reconstruction.joined(pieces)
-    count = len(copies.piece)
+        (piece,), _ = mapper.reconstruct(group.subgraph(np.isin(np.arange(20), indices)))
+        pieces.append(Submodels(piece.model, piece.priors, np.zeros(len(trust), int), trust, piece.errors_px))
+    copies = Submodels.joined(pieces)
+    count = len(copies.submodel)
     blended = blend(copies, np.zeros((count, 2)), (0, 0, 1, 1), np.ones(count, bool))
     assert len(pieces) == 2
     assert step_errors(blended.centers, shots).max() < 0.1
@@ -151,10 +150,10 @@ def test_scattered_fixes_do_not_shake_the_path_between_corners_that_disagree():
     priors = Priors(fixes, np.full((96, 3), 0.1), np.ones((96, 3)), np.zeros(96), np.zeros((96, 3, 3)))
     camera, tiles = Camera.from_colmap("SIMPLE_PINHOLE", [50, 40, 30], 80, 60), []
     for held in (np.arange(48), np.arange(24, 72), np.arange(48, 96)):
-        scene = Scene.without_points(held, np.tile(np.eye(3), (48, 1, 1)), path[held], [camera] * 48)
-        tiles.append(Reconstruction(scene, priors[held], np.zeros(48, int), np.ones(48), np.ones(48)))
-    copies, offsets = Reconstruction.joined(tiles), np.repeat([(-1, 0), (0, 0), (1, 0)], 48, axis=0)
-    blended = blend(copies, offsets, (0, 0, 32, 32), np.isin(copies.scene.image_ids, np.arange(34, 62)))
+        scene = Reconstruction.without_points(held, np.tile(np.eye(3), (48, 1, 1)), path[held], [camera] * 48)
+        tiles.append(Submodels(scene, priors[held], np.zeros(48, int), np.ones(48), np.ones(48)))
+    copies, offsets = Submodels.joined(tiles), np.repeat([(-1, 0), (0, 0), (1, 0)], 48, axis=0)
+    blended = blend(copies, offsets, (0, 0, 32, 32), np.isin(copies.model.image_ids, np.arange(34, 62)))
     assert np.linalg.norm(np.diff(blended.centers, 2, axis=0), axis=1).max() < 0.02
 
 
@@ -164,7 +163,7 @@ def test_exported_points_keep_their_millimetres(region, stores, tmp_path):
     camera = Camera.from_colmap("SIMPLE_PINHOLE", [50, 40, 30], 80, 60)
     ids = region.layer("cameras").id.to_numpy(int)
     scene = replace(
-        Scene.without_points(ids, np.tile(np.eye(3), (2, 1, 1)), points[:2] - [0, 0, 5], [camera] * 2),
+        Reconstruction.without_points(ids, np.tile(np.eye(3), (2, 1, 1)), points[:2] - [0, 0, 5], [camera] * 2),
         points=points,
         colors=np.zeros((21, 3), np.uint8),
         seen_in=np.tile(np.int32([0, 1]), 21),

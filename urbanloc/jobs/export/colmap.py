@@ -16,7 +16,7 @@ from urbanloc.storage.regions import RegionRecord
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.colmap import as_colmap
-from urbanloc.vision.scene import Scene
+from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm.bundle import reprojection_errors
 
 _QUARTER_TURNS = {1: 0, 6: 1, 3: 2, 8: 3}
@@ -24,7 +24,9 @@ _QUARTER_TURNS = {1: 0, 6: 1, 3: 2, 8: 3}
 _QUARTER_TURN = np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]])
 
 
-def write_colmap(folder: Path, scenes: Iterator[Scene], db: Database, region: RegionRecord, origin: Array) -> int:
+def write_colmap(
+    folder: Path, scenes: Iterator[Reconstruction], db: Database, region: RegionRecord, origin: Array
+) -> int:
     """Positions count from `origin`, since viewers hold them as float32. Each image has a camera of its own."""
     folder.mkdir()
     facts = {"crs": region.crs, "height_reference": region.height_reference, "origin": origin.tolist()}
@@ -49,7 +51,7 @@ def write_colmap(folder: Path, scenes: Iterator[Scene], db: Database, region: Re
 
 
 def _write_images(
-    cameras: BinaryIO, images: BinaryIO, scene: Scene, rows: dict[int, Row], first_image: int, first_point: int
+    cameras: BinaryIO, images: BinaryIO, scene: Reconstruction, rows: dict[int, Row], first_image: int, first_point: int
 ) -> Array:
     """Returns each observation's place among those of its image."""
     places = np.zeros(len(scene.seen_in), int)
@@ -78,7 +80,7 @@ def _turned(camera: Camera, pixels: Array) -> tuple[Camera, Array]:
     return Camera(camera.projection, camera.height, camera.width, lens), pixels[:, ::-1] * (1, -1) + (0, camera.width)
 
 
-def _write_points(file: BinaryIO, scene: Scene, tracks: Array, first_point: int) -> None:
+def _write_points(file: BinaryIO, scene: Reconstruction, tracks: Array, first_point: int) -> None:
     lengths = np.bincount(scene.seen_point)
     errors = np.bincount(scene.seen_point, reprojection_errors(scene, np.ones(len(scene.image_ids)))) / lengths
     each_track = np.split(tracks.astype("<u4"), np.cumsum(lengths))

@@ -9,11 +9,11 @@ import pyproj
 
 from urbanloc.errors import InputError
 from urbanloc.jobs.export.colmap import write_colmap
-from urbanloc.jobs.stages.reconstruction_io import load_scene
+from urbanloc.jobs.stages.reconstruction_io import load_reconstruction
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.scene import Scene
+from urbanloc.vision.reconstruction import Reconstruction
 
 
 def export_sfm(stores: Stores, region: RegionRecord, layer: str, path: Path, crs: pyproj.CRS | None) -> int:
@@ -21,7 +21,7 @@ def export_sfm(stores: Stores, region: RegionRecord, layer: str, path: Path, crs
     tiles = stores.db.rows("align.published", region=region.id)
     if not tiles:
         raise InputError(f"No photo in {region.name} is posed yet. Run `urbanloc build {region.name}` first.")
-    scenes = (load_scene(stores.blobs, [tile.blob]) for tile in tiles)
+    scenes = (load_reconstruction(stores.blobs, [tile.blob]) for tile in tiles)
     middle = tiles[len(tiles) // 2]
     origin = np.array([middle.x, middle.y, 0]) * 2.0**middle.level
     if layer == "points":
@@ -31,7 +31,9 @@ def export_sfm(stores: Stores, region: RegionRecord, layer: str, path: Path, crs
     return write_colmap(path, scenes, stores.db, region, origin)
 
 
-def write_las(path: Path, scenes: Iterator[Scene], region: RegionRecord, origin: Array, crs: pyproj.CRS | None) -> int:
+def write_las(
+    path: Path, scenes: Iterator[Reconstruction], region: RegionRecord, origin: Array, crs: pyproj.CRS | None
+) -> int:
     if path.suffix.lower() not in (".laz", ".las"):
         raise InputError(f"Cannot write points as {path.name}. Use .laz or .las.")
     target = crs or region.frame.crs

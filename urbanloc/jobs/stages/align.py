@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -10,23 +10,28 @@ from scipy.spatial.transform import Rotation
 from urbanloc.geo.frame import Frame
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stages import halos
-from urbanloc.jobs.stages.reconstruction_io import pack_scene
+from urbanloc.jobs.stages.reconstruction_io import pack_reconstruction
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage.blobs import unpack
 from urbanloc.storage.database import point
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.scene import Scene
-from urbanloc.vision.sfm.blend import Reconstruction, blend
+from urbanloc.vision.reconstruction import Reconstruction
+from urbanloc.vision.sfm.blend import Submodels, blend
 from urbanloc.vision.sfm.priors import Priors
-from urbanloc.vision.sfm.similarity import carried
+from urbanloc.vision.sfm.similarity import apply_poses
 
-TOLERANCE_M = 0.02
-TOLERANCE_DEG = 0.02
-DRIFT_M = 0.1
-"""What is left of a pose's error once its piece lies perfectly on the map."""
-BIAS_SHARE = 0.5
-SQUARED_NORMAL_MEDIAN = 0.455
+SQUARED_NORMAL_MEDIAN = 0.455  # The median of chi-squared with one degree of freedom.
 NOT_RECONSTRUCTED = "its features or its tile could not be computed"
+
+
+class AlignOptions(NamedTuple):
+    tolerance_m: float = 0.02  # Poses that moved less are kept, so that later stages need not run again.
+    tolerance_deg: float = 0.02  # This moves a point 60 m away by as much.
+    drift_m: float = 0.1  # What is left of a pose's error once its sub-model lies perfectly on the map.
+    bias_share: float = 0.5  # The variance of a drive's GPS bias, over that of its scatter.
+
+
+OPTIONS = AlignOptions()
 
 
 def compute(task: Task) -> Output:
@@ -37,7 +42,7 @@ def compute(task: Task) -> Output:
     left_out = {image: reasons.get(image, NOT_RECONSTRUCTED) for image in sorted(own) if image not in posed}
     output.rows["left_out"] = [{"image_id": image, "reason": reason} for image, reason in left_out.items()]
     output.summary |= {"images": len(own), "posed": len(posed), "left_out": dict(Counter(left_out.values()))}
-    # The scene refers to keypoints by number, so it holds only for the features that it was made from.
+    # The model refers to keypoints by number, so it holds only for the features that it was made from.
     output.summary["features"] = sum(row.digest for row in task.within("features.in_bounds", 0)) % 2**52
     return output
 
@@ -46,7 +51,7 @@ def _rings(task: Task) -> int:
     return math.ceil(halos.ALIGN_M / task.tile.size)
 
 
-def _load(task: Task, own: list[int]) -> tuple[dict[Tile, Reconstruction], dict[int, str]]:
+def _load(task: Task, own: list[int]) -> tuple[dict[Tile, Submodels], dict[int, str]]:
     """The reconstructions here and around, with the observations of this tile's photos alone."""
     reconstructions, reasons = {}, {}
     for tile, blob in task.neighbours("reconstruct", _rings(task)).items():
@@ -54,33 +59,33 @@ def _load(task: Task, own: list[int]) -> tuple[dict[Tile, Reconstruction], dict[
         if tile == task.tile:
             reasons = dict(zip(arrays["left_out"].tolist(), arrays["reasons"].tolist(), strict=True))
         if "image_ids" in arrays:
-            found = reconstructions[tile] = Reconstruction.from_arrays(arrays)
-            found.scene = found.scene.with_observations(np.isin(found.scene.image_ids, own)[found.scene.seen_in], 1)
+            found = reconstructions[tile] = Submodels.from_arrays(arrays)
+            found.model = found.model.with_observations(np.isin(found.model.image_ids, own)[found.model.seen_in], 1)
     return reconstructions, reasons
 
 
-def _blended(task: Task, reconstructions: dict[Tile, Reconstruction], own: list[int]) -> Output:
-    if not any(np.isin(each.scene.image_ids, own).any() for each in reconstructions.values()):
+def _blended(task: Task, reconstructions: dict[Tile, Submodels], own: list[int]) -> Output:
+    if not any(np.isin(each.model.image_ids, own).any() for each in reconstructions.values()):
         return Output()
-    tile, copies = task.tile, Reconstruction.joined(list(reconstructions.values()))
-    offsets = [(other.x - tile.x, other.y - tile.y) for other, each in reconstructions.items() for _ in each.piece]
-    is_owned = np.isin(copies.scene.image_ids, own)
+    tile, copies = task.tile, Submodels.joined(list(reconstructions.values()))
+    offsets = [(other.x - tile.x, other.y - tile.y) for other, each in reconstructions.items() for _ in each.submodel]
+    is_owned = np.isin(copies.model.image_ids, own)
     blended = blend(copies, np.array(offsets), tile.bounds(), is_owned, _rings(task))
 
     order = np.argsort(blended.best)
-    scene = copies.scene.with_images(np.isin(np.arange(len(is_owned)), blended.best), min_views=1)
-    scene = carried(scene, blended.rotations[order], blended.centers[order], blended.scales[order])
+    model = copies.model.with_images(np.isin(np.arange(len(is_owned)), blended.best), min_views=1)
+    model = apply_poses(model, blended.rotations[order], blended.centers[order], blended.scales[order])
     priors = copies.priors[blended.best]
     from_fixes = blended.centers - priors.positions
     shared = blended.spread_m[np.isfinite(blended.spread_m)]
     summary = {
-        "points": len(scene.points),
+        "points": len(model.points),
         "reprojection_px": round(float(copies.errors_px[blended.best].mean()), 3),
         "gps_residual_m": round(float(np.median(np.linalg.norm(from_fixes[:, :2], axis=1))), 3),
         "seam_m": round(2 * float(np.sqrt(np.mean(shared**2))), 3) if len(shared) else None,
     }
-    poses = _pose_rows(task.region.frame, scene, _sigmas(task, blended.variances, from_fixes, priors)[order])
-    return Output(pack_scene(scene), {"pose": poses}, summary)
+    poses = _pose_rows(task.region.frame, model, _sigmas(task, blended.variances, from_fixes, priors)[order])
+    return Output(pack_reconstruction(model), {"pose": poses}, summary)
 
 
 def _sigmas(task: Task, variances: Array, from_fixes: Array, priors: Priors) -> Array:
@@ -93,27 +98,26 @@ def _sigmas(task: Task, variances: Array, from_fixes: Array, priors: Priors) -> 
         [np.median(from_fixes[known[:, axis], axis] ** 2) if known[:, axis].any() else np.nan for axis in range(3)]
     )
     drives = task.within("align.count_drives", halos.RECONSTRUCT_M)[0].drives
-    return np.asarray(
-        np.sqrt(np.nansum(variances + BIAS_SHARE * scatter / SQUARED_NORMAL_MEDIAN / drives, axis=1) + DRIFT_M**2)
-    )
+    bias = OPTIONS.bias_share * scatter / SQUARED_NORMAL_MEDIAN / drives
+    return np.asarray(np.sqrt(np.nansum(variances + bias, axis=1) + OPTIONS.drift_m**2))
 
 
-def _pose_rows(frame: Frame, scene: Scene, sigmas: Array) -> list[dict[str, Any]]:
-    lon, lat = frame.to_lonlat(*scene.centers[:, :2].T)
-    attitudes = frame.attitudes(lon, lat, scene.rotations)
-    points = np.bincount(scene.seen_in, minlength=len(lon))
+def _pose_rows(frame: Frame, model: Reconstruction, sigmas: Array) -> list[dict[str, Any]]:
+    lon, lat = frame.to_lonlat(*model.centers[:, :2].T)
+    attitudes = frame.attitudes(lon, lat, model.rotations)
+    points = np.bincount(model.seen_in, minlength=len(lon))
     return [
         {
-            "image_id": int(scene.image_ids[i]),
-            **dict(zip("xyz", scene.centers[i].tolist(), strict=True)),
-            "rotation": scene.rotations[i].ravel().tolist(),
-            **dict(zip(("camera_model", "camera_params"), scene.camera(i).to_colmap(), strict=True)),
-            "geom": point(lon[i], lat[i], scene.centers[i, 2]),
+            "image_id": int(model.image_ids[i]),
+            **dict(zip("xyz", model.centers[i].tolist(), strict=True)),
+            "rotation": model.rotations[i].ravel().tolist(),
+            **dict(zip(("camera_model", "camera_params"), model.camera(i).to_colmap(), strict=True)),
+            "geom": point(lon[i], lat[i], model.centers[i, 2]),
             **dict(zip(("heading", "pitch", "roll"), attitudes[i].tolist(), strict=True)),
             "sigma_m": float(sigmas[i]),
             "points": int(points[i]),
         }
-        for i in np.argsort(scene.image_ids).tolist()
+        for i in np.argsort(model.image_ids).tolist()
     ]
 
 
@@ -124,8 +128,8 @@ def is_close(task: Task, output: Output) -> bool:
     if [row.image_id for row in old] != [row["image_id"] for row in new] or left_out != output.rows["left_out"]:
         return False
     return task.unit.summary["features"] == output.summary["features"] and all(
-        np.linalg.norm([getattr(was, axis) - now[axis] for axis in "xyz"]) <= TOLERANCE_M
-        and _angle_deg(was.rotation, now["rotation"]) <= TOLERANCE_DEG
+        np.linalg.norm([getattr(was, axis) - now[axis] for axis in "xyz"]) <= OPTIONS.tolerance_m
+        and _angle_deg(was.rotation, now["rotation"]) <= OPTIONS.tolerance_deg
         and len(was.camera_params) == len(now["camera_params"])
         and np.allclose(was.camera_params, now["camera_params"], rtol=5e-4, atol=5e-4)
         for was, now in zip(old, new, strict=True)

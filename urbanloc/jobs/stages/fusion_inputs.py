@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from urbanloc.geo.frame import Frame
 from urbanloc.jobs.stages.halos import OBJECTS_M
-from urbanloc.jobs.stages.reconstruction_io import load_scene
+from urbanloc.jobs.stages.reconstruction_io import load_reconstruction
 from urbanloc.jobs.stages.stage import Task
 from urbanloc.storage.database import Row
 from urbanloc.vision.arrays import Array
@@ -113,6 +113,6 @@ def _pose_sigmas(image: Row, pose: Row | None) -> tuple[float, float, float, flo
 
 
 def _load_points(task: Task, view_of: dict[int, int]) -> Points:
-    scene = load_scene(task.stores.blobs, task.neighbours("align").values() if view_of else ())
+    scene = load_reconstruction(task.stores.blobs, task.neighbours("align").values() if view_of else ())
     view = np.array([view_of.get(image, -1) for image in scene.image_ids.tolist()], int)[scene.seen_in]
     return Points(view[view >= 0], scene.pixels[view >= 0], scene.points[scene.seen_point[view >= 0]])

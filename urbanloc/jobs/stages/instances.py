@@ -8,14 +8,14 @@ import numpy as np
 from urbanloc.errors import InputError
 from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.patches import unpack_patches
-from urbanloc.jobs.stages.reconstruction_io import load_scene
+from urbanloc.jobs.stages.reconstruction_io import load_reconstruction
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage import buildings
 from urbanloc.storage.blobs import pack, unpack
 from urbanloc.storage.database import Row, as_bits, point
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.render import Mesh
-from urbanloc.vision.scene import Scene
 from urbanloc.vision.street.labels import FIRST_CLUSTER, label
 from urbanloc.vision.street.landmarks import Landmarks, Points, doubts_of, mean_descriptors
 from urbanloc.vision.street.lessons import Lessons
@@ -66,8 +66,8 @@ def compute(task: Task) -> Output:
     return Output(pack(vars(Recognizer.trained(lessons, middles, scene.centers))), rows, summary)
 
 
-def _load(task: Task) -> tuple[Scene, list[Row]]:
-    scene = load_scene(task.stores.blobs, task.neighbours("align", rings=0).values())
+def _load(task: Task) -> tuple[Reconstruction, list[Row]]:
+    scene = load_reconstruction(task.stores.blobs, task.neighbours("align", rings=0).values())
     rows = task.stores.db.rows("instances.references", region=task.region.id, **task.tile._asdict())
     by_id = {row.id: row for row in rows}
     scene = scene.with_images(np.isin(scene.image_ids, list(by_id)), min_views=2)

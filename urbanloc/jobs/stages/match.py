@@ -9,16 +9,17 @@ import numpy as np
 
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stages import halos
-from urbanloc.jobs.stages.pair_blobs import pack_pairs, unpack_pairs
+from urbanloc.jobs.stages.reconstruction_io import pack_pairs, unpack_pairs
 from urbanloc.jobs.stages.sfm_inputs import Photos, digest
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.vision import matching, threads
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import Features
-from urbanloc.vision.sfm.pairs import choose_pairs, preview
-from urbanloc.vision.sfm.two_view import Pair, verify
+from urbanloc.vision.sfm.pair_selection import retrieval_features, select_pairs
+from urbanloc.vision.sfm.two_view import verify_matches
+from urbanloc.vision.sfm.view_graph import Pair
 
-TOLERANCE_PX = {"given": 2.0, "exif": 3.0, "guess": 6.0}
+TOLERANCE_PX = {"given": 2.0, "exif": 3.0, "guess": 6.0}  # Of RANSAC, which must allow for the error of the lens.
 CACHED_PREVIEWS = 2048
 
 
@@ -28,8 +29,8 @@ def compute(task: Task) -> Output:
     leads = np.array([Tile.at(task.tile.level, *view.position[:2]) == task.tile for view in views])
     if not leads.any():
         return Output()
-    previews = lru_cache(CACHED_PREVIEWS)(lambda index: preview(photos.features(index)))
-    keys = {ends: photos.pair_key(*ends) for ends in choose_pairs(views, previews, leads, halos.PAIR_M)}
+    previews = lru_cache(CACHED_PREVIEWS)(lambda index: retrieval_features(photos.features(index)))
+    keys = {ends: photos.pair_key(*ends) for ends in select_pairs(views, previews, leads, halos.PAIR_M)}
 
     recipe = digest(*(task.unit.wanted[key] for key in ("version", "matcher", "weights") if key in task.unit.wanted))
     known = unpack_pairs(task.stores.blobs.get(task.unit.blob), recipe) if task.unit.blob else {}
@@ -58,7 +59,7 @@ def _matched(photos: Photos, wanted: list[tuple[int, int]], matcher: str) -> Ite
         mine, pairs = photos.keypoints(first), []
         for second, matches in zip(seconds, candidates, strict=True):
             tolerance = max(TOLERANCE_PX[photos.views[end].calibration] for end in (first, second))
-            found = verify(mine, photos.keypoints(second), matches, tolerance)
+            found = verify_matches(mine, photos.keypoints(second), matches, tolerance)
             pairs.append(Pair(first, second, *(found or (np.eye(3), np.zeros(3), matches[:0]))))
         return pairs
 

@@ -6,19 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from urbanloc.jobs.stages import halos
-from urbanloc.jobs.stages.pair_blobs import unpack_pairs
+from urbanloc.jobs.stages.reconstruction_io import unpack_pairs
 from urbanloc.jobs.stages.sfm_inputs import Photos
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage import rasters
 from urbanloc.storage.blobs import pack
-from urbanloc.vision.sfm import crowds
-from urbanloc.vision.sfm.blend import Reconstruction, halo_trust
-from urbanloc.vision.sfm.ground import Ground
-from urbanloc.vision.sfm.group import Group
+from urbanloc.vision.sfm import partitioning
+from urbanloc.vision.sfm.blend import Submodels
+from urbanloc.vision.sfm.georeference import Ground
 from urbanloc.vision.sfm.mapper import reconstruct
-from urbanloc.vision.sfm.two_view import Pair
+from urbanloc.vision.sfm.view_graph import Pair, ViewGraph
 
-GROUND_CELL_M = 1.0
+GROUND_CELL_M = 1.0  # The ground varies little within this, and heights from it are good to half of it.
 
 
 def compute(task: Task) -> Output:
@@ -28,23 +27,21 @@ def compute(task: Task) -> Output:
     pairs = sorted(_pairs(task, photos), key=lambda pair: (pair.first, pair.second))
     ids = np.array([view.image_id for view in photos.views])
     places = np.array([view.position[:2] for view in photos.views])
-    trust = halo_trust(places, task.tile.bounds(), halos.RECONSTRUCT_M)
-    ground, pieces = _ground(task), []
+    confidence = partitioning.halo_confidence(places, task.tile.bounds(), halos.RECONSTRUCT_M)
+    ground, submodels = _ground(task), []
     reasons: dict[int, str] = {}
-    for part, part_trust in crowds.parts(places):
-        group = Group.among(part, [photos.views[i] for i in part], list(map(photos.keypoints, part)), pairs)
-        found, left_out = reconstruct(group, ground)
+    for part, part_confidence in partitioning.partition(places):
+        graph = ViewGraph.subset(part, [photos.views[i] for i in part], list(map(photos.keypoints, part)), pairs)
+        found, left_out = reconstruct(graph, ground)
         reasons |= left_out
-        for piece in found:
-            held = np.isin(ids[part], piece.scene.image_ids)
-            numbers = np.zeros(held.sum(), int)
-            pieces.append(
-                Reconstruction(piece.scene, piece.priors, numbers, (trust[part] * part_trust)[held], piece.errors_px)
-            )
-    arrays = Reconstruction.joined(pieces).to_arrays() if pieces else {}
+        for submodel in found:
+            held = np.isin(ids[part], submodel.model.image_ids)
+            weights, numbers = (confidence[part] * part_confidence)[held], np.zeros(held.sum(), int)
+            submodels.append(Submodels(submodel.model, submodel.priors, numbers, weights, submodel.errors_px))
+    arrays = Submodels.joined(submodels).to_arrays() if submodels else {}
     arrays |= {"left_out": np.array(list(reasons), np.int64), "reasons": np.array(list(reasons.values()), np.str_)}
     posed = len(np.unique(arrays.get("image_ids", [])))
-    return Output(pack(arrays), summary={"images": len(ids), "posed": posed, "pieces": len(pieces)})
+    return Output(pack(arrays), summary={"images": len(ids), "posed": posed, "pieces": len(submodels)})
 
 
 def _pairs(task: Task, photos: Photos) -> Iterator[Pair]:

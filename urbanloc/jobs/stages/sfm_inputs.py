@@ -12,7 +12,7 @@ from urbanloc.storage.database import Row
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.features import Features
 from urbanloc.vision.priors import SENSORS
-from urbanloc.vision.sfm.view import Keypoints, View
+from urbanloc.vision.sfm.view_graph import Keypoints, View
 
 CACHED_FEATURES = 256
 

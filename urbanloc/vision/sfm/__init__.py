@@ -1,1 +1,1 @@
-"""Structure from motion, from verified pairs to a georeferenced scene. docs/sfm.md gives the method."""
+"""Structure from motion, from verified pairs to a georeferenced reconstruction. See docs/sfm.md."""

@@ -15,105 +15,90 @@ from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.geometry import rotate_cameras
-from urbanloc.vision.scene import Scene
+from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm.priors import Priors
-from urbanloc.vision.sfm.similarity import Placement, leaders, place
+from urbanloc.vision.sfm.similarity import Alignment, align_submodels, group_means, reference_copies
 
-DISAGREEMENT_M = 1.0
-MIN_TRUST = 1e-3
+DISAGREEMENT_M = 1.0  # A copy of a camera that lies this far from the best one has half its weight.
 
 
 @dataclass
-class Reconstruction:
-    """A tile's pieces, side by side. The arrays have an entry for each image of the scene."""
+class Submodels:
+    """A tile's sub-models, concatenated. The arrays have an entry for each image of `model`."""
 
-    scene: Scene
+    model: Reconstruction
     priors: Priors
-    piece: Array
-    trust: Array
+    submodel: Array
+    confidence: Array
     errors_px: Array
 
     def to_arrays(self) -> dict[str, Array]:
-        own = {"piece": self.piece, "trust": self.trust, "errors_px": self.errors_px}
-        return vars(self.scene) | vars(self.priors) | own
+        own = {"piece": self.submodel, "trust": self.confidence, "errors_px": self.errors_px}
+        return vars(self.model) | vars(self.priors) | own
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         priors = Priors(*(arrays[field.name] for field in fields(Priors)))
-        return cls(Scene.from_arrays(arrays), priors, arrays["piece"], arrays["trust"], arrays["errors_px"])
+        return cls(Reconstruction.from_arrays(arrays), priors, arrays["piece"], arrays["trust"], arrays["errors_px"])
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        firsts = np.cumsum([0, *(part.piece.max() + 1 for part in parts[:-1])])
+        firsts = np.cumsum([0, *(part.submodel.max() + 1 for part in parts[:-1])])
         return cls(
-            Scene.joined([part.scene for part in parts]),
+            Reconstruction.joined([part.model for part in parts]),
             Priors.joined([part.priors for part in parts]),
-            np.concatenate([part.piece + first for part, first in zip(parts, firsts, strict=True)]),
-            np.concatenate([part.trust for part in parts]),
+            np.concatenate([part.submodel + first for part, first in zip(parts, firsts, strict=True)]),
+            np.concatenate([part.confidence for part in parts]),
             np.concatenate([part.errors_px for part in parts]),
         )
 
 
 @dataclass
-class Blended(Placement):
+class BlendedPoses(Alignment):
     """For each image, in the order of `best`."""
 
-    best: Array
-    """The index of the copy that is trusted most."""
-    spread_m: Array
-    """How far its copies lie from their blend, once aligned; NaN if there is only one."""
+    best: Array  # The index of the copy with the highest confidence.
+    spread_m: Array  # How far its copies lie from their blend, once aligned; NaN if there is only one.
 
 
-def halo_trust(places: Array, bounds: Sequence[float], halo: float) -> Array:
-    """1 well inside a tile, a half on its edge, and next to nothing at the rim of its halo."""
-    inset = np.minimum(places - bounds[:2], bounds[2:] - places)
-    return np.asarray((0.5 + inset / (2 * halo)).clip(0, 1).prod(axis=1).clip(MIN_TRUST))
-
-
-def blend(copies: Reconstruction, offsets: Array, bounds: Sequence[float], is_owned: Array, rings: int = 1) -> Blended:
-    """Poses for the images that the middle tile owns. Each corner uses this many `rings` of tiles.
-
-    For each copy, `offsets` is its tile relative to the middle one, whose `bounds` these are.
+def blend(copies: Submodels, offsets: Array, bounds: Sequence[float], is_owned: Array, rings: int = 1) -> BlendedPoses:
+    """Blends the copies of each image that the middle tile owns into one pose, from `rings` of tiles at each corner.
+    For each copy, (N, 2) `offsets` give its tile relative to the middle one, whose `bounds` in metres these are.
     """
-    scene = copies.scene
+    model = copies.model
     votes = []
     for corner in product((0, 1), repeat=2):
         group = np.flatnonzero((np.abs(offsets + 0.5 - corner) < rings).all(axis=1))
         if not (owned := is_owned[group]).any():
             continue
-        cameras = (scene.rotations[group], scene.centers[group], copies.priors[group])
-        placed = place(*cameras, copies.piece[group], scene.image_ids[group], copies.trust[group])
-        image, leader = leaders(scene.image_ids[group], copies.trust[group])
-        astray = np.linalg.norm(placed.centers - placed.centers[leader], axis=1) / DISAGREEMENT_M
-        trust = copies.trust[group] / (1 + astray**4)
-        mean = _mean(placed.centers, image, trust)[image]
-        spread = np.where(np.bincount(image)[image] > 1, np.linalg.norm(placed.centers - mean, axis=1), np.nan)
-        share, corners = trust / np.bincount(image, trust)[image], np.tile(corner, (len(group), 1))
-        votes.append([values[owned] for values in (group, corners, share, spread, *vars(placed).values())])
+        cameras = (model.rotations[group], model.centers[group], copies.priors[group])
+        aligned = align_submodels(*cameras, copies.submodel[group], model.image_ids[group], copies.confidence[group])
+        image, reference = reference_copies(model.image_ids[group], copies.confidence[group])
+        disagreement = np.linalg.norm(aligned.centers - aligned.centers[reference], axis=1) / DISAGREEMENT_M
+        confidence = copies.confidence[group] / (1 + disagreement**4)
+        mean = group_means(aligned.centers, image, confidence)[image]
+        spread = np.where(np.bincount(image)[image] > 1, np.linalg.norm(aligned.centers - mean, axis=1), np.nan)
+        share, corners = confidence / np.bincount(image, confidence)[image], np.tile(corner, (len(group), 1))
+        votes.append([values[owned] for values in (group, corners, share, spread, *vars(aligned).values())])
 
     copy, corners, share, spread, rotations, centers, scales, variances = map(np.concatenate, zip(*votes, strict=True))
-    image, leader = leaders(scene.image_ids[copy], copies.trust[copy])
+    image, reference = reference_copies(model.image_ids[copy], copies.confidence[copy])
     # Fixes scatter, and weights that followed them would shake the path. They only give the first estimate.
     places = copies.priors.positions[copy, :2]
     for _ in range(3):
         within = ((places - bounds[:2]) / (bounds[2] - bounds[0])).clip(0, 1)
         weight = share * ((1 - np.abs(within - corners)).prod(axis=1) + 1e-9)
-        places = _mean(centers, image, weight)[image, :2]
-    best = leader[np.unique(image, return_index=True)[1]]
-    turns = Rotation.from_matrix(rotations.transpose(0, 2, 1) @ rotations[leader]).as_rotvec()
+        places = group_means(centers, image, weight)[image, :2]
+    best = reference[np.unique(image, return_index=True)[1]]
+    turns = Rotation.from_matrix(rotations.transpose(0, 2, 1) @ rotations[reference]).as_rotvec()
     is_shared = np.isfinite(spread)
     with np.errstate(invalid="ignore"):
-        spread_m = np.sqrt(_mean(np.nan_to_num(spread)[:, None] ** 2, image, weight * is_shared)[:, 0])
-    return Blended(
-        rotations=rotate_cameras(rotations[best], _mean(turns, image, weight)),
-        centers=_mean(centers, image, weight),
-        scales=_mean(scales[:, None], image, weight * (copy == copy[leader]))[:, 0],
-        variances=_mean(variances, image, weight),
+        spread_m = np.sqrt(group_means(np.nan_to_num(spread)[:, None] ** 2, image, weight * is_shared)[:, 0])
+    return BlendedPoses(
+        rotations=rotate_cameras(rotations[best], group_means(turns, image, weight)),
+        centers=group_means(centers, image, weight),
+        scales=group_means(scales[:, None], image, weight * (copy == copy[reference]))[:, 0],
+        variances=group_means(variances, image, weight),
         best=copy[best],
         spread_m=spread_m,
     )
-
-
-def _mean(values: Array, image: Array, weights: Array) -> Array:
-    sums = np.column_stack([np.bincount(image, weights * column) for column in values.T])
-    return np.asarray(sums / np.bincount(image, weights)[:, None])

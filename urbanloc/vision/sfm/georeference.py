@@ -1,64 +1,101 @@
-"""Puts a reconstruction on the map: upright, to scale, and on its GPS fixes."""
+"""Georeferences a reconstruction: upright, to scale, on its GPS fixes, and on a ground model if there is one."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.scene import Scene
+from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm.priors import Priors
-from urbanloc.vision.sfm.similarity import carried, place
+from urbanloc.vision.sfm.similarity import align_submodels, apply_poses
 
-MAX_SCALE_SIGMA = 0.75
-HYPOTHESES = 200
+Ground = Callable[[Array], Array]  # Gives the height of the ground under each position, or NaN.
 
 
-def put_on_map(scene: Scene, up: Array, priors: Priors) -> Scene | None:
-    """From any frame and scale. None if the fixes are too close together to give a scale."""
+class GeoreferenceOptions(NamedTuple):
+    max_scale_sigma: float = 0.75  # Relative. Beyond it, the scale would be made up by the noise of GPS.
+    ransac_trials: int = 200  # Each takes two fixes, so this is ample even if most are outliers.
+    min_dip: float = np.sin(np.radians(6))  # The sine of a ray's dip. Flatter ones seldom hit the ground.
+    min_ground_points: int = 8  # An image needs so many for its lowest layer to stand out.
+    ground_sigma_m: float = 0.5  # Of a height from that layer, which may be a kerb or a hedge.
+    camera_height_m: float = 2.0  # Without such points, a camera is between a hand and a van's roof.
+    camera_height_sigma_m: float = 1.5  # This covers both.
+
+
+OPTIONS = GeoreferenceOptions()
+
+
+def georeference(model: Reconstruction, up: Array, priors: Priors) -> Reconstruction | None:
+    """Levels a model by `up` and fits it to GPS by RANSAC. Returns None if the fixes are too close to give a scale."""
     level = Rotation.align_vectors([0, 0, 1], up)[0].as_matrix()
-    centers = (scene.centers - scene.centers.mean(axis=0)) @ level.T
+    centers = (model.centers - model.centers.mean(axis=0)) @ level.T
     plan, fixes = (points[:, 0] + 1j * points[:, 1] for points in (centers, priors.positions))
     weights = priors.position_weights[:, 0]
-    factor, offset = _fit_plan(plan, fixes, weights)
-    if not abs(factor) * np.sqrt(weights @ abs(plan) ** 2) > 1 / MAX_SCALE_SIGMA:
+    factor, offset = _ransac_similarity_2d(plan, fixes, weights)
+    if not abs(factor) * np.sqrt(weights @ abs(plan) ** 2) > 1 / OPTIONS.max_scale_sigma:
         return None
     turn = Rotation.from_euler("z", np.angle(factor)).as_matrix()
     centers = abs(factor) * centers @ turn.T + (offset.real, offset.imag, 0)
     if (has_height := priors.position_weights[:, 2] > 0).any():
         centers[:, 2] += np.median((priors.positions - centers)[has_height, 2])
-    return settle(
-        carried(scene, scene.rotations @ (turn @ level).T, centers, np.full(len(centers), abs(factor))), priors
-    )
+    rotations, scales = model.rotations @ (turn @ level).T, np.full(len(centers), abs(factor))
+    return align_to_priors(apply_poses(model, rotations, centers, scales), priors)
 
 
-def settle(scene: Scene, priors: Priors) -> Scene:
-    """The similarity that suits the priors best, which bundle adjustment approaches only slowly."""
-    whole = np.ones(len(scene.image_ids))
-    placed = place(scene.rotations, scene.centers, priors, whole, scene.image_ids, whole)
-    return carried(scene, placed.rotations, placed.centers, placed.scales)
+def align_to_priors(model: Reconstruction, priors: Priors) -> Reconstruction:
+    """Applies the similarity transform that fits the priors best, which bundle adjustment approaches only slowly."""
+    whole = np.ones(len(model.image_ids))
+    aligned = align_submodels(model.rotations, model.centers, priors, whole, model.image_ids, whole)
+    return apply_poses(model, aligned.rotations, aligned.centers, aligned.scales)
 
 
-def discount_fixes(scene: Scene, priors: Priors) -> Priors:
-    """GPS errors wander slowly, so many fixes are worth few. The residuals show how few, and if they were oversold."""
+def downweight_gps(model: Reconstruction, priors: Priors) -> Priors:
+    """Scales the GPS weights to the effective sample size, from the residuals' autocorrelation and variance."""
     weights = priors.position_weights.copy()
     for axes in (slice(0, 2), slice(2, 3)):
         known = weights[:, axes.start] > 0
         if known.sum() > 5:
-            misfit = ((scene.centers - priors.positions) * np.sqrt(weights))[known, axes].clip(-4, 4)
-            correlation = np.clip((misfit[1:] * misfit[:-1]).sum() / (misfit**2).sum().clip(1e-12), 0, 0.95)
+            residual = ((model.centers - priors.positions) * np.sqrt(weights))[known, axes].clip(-4, 4)
+            correlation = np.clip((residual[1:] * residual[:-1]).sum() / (residual**2).sum().clip(1e-12), 0, 0.95)
             fixes_per_reading = min((1 + correlation) / (1 - correlation), known.sum() / 3)
-            weights[:, axes] /= fixes_per_reading * max(1, (misfit**2).mean())
+            weights[:, axes] /= fixes_per_reading * max(1, (residual**2).mean())
     return replace(priors, position_weights=weights)
 
 
-def _fit_plan(plan: Array, fixes: Array, weights: Array) -> tuple[complex, complex]:
-    """`factor * plan + offset` is near most fixes. Places are complex numbers."""
-    a, b = np.random.default_rng(0).integers(len(plan), size=(2, HYPOTHESES))
+def _ransac_similarity_2d(plan: Array, fixes: Array, weights: Array) -> tuple[complex, complex]:
+    """Returns `factor` and `offset` such that `factor * plan + offset` is near most fixes, all as complex numbers."""
+    a, b = np.random.default_rng(0).integers(len(plan), size=(2, OPTIONS.ransac_trials))
     factors = (fixes[a] - fixes[b]) / np.where(plan[a] == plan[b], np.inf, plan[a] - plan[b])
     squares = abs(factors[:, None] * (plan - plan[a, None]) + fixes[a, None] - fixes) ** 2 * weights
     best = squares[np.log1p(squares / 9).sum(axis=1).argmin()]
-    trusted = weights / (1 + best / 9)
-    plan_mean, fix_mean = np.average(plan, weights=trusted), np.average(fixes, weights=trusted)
-    factor = trusted @ ((plan - plan_mean).conj() * (fixes - fix_mean)) / (trusted @ abs(plan - plan_mean) ** 2 + 1e-30)
+    robust = weights / (1 + best / 9)
+    plan_mean, fix_mean = np.average(plan, weights=robust), np.average(fixes, weights=robust)
+    factor = robust @ ((plan - plan_mean).conj() * (fixes - fix_mean)) / (robust @ abs(plan - plan_mean) ** 2 + 1e-30)
     return complex(factor), complex(fix_mean - factor * plan_mean)
+
+
+def tie_to_ground(model: Reconstruction, priors: Priors, ground: Ground) -> tuple[Reconstruction, Priors]:
+    """Replaces each camera's height prior with the one that puts the lowest layer of its points on the ground."""
+    under_cameras = ground(model.centers)
+    if np.isnan(under_cameras).all():
+        return model, priors
+    offsets = model.points[model.seen_point] - model.centers[model.seen_in]
+    clearance = (model.points[:, 2] - ground(model.points))[model.seen_point]
+    low = np.flatnonzero((-offsets[:, 2] > OPTIONS.min_dip * np.linalg.norm(offsets, axis=1)) & np.isfinite(clearance))
+    heights = under_cameras + OPTIONS.camera_height_m
+    sigmas = np.full(len(under_cameras), OPTIONS.camera_height_sigma_m)
+    for image in np.flatnonzero(np.bincount(model.seen_in[low]) >= OPTIONS.min_ground_points):
+        above = clearance[low[model.seen_in[low] == image]]
+        lowest = above[np.abs(above - np.quantile(above, 0.15)) < 0.25]
+        if len(lowest):
+            heights[image], sigmas[image] = model.centers[image, 2] - np.median(lowest), OPTIONS.ground_sigma_m
+    # Where points were found, a guessed mounting height would only pull against them.
+    known = np.isfinite(heights) & (sigmas == sigmas[np.isfinite(heights)].min())
+    positions, weights = priors.positions.copy(), priors.position_weights.copy()
+    positions[:, 2], weights[:, 2] = np.nan_to_num(heights), known / sigmas**2
+    lift = np.array([0, 0, np.median((heights - model.centers[:, 2])[known])])
+    tied = replace(priors, positions=positions, position_weights=weights)
+    return align_to_priors(replace(model, centers=model.centers + lift, points=model.points + lift), tied), tied

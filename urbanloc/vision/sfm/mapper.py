@@ -1,4 +1,4 @@
-"""Reconstructs a set of photos as georeferenced pieces, one for each connected group."""
+"""Global structure from motion: one georeferenced sub-model for each connected component of the view graph."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,199 +8,203 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.pose import Lens, estimate_absolute_pose
-from urbanloc.vision.scene import Scene
-from urbanloc.vision.sfm import averaging, strays
-from urbanloc.vision.sfm.bundle import Lenses, adjust, reprojection_errors
-from urbanloc.vision.sfm.georeference import discount_fixes, put_on_map, settle
-from urbanloc.vision.sfm.gravity import find_up
-from urbanloc.vision.sfm.ground import Ground, tie_to_ground
-from urbanloc.vision.sfm.group import Group
+from urbanloc.vision.reconstruction import Reconstruction
+from urbanloc.vision.sfm import averaging, outliers
+from urbanloc.vision.sfm.bundle import SharedIntrinsics, bundle_adjust, reprojection_errors
+from urbanloc.vision.sfm.georeference import Ground, align_to_priors, downweight_gps, georeference, tie_to_ground
+from urbanloc.vision.sfm.gravity import estimate_gravity
+from urbanloc.vision.sfm.initialization import initialize_poses
 from urbanloc.vision.sfm.priors import Priors
-from urbanloc.vision.sfm.start import first_poses
 from urbanloc.vision.sfm.tracks import Tracks
-from urbanloc.vision.sfm.two_view import Pair, verify
-from urbanloc.vision.sfm.view import View
+from urbanloc.vision.sfm.two_view import verify_matches
+from urbanloc.vision.sfm.view_graph import Pair, View, ViewGraph
 
-MIN_IMAGES = 3
-MIN_POINTS = 15
-MAX_ERROR_PX = 3.0
-RESECTION_PX = 6.0
-FOCAL_SURPRISE = 0.08
+
+class MapperOptions(NamedTuple):
+    min_images: int = 3  # In a sub-model. With two, nothing checks the matches along their epipolar lines.
+    min_points: int = 15  # That an image must observe. Fewer inliers may occur by chance.
+    max_error_px: float = 3.0  # Of an observation that is kept: about three sigmas of a keypoint.
+    max_pnp_error_px: float = 6.0  # Twice that, since a new image's lens is not yet adjusted.
+    max_lens_correction: float = 0.08  # Of log focal length or k1. Beyond it, pairs are verified again.
+
+
+OPTIONS = MapperOptions()
 
 
 class Round(NamedTuple):
-    tolerance_px: float
-    loss_px: float
-    points_an_image: int
+    tolerance_px: float  # Of triangulation. It tightens from round to round as the poses improve.
+    loss_px: float  # The scale of the Cauchy loss in bundle adjustment.
+    points_per_image: int  # More would slow the adjustment and hardly move the poses.
 
 
-ROUGH = Round(30.0, 4.0, 80)
-ROUNDS = (ROUGH, Round(8.0, 1.5, 150), Round(4.0, 1.0, 400))
+COARSE = Round(30.0, 4.0, 80)
+ROUNDS = (COARSE, Round(8.0, 1.5, 150), Round(4.0, 1.0, 400))
 
 FEW_FEATURES = "it has too few features"
 NO_MATCHES = "it matches no photo nearby"
 NO_MOTION = "the camera did not move between the photos that match it"
-TOO_FEW = f"it is in a group of fewer than {MIN_IMAGES} matching photos"
+TOO_FEW = f"it is in a group of fewer than {OPTIONS.min_images} matching photos"
 NO_SCALE = "the GPS fixes of its group are too close together to give a scale"
 NO_FIT = "its matches do not fit the reconstruction"
 
 
 @dataclass
-class Piece:
-    scene: Scene
+class Submodel:
+    model: Reconstruction
     priors: Priors
-    errors_px: Array
-    """Each image's mean reprojection error."""
+    errors_px: Array  # Each image's mean reprojection error.
 
 
 LeaveOut = Callable[[Sequence[View], str], None]
 
 
-def reconstruct(group: Group, ground: Ground | None = None) -> tuple[list[Piece], dict[int, str]]:
-    """The pieces, and why each image that is in none was left out."""
+def reconstruct(graph: ViewGraph, ground: Ground | None = None) -> tuple[list[Submodel], dict[int, str]]:
+    """Returns the sub-models, in the metric frame of the fixes, and by image id why each other image was left out."""
     reasons = {
-        view.image_id: FEW_FEATURES if len(found.pixels) < 3 * MIN_POINTS else NO_MATCHES
-        for view, found in zip(group.views, group.keypoints, strict=True)
+        view.image_id: FEW_FEATURES if len(found.pixels) < 3 * OPTIONS.min_points else NO_MATCHES
+        for view, found in zip(graph.views, graph.keypoints, strict=True)
     }
 
     def leave_out(views: Sequence[View], reason: str) -> None:
         reasons.update((view.image_id, reason) for view in views)
 
-    pieces = list(_pieces(group, ground, leave_out, second_guess=True))
-    posed = {image_id for piece in pieces for image_id in piece.scene.image_ids.tolist()}
-    return pieces, {image_id: reason for image_id, reason in reasons.items() if image_id not in posed}
+    submodels = list(_submodels(graph, ground, leave_out, may_retry=True))
+    posed = {image_id for submodel in submodels for image_id in submodel.model.image_ids.tolist()}
+    return submodels, {image_id: reason for image_id, reason in reasons.items() if image_id not in posed}
 
 
-def _pieces(whole: Group, ground: Ground | None, leave_out: LeaveOut, second_guess: bool) -> Iterator[Piece]:
-    labels = averaging.components(len(whole.views), *averaging.ends_of(whole.pairs))
+def _submodels(whole: ViewGraph, ground: Ground | None, leave_out: LeaveOut, may_retry: bool) -> Iterator[Submodel]:
+    labels = averaging.connected_components(len(whole.views), *averaging.pair_indices(whole.pairs))
     for label in np.flatnonzero(np.bincount(labels) > 1):
-        group = whole.only(labels == label)
-        if len(group.views) < MIN_IMAGES:
-            leave_out(group.views, TOO_FEW)
+        graph = whole.subgraph(labels == label)
+        if len(graph.views) < OPTIONS.min_images:
+            leave_out(graph.views, TOO_FEW)
             continue
-        piece = _piece(group, ground, leave_out)
-        if piece and (recalibrated := _recalibrated(group, piece.scene)):
-            piece = _piece(recalibrated, ground, leave_out) or piece
-        if piece and second_guess and (mended := _without_false_pairs(group, piece.scene, ground)):
-            yield from mended
-        elif piece:
-            yield piece
-            rest = ~np.isin([view.image_id for view in group.views], piece.scene.image_ids)
-            yield from _pieces(group.only(rest), ground, lambda *_: None, second_guess)
+        submodel = _largest_submodel(graph, ground, leave_out)
+        if submodel and (recalibrated := _recalibrated(graph, submodel.model)):
+            submodel = _largest_submodel(recalibrated, ground, leave_out) or submodel
+        if submodel and may_retry and (retried := _without_false_pairs(graph, submodel.model, ground)):
+            yield from retried
+        elif submodel:
+            yield submodel
+            rest = ~np.isin([view.image_id for view in graph.views], submodel.model.image_ids)
+            yield from _submodels(graph.subgraph(rest), ground, lambda *_: None, may_retry)
 
 
-def _without_false_pairs(group: Group, scene: Scene, ground: Ground | None) -> list[Piece] | None:
-    """Other pieces, if the scene has strays, and most of them come home once the drives have vetted the pairs."""
-    limits, misfits, drives = strays.limits(group, scene), strays.misfits(group, [scene]), strays.along_sequences(group)
-    if (astray := (misfits > limits).sum()) < MIN_IMAGES or not 0 < len(drives.pairs) < len(group.pairs):
+def _without_false_pairs(graph: ViewGraph, model: Reconstruction, ground: Ground | None) -> list[Submodel] | None:
+    """Solves again without the pairs that contradict each drive's own poses, if that mends most GPS outliers."""
+    limits, residuals = outliers.gps_thresholds(graph, model), outliers.gps_residuals(graph, [model])
+    drives, outlier_count = outliers.sequential_pairs(graph), (residuals > limits).sum()
+    if outlier_count < OPTIONS.min_images or not 0 < len(drives.pairs) < len(graph.pairs):
         return None
-    apart = [piece.scene for piece in _pieces(drives, ground, lambda *_: None, second_guess=False)]
-    if len((vetted := strays.agreeing_with(group, apart)).pairs) in (0, len(group.pairs)):
+    apart = [submodel.model for submodel in _submodels(drives, ground, lambda *_: None, may_retry=False)]
+    if len((vetted := outliers.consistent_pairs(graph, apart)).pairs) in (0, len(graph.pairs)):
         return None
-    pieces = list(_pieces(vetted, ground, lambda *_: None, second_guess=False))
-    is_home = strays.misfits(group, [piece.scene for piece in pieces]) <= limits
-    return pieces if is_home.sum() - (misfits <= limits).sum() >= astray / 2 else None
+    submodels = list(_submodels(vetted, ground, lambda *_: None, may_retry=False))
+    is_inlier = outliers.gps_residuals(graph, [submodel.model for submodel in submodels]) <= limits
+    return submodels if is_inlier.sum() - (residuals <= limits).sum() >= outlier_count / 2 else None
 
 
-def _piece(group: Group, ground: Ground | None, leave_out: LeaveOut) -> Piece | None:
-    """The largest piece that a connected group yields."""
-    start = first_poses(group)
-    if start is None or start.posed.sum() < MIN_IMAGES:
-        leave_out(group.views, NO_MOTION if start is None else TOO_FEW)
+def _largest_submodel(graph: ViewGraph, ground: Ground | None, leave_out: LeaveOut) -> Submodel | None:
+    """Alternates triangulation, registration, georeferencing and bundle adjustment on a connected graph."""
+    initial = initialize_poses(graph)
+    if initial is None or initial.posed.sum() < OPTIONS.min_images:
+        leave_out(graph.views, NO_MOTION if initial is None else TOO_FEW)
         return None
-    leave_out(group.views, NO_FIT)
-    scene, posed, lenses = start.scene, start.posed, Lenses.of(group.views)
-    noise_px = np.array([found.noise_px for found in group.keypoints])
-    # Rough poses cannot tell false matches from true, so the first round uses only the pairs that agree with them.
-    trusted, every = (Tracks.of(pairs, group.keypoints) for pairs in (start.pairs, group.pairs))
-    for this in ROUNDS:
-        tracks, tolerances = trusted if this is ROUGH else every, this.tolerance_px * noise_px / scene.lenses[:, 0]
-        scene, points = tracks.triangulate(scene, posed, tolerances)
-        while this is not ROUGH and _resect(scene, posed, tracks, points, noise_px):
-            scene, points = tracks.triangulate(scene, posed, tolerances)
-        scene, posed = _well_seen(scene)
-        if posed.sum() < MIN_IMAGES:
+    leave_out(graph.views, NO_FIT)
+    model, posed, lenses = initial.model, initial.posed, SharedIntrinsics.of(graph.views)
+    noise_px = np.array([found.noise_px for found in graph.keypoints])
+    # Coarse poses cannot tell false matches from true, so the first round uses only their inlier pairs.
+    inlier_tracks, all_tracks = (Tracks.of(pairs, graph.keypoints) for pairs in (initial.pairs, graph.pairs))
+    for step in ROUNDS:
+        tracks = inlier_tracks if step is COARSE else all_tracks
+        tolerances = step.tolerance_px * noise_px / model.lenses[:, 0]
+        model, points = tracks.triangulate(model, posed, tolerances)
+        while step is not COARSE and _register_images(model, posed, tracks, points, noise_px):
+            model, points = tracks.triangulate(model, posed, tolerances)
+        model, posed = _filter_images(model)
+        if posed.sum() < OPTIONS.min_images:
             return None
-        part = group.only(posed)
-        if (placed := _on_map(scene.with_images(posed), part, ground, is_rough=this is ROUGH)) is None:
+        part = graph.subgraph(posed)
+        if (placed := _georeference(model.with_images(posed), part, ground, is_coarse=step is COARSE)) is None:
             leave_out(part.views, NO_SCALE)
             return None
         own, priors = placed
-        own = settle(
-            adjust(_thinned(own, this.points_an_image), priors, lenses[posed], noise_px[posed], this.loss_px), priors
-        )
-        scene.rotations[posed], scene.centers[posed] = own.rotations, own.centers
-        scene.lenses = lenses.corrected(lenses[posed].corrections(own.lenses))
+        own = _subsample_points(own, step.points_per_image)
+        own = align_to_priors(bundle_adjust(own, priors, lenses[posed], noise_px[posed], step.loss_px), priors)
+        model.rotations[posed], model.centers[posed] = own.rotations, own.centers
+        model.lenses = lenses.corrected(lenses[posed].corrections(own.lenses))
 
-    scene = every.triangulate(scene, posed, MAX_ERROR_PX * noise_px / scene.lenses[:, 0])[0]
-    is_lost = np.isin(scene.image_ids, strays.unvouched(group, scene.with_images(posed), MIN_POINTS))
-    fits = (reprojection_errors(scene, noise_px) < MAX_ERROR_PX) & ~is_lost[scene.seen_in]
-    scene, kept = _well_seen(scene.with_observations(fits))
-    if kept.sum() < MIN_IMAGES:
+    model = all_tracks.triangulate(model, posed, OPTIONS.max_error_px * noise_px / model.lenses[:, 0])[0]
+    lost = outliers.unsupported_outliers(graph, model.with_images(posed), OPTIONS.min_points)
+    is_lost = np.isin(model.image_ids, lost)
+    inliers = (reprojection_errors(model, noise_px) < OPTIONS.max_error_px) & ~is_lost[model.seen_in]
+    model, kept = _filter_images(model.with_observations(inliers))
+    if kept.sum() < OPTIONS.min_images:
         return None
-    scene = scene.with_images(kept)
-    errors = np.bincount(scene.seen_in, reprojection_errors(scene, noise_px[kept])) / np.bincount(scene.seen_in)
-    return Piece(scene, priors[kept[posed]], errors)
+    model = model.with_images(kept)
+    errors = np.bincount(model.seen_in, reprojection_errors(model, noise_px[kept])) / np.bincount(model.seen_in)
+    return Submodel(model, priors[kept[posed]], errors)
 
 
-def _on_map(scene: Scene, group: Group, ground: Ground | None, is_rough: bool) -> tuple[Scene, Priors] | None:
-    up, tilt_forms = find_up(scene, group.views, group.keypoints)
-    priors = Priors.of(group.views, tilt_forms)
-    if (placed := put_on_map(scene, up, priors)) is None:
+def _georeference(
+    model: Reconstruction, graph: ViewGraph, ground: Ground | None, is_coarse: bool
+) -> tuple[Reconstruction, Priors] | None:
+    up, tilt_forms = estimate_gravity(model, graph.views, graph.keypoints)
+    priors = Priors.of(graph.views, tilt_forms)
+    if (placed := georeference(model, up, priors)) is None:
         return None
-    if is_rough:  # Its misfit is still its own fault, not that of the fixes.
+    if is_coarse:  # Its residuals are still its own errors, not those of the fixes.
         return placed, priors
-    priors = discount_fixes(placed, priors)
+    priors = downweight_gps(placed, priors)
     return tie_to_ground(placed, priors, ground) if ground else (placed, priors)
 
 
-def _well_seen(scene: Scene) -> tuple[Scene, Array]:
-    """Without the observations of images that have too few, and which images remain."""
+def _filter_images(model: Reconstruction) -> tuple[Reconstruction, Array]:
+    """Drops the observations of images that have too few, and returns the mask of the images that remain."""
     while True:
-        enough = np.bincount(scene.seen_in, minlength=len(scene.image_ids)) >= MIN_POINTS
-        if enough[scene.seen_in].all():
-            return scene, enough
-        scene = scene.with_observations(enough[scene.seen_in])
+        enough = np.bincount(model.seen_in, minlength=len(model.image_ids)) >= OPTIONS.min_points
+        if enough[model.seen_in].all():
+            return model, enough
+        model = model.with_observations(enough[model.seen_in])
 
 
-def _thinned(scene: Scene, quota: int) -> Scene:
-    """Enough points to give each image its quota, the longest tracks first."""
-    lengths = np.bincount(scene.seen_point)
-    merit = np.minimum(lengths, 6) + 2 * np.random.default_rng(0).random(len(lengths))
-    order = np.lexsort((-merit[scene.seen_point], scene.seen_in))
-    rank = np.arange(len(order)) - np.searchsorted(scene.seen_in[order], scene.seen_in[order])
+def _subsample_points(model: Reconstruction, quota: int) -> Reconstruction:
+    """Keeps enough points to give each image its quota, the longest tracks first."""
+    lengths = np.bincount(model.seen_point)
+    priority = np.minimum(lengths, 6) + 2 * np.random.default_rng(0).random(len(lengths))
+    order = np.lexsort((-priority[model.seen_point], model.seen_in))
+    rank = np.arange(len(order)) - np.searchsorted(model.seen_in[order], model.seen_in[order])
     wanted = np.zeros(len(lengths), bool)
-    wanted[scene.seen_point[order[rank < quota]]] = True
-    return scene.with_observations(wanted[scene.seen_point])
+    wanted[model.seen_point[order[rank < quota]]] = True
+    return model.with_observations(wanted[model.seen_point])
 
 
-def _resect(scene: Scene, posed: Array, tracks: Tracks, points: Array, noise_px: Array) -> bool:
-    """Pose, in place, the images that are not yet posed and that see enough points. Returns whether there were any."""
+def _register_images(model: Reconstruction, posed: Array, tracks: Tracks, points: Array, noise_px: Array) -> bool:
+    """Registers in place, by PnP, the unposed images that observe enough points. Returns whether there were any."""
     usable = ~posed[tracks.image] & np.isfinite(points[tracks.track, 0])
     before = posed.sum()
-    for image in np.flatnonzero(np.bincount(tracks.image[usable]) >= MIN_POINTS).tolist():
+    for image in np.flatnonzero(np.bincount(tracks.image[usable]) >= OPTIONS.min_points).tolist():
         seen = usable & (tracks.image == image)
-        lens, max_error_px = Lens(scene.camera(image)), RESECTION_PX * noise_px[image]
+        lens, max_error_px = Lens(model.camera(image)), OPTIONS.max_pnp_error_px * noise_px[image]
         found = estimate_absolute_pose(lens, tracks.pixels[seen], points[tracks.track[seen]], max_error_px, 1000)
-        if found and found[1].sum() >= max(MIN_POINTS, 0.3 * seen.sum()):
-            scene.rotations[image], scene.centers[image] = found[0].rotation, found[0].center
+        if found and found[1].sum() >= max(OPTIONS.min_points, 0.3 * seen.sum()):
+            model.rotations[image], model.centers[image] = found[0].rotation, found[0].center
             posed[image] = True
     return bool(posed.sum() > before)
 
 
-def _recalibrated(group: Group, scene: Scene) -> Group | None:
-    """The group with its pairs estimated again, if its lenses turned out far from what was assumed."""
-    lenses, posed = Lenses.of(group.views), np.isin([view.image_id for view in group.views], scene.image_ids)
-    corrections = lenses[posed].corrections(scene.lenses)
-    if np.abs(corrections[:, :2]).max() < FOCAL_SURPRISE:
+def _recalibrated(graph: ViewGraph, model: Reconstruction) -> ViewGraph | None:
+    """Verifies the pairs again with the adjusted lenses, if those turned out far from what was assumed."""
+    lenses, posed = SharedIntrinsics.of(graph.views), np.isin([view.image_id for view in graph.views], model.image_ids)
+    corrections = lenses[posed].corrections(model.lenses)
+    if np.abs(corrections[:, :2]).max() < OPTIONS.max_lens_correction:
         return None
     keypoints = [
         replace(found, camera=replace(found.camera, lens=tuple(lens.tolist())))
-        for found, lens in zip(group.keypoints, lenses.corrected(corrections), strict=True)
+        for found, lens in zip(graph.keypoints, lenses.corrected(corrections), strict=True)
     ]
-    again = (
-        (pair, verify(keypoints[pair.first], keypoints[pair.second], pair.matches, MAX_ERROR_PX))
-        for pair in group.pairs
-    )
-    pairs = [Pair(pair.first, pair.second, *found) for pair, found in again if found]
-    return Group(group.views, keypoints, pairs) if pairs else None
+    max_px = OPTIONS.max_error_px
+    again = (verify_matches(keypoints[p.first], keypoints[p.second], p.matches, max_px) for p in graph.pairs)
+    pairs = [Pair(pair.first, pair.second, *found) for pair, found in zip(graph.pairs, again, strict=True) if found]
+    return ViewGraph(graph.views, keypoints, pairs) if pairs else None

@@ -1,6 +1,6 @@
-"""Keeps the matches of two photos that one relative pose explains."""
+"""Geometric verification of the matches between two photos."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pycolmap
@@ -9,45 +9,38 @@ from scipy.spatial import KDTree
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.colmap import as_colmap, ransac_options
 from urbanloc.vision.geometry import cross_matrix
-from urbanloc.vision.sfm.view import Keypoints
-
-MIN_INLIERS = 15
-STILL_PX = 1.5
-MIN_COHERENT = 10
-NEIGHBOURS = 6
-SAMPLED_MATCHES = 150
-MAX_PARALLAX = np.radians(45)
-"""Features do not match across wider angles, so a pose that needs them is a false one."""
+from urbanloc.vision.sfm.view_graph import Keypoints
 
 
-@dataclass
-class Pair:
-    first: int
-    second: int
-    rotation: Array
-    """`second_from_first`."""
-    direction: Array
-    """From the first camera to the second, in the second's frame. Zero if it did not move."""
-    matches: Array
+class TwoViewOptions(NamedTuple):
+    min_inliers: int = 15  # As in COLMAP. Fewer fit some essential matrix by chance.
+    still_px: float = 1.5  # A keypoint that shifts less has not moved, to within its noise.
+    min_coherent: int = 10  # Matches, which is twice RANSAC's minimal sample.
+    neighbours: int = 6  # Of a match. Two of them must be the same in both photos.
+    max_ransac_matches: int = 150  # More would slow RANSAC and hardly improve the pose.
+    max_parallax: float = np.radians(45)  # Features do not match across wider angles.
 
 
-def is_still(shifts: Array) -> bool:
-    return len(shifts) >= MIN_INLIERS and bool(np.mean(np.linalg.norm(shifts, axis=1) < STILL_PX) > 0.7)
+OPTIONS = TwoViewOptions()
 
 
-def verify(
+def is_stationary(shifts: Array) -> bool:
+    return len(shifts) >= OPTIONS.min_inliers and bool(np.mean(np.linalg.norm(shifts, axis=1) < OPTIONS.still_px) > 0.7)
+
+
+def verify_matches(
     first: Keypoints, second: Keypoints, matches: Array, tolerance_px: float
 ) -> tuple[Array, Array, Array] | None:
-    """The rotation, direction and inliers of a `Pair`."""
+    """Estimates a relative pose by five-point RANSAC. Returns a `Pair`'s rotation, direction and (M, 2) inliers."""
     shifts = (first.pixels[matches[:, 0]] - second.pixels[matches[:, 1]]) / second.noise_px
-    is_fixed = np.linalg.norm(shifts, axis=1) < STILL_PX
-    if is_still(shifts):
+    is_fixed = np.linalg.norm(shifts, axis=1) < OPTIONS.still_px
+    if is_stationary(shifts):
         return np.eye(3), np.zeros(3), matches[is_fixed]
     matches = matches[~is_fixed]  # A bonnet, a mount or a time stamp travels with the camera.
     likely = matches[_coherent(first.pixels[matches[:, 0]], second.pixels[matches[:, 1]])]
-    if len(likely) < MIN_COHERENT:
+    if len(likely) < OPTIONS.min_coherent:
         return None
-    sample = likely[:: -(-len(likely) // SAMPLED_MATCHES)]
+    sample = likely[:: -(-len(likely) // OPTIONS.max_ransac_matches)]
     found = pycolmap.estimate_relative_pose(
         *as_colmap(first.camera, first.pixels[sample[:, 0]], first.noise_px),
         *as_colmap(second.camera, second.pixels[sample[:, 1]], second.noise_px),
@@ -57,16 +50,15 @@ def verify(
         return None
     pose = found["cam2_from_cam1"]
     rotation, direction = pose.rotation.matrix(), -pose.translation / (np.linalg.norm(pose.translation) or 1)
-    first_rays, second_rays = (
-        end.camera.rays(end.pixels[own]) for end, own in zip((first, second), matches.T, strict=True)
-    )
-    first_rays = first_rays @ rotation.T
-    fits = epipolar_error(first_rays, second_rays, direction) < tolerance_px * max(first.noise_rad, second.noise_rad)
-    if fits.sum() < MIN_INLIERS or found["num_inliers"] < max(MIN_COHERENT, 0.4 * len(sample)):
+    first_rays = first.camera.rays(first.pixels[matches[:, 0]]) @ rotation.T
+    second_rays = second.camera.rays(second.pixels[matches[:, 1]])
+    max_error = tolerance_px * max(first.noise_rad, second.noise_rad)
+    inlier_mask = sampson_error(first_rays, second_rays, direction) < max_error
+    if inlier_mask.sum() < OPTIONS.min_inliers or found["num_inliers"] < max(OPTIONS.min_coherent, 0.4 * len(sample)):
         return None
-    if np.median((first_rays * second_rays).sum(axis=1)[fits]) < np.cos(MAX_PARALLAX):
+    if np.median((first_rays * second_rays).sum(axis=1)[inlier_mask]) < np.cos(OPTIONS.max_parallax):
         return None
-    return rotation, direction, matches[fits]
+    return rotation, direction, matches[inlier_mask]
 
 
 def _coherent(first: Array, second: Array) -> Array:
@@ -75,16 +67,15 @@ def _coherent(first: Array, second: Array) -> Array:
     Few false matches pass, so RANSAC ends sooner, and finds fewer poses by chance.
     """
     distinct = np.sort(np.unique(first[:, 0] + 1j * first[:, 1], return_index=True)[1])
-    if len(distinct) < MIN_COHERENT:
+    if len(distinct) < OPTIONS.min_coherent:
         return distinct
-    near, also_near = (
-        KDTree(ends[distinct]).query(ends[distinct], NEIGHBOURS + 1)[1][:, 1:] for ends in (first, second)
-    )
+    sides = first[distinct], second[distinct]
+    near, also_near = (KDTree(side).query(side, OPTIONS.neighbours + 1)[1][:, 1:] for side in sides)
     return np.asarray(distinct[(near[:, :, None] == also_near[:, None, :]).sum(axis=(1, 2)) >= 2])
 
 
-def epipolar_error(first: Array, second: Array, direction: Array) -> Array:
-    """Sampson's angle, for rays and a baseline that are all in one frame. Large where rays meet behind."""
+def sampson_error(first: Array, second: Array, direction: Array) -> Array:
+    """Returns the Sampson error in radians of (N, 3) rays and a baseline in one frame, large if they meet behind."""
     first_along, second_along = first @ direction, second @ direction
     off_plane = np.einsum("ij,ij->i", first @ cross_matrix(direction), second)
     error = np.abs(off_plane) / np.sqrt((2 - first_along**2 - second_along**2).clip(1e-12))

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.render import Mesh, Renderer
-from urbanloc.vision.scene import Scene
 from urbanloc.vision.street.landmarks import observations_by_image
 from urbanloc.vision.street.patches import Layout
 
@@ -31,7 +31,7 @@ class Labels(NamedTuple):
     """For each photo. 0 is anything but a building."""
 
 
-def label(scene: Scene, doubts: Array, mesh: Mesh, reach: float) -> Labels:
+def label(scene: Reconstruction, doubts: Array, mesh: Mesh, reach: float) -> Labels:
     """By the city model, within `reach` metres of each photo, and by clusters of points where it has nothing."""
     lowest_view = np.full(len(scene.points), np.inf)
     np.minimum.at(lowest_view, scene.seen_point, scene.centers[scene.seen_in, 2])
@@ -58,7 +58,7 @@ def label(scene: Scene, doubts: Array, mesh: Mesh, reach: float) -> Labels:
     return Labels(points, modelled.patches)
 
 
-def _rendered(scene: Scene, layouts: list[Layout], mesh: Mesh, shift: Array, reach: float) -> Labels:
+def _rendered(scene: Reconstruction, layouts: list[Layout], mesh: Mesh, shift: Array, reach: float) -> Labels:
     """A point is on the building that most of its views show at about its distance."""
     renderer, patches = Renderer(mesh=mesh, device="cpu"), []
     shown = np.zeros(len(scene.seen_in), np.int64)
@@ -77,7 +77,7 @@ def _rendered(scene: Scene, layouts: list[Layout], mesh: Mesh, shift: Array, rea
     return Labels(_most_common(scene.seen_point, shown, len(scene.points)), patches)
 
 
-def _shift(scene: Scene, raised: Array, mesh: Mesh, reach: float) -> Array:
+def _shift(scene: Reconstruction, raised: Array, mesh: Mesh, reach: float) -> Array:
     """What lays the map on the model. GPS leaves them metres apart, and more in height if their datums differ."""
     middle = scene.centers[:, :2].mean(axis=0)
     triangles = mesh.triangles - [*middle, 0]

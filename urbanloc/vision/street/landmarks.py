@@ -10,7 +10,7 @@ from scipy import sparse
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import quantized
-from urbanloc.vision.scene import Scene
+from urbanloc.vision.reconstruction import Reconstruction
 
 KEYPOINT_RAD = 1e-3
 """One sigma of the direction to a keypoint in a reference photo."""
@@ -48,7 +48,7 @@ class Landmarks:
     seen_point: Array
 
     @classmethod
-    def of(cls, scene: Scene, points: Points, sigmas: Array) -> Self:
+    def of(cls, scene: Reconstruction, points: Points, sigmas: Array) -> Self:
         order = np.argsort(points.buildings, kind="stable")
         return cls(
             points[order], scene.centers, sigmas, scene.seen_in, np.argsort(order).astype(np.int32)[scene.seen_point]
@@ -104,7 +104,7 @@ class Landmarks:
         return self._by_reference.T.tocsr()
 
 
-def mean_descriptors(scene: Scene, descriptors_of: Callable[[int, Array], Array]) -> Array:
+def mean_descriptors(scene: Reconstruction, descriptors_of: Callable[[int, Array], Array]) -> Array:
     """For each point. `descriptors_of` is given a photo's number and its observations."""
     sums = np.zeros((len(scene.points), 128), np.float32)
     for image, seen in enumerate(observations_by_image(scene)):
@@ -113,12 +113,12 @@ def mean_descriptors(scene: Scene, descriptors_of: Callable[[int, Array], Array]
     return quantized(sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1))
 
 
-def observations_by_image(scene: Scene) -> list[Array]:
+def observations_by_image(scene: Reconstruction) -> list[Array]:
     counts = np.bincount(scene.seen_in, minlength=len(scene.centers))
     return np.split(np.argsort(scene.seen_in, kind="stable"), np.cumsum(counts)[:-1])
 
 
-def doubts_of(scene: Scene) -> Array:
+def doubts_of(scene: Reconstruction) -> Array:
     """Seen from along a street, a point's depth is many times less sure than its direction."""
     offsets = scene.points[scene.seen_point] - scene.centers[scene.seen_in]
     squares = (offsets**2).sum(axis=1)[:, None, None].clip(0.01)

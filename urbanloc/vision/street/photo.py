@@ -9,7 +9,7 @@ import numpy as np
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, Extractor, quantized
-from urbanloc.vision.matching import best_few
+from urbanloc.vision.matching import nearest_neighbours
 from urbanloc.vision.pose import Lens
 from urbanloc.vision.street.landmarks import Points
 from urbanloc.vision.street.light import evened
@@ -84,7 +84,7 @@ class Photo:
         return max(KEYPOINT_RAD * self.lens.stated.focal, KEYPOINT_PX)
 
     def neighbours(self, keypoints: Array, points: Points) -> Neighbours:
-        found, products = best_few(self.descriptors[keypoints], points.descriptors)
+        found, products = nearest_neighbours(self.descriptors[keypoints], points.descriptors)
         distances = np.sqrt((2 - 2 * products / DESCRIPTOR_LENGTH**2).clip(1e-3))
         apart = np.linalg.norm(points.xyz[found] - points.xyz[found[:, :1]], axis=2)
         return Neighbours(keypoints, found, distances, apart > SAME_POINT_M)

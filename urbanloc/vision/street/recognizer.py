@@ -12,7 +12,7 @@ import scipy.linalg
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, quantized
-from urbanloc.vision.matching import products
+from urbanloc.vision.matching import dot_products
 from urbanloc.vision.street.lessons import Lessons
 from urbanloc.vision.street.vectors import clustered, group_means, unit
 
@@ -49,7 +49,7 @@ class Recognizer:
         return np.unique(self.ids)
 
     def scores(self, patches: Array) -> Array:
-        likeness = products(quantized(unit((patches - self.mean) @ self.metric)), self.prototypes)
+        likeness = dot_products(quantized(unit((patches - self.mean) @ self.metric)), self.prototypes)
         best = np.maximum.reduceat(likeness, np.searchsorted(self.ids, self.buildings), axis=1)
         return np.asarray(best / DESCRIPTOR_LENGTH**2, np.float32)
 
