@@ -132,5 +132,5 @@ def refine_absolute_pose(
         pose = PoseEstimate(pose.lens, rotate_cameras(pose.rotation, step[:3]), pose.center + step[3:6], bounded)
         biases += step[free:]
         determined = len(biases) - np.trace(covariance[free:, free:]) / bias_variance
-        bias_variance = biases @ biases / max(determined, 1) + options.min_error**2
+        bias_variance = float(biases @ biases) / max(determined, 1) + options.min_error**2
     return pose, options.sigma_factor**2 * covariance[:6, :6]

@@ -107,7 +107,8 @@ def _inliers(photo: Photo, pose: PoseEstimate, pixels: Array, points: Points, ma
     offsets = (points.xyz[matched] - pose.center) @ pose.rotation.T
     angles = np.linalg.norm(offsets / np.linalg.norm(offsets, axis=1, keepdims=True) - pose.camera.rays(pixels), axis=1)
     near = np.flatnonzero(angles * pose.camera.focal < (sigmas + INLIER_SIGMAS) * photo.noise_px)
-    return near[np.linalg.norm(_whiten(photo, pose, pixels[near], points[matched[near]])[1], axis=1) < sigmas]
+    residuals = _whiten(photo, pose, pixels[near], points[matched[near]])[1]
+    return np.asarray(near[np.linalg.norm(residuals, axis=1) < sigmas])
 
 
 def _whiten(photo: Photo, pose: PoseEstimate, pixels: Array, points: Points) -> tuple[Array, Array]:
