@@ -1,5 +1,7 @@
 """The errors that users see. Each message names the cause and says what to do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -52,3 +54,11 @@ class WorkerError(UrbanlocError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+@contextmanager
+def writing_to(target: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from None

@@ -6,26 +6,20 @@ import tempfile
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from urbanloc.demo import score
 from urbanloc.demo.drives import RIGS, Shot, survey
 from urbanloc.demo.examples import write_jammed, write_spreadsheet
 from urbanloc.demo.files import TownFiles, write_survey
 from urbanloc.demo.geodata import HEIGHTS, write_geodata, write_register
+from urbanloc.demo.options import DemoOptions
 from urbanloc.demo.picture import draw
 from urbanloc.demo.queries import QUERIES, score_method, write_queries
-from urbanloc.demo.score import (
-    CameraScore,
-    ObjectScore,
-    PoseScore,
-    RegisterScore,
-    score_cameras,
-    score_objects,
-    score_register,
-)
 from urbanloc.demo.town import Town
-from urbanloc.errors import InputError
+from urbanloc.errors import InputError, writing_to
 from urbanloc.jobs.build.run import BuildReport
 from urbanloc.platform.api.region import Region
 from urbanloc.platform.api.workspace import Workspace
@@ -48,26 +42,19 @@ class Demo:
     build: BuildReport
     gps_median_m: float
     """The error of the fixes that went in."""
-    cameras: CameraScore
-    objects: ObjectScore
+    cameras: score.CameraScore
+    objects: score.ObjectScore
     """Within `WITHIN_M` of the truth, relative to the nearest camera."""
-    georeferenced_objects: ObjectScore
-    register: RegisterScore
-    localized: dict[str, PoseScore]
+    georeferenced_objects: score.ObjectScore
+    register: score.RegisterScore
+    localized: dict[str, score.PoseScore]
     """By method, in a full demo."""
 
 
-def run_demo(
-    workspace: Workspace,
-    *,
-    seed: int = 0,
-    size: int | tuple[int, int] | None = None,
-    full: bool = False,
-    progress: Progress | None = None,
-) -> Demo:
-    """`full` is a larger town, with every kind of camera and every product. A second run finds its map up to date."""
-    town, shots = _surveyed(seed, size, full)
-    folder = workspace.home / "generated-towns" / f"seed{seed}-{town.size[0]}x{town.size[1]}{'-full' * full}"
+def run_demo(workspace: Workspace, *, progress: Progress | None = None, **options: Any) -> Demo:
+    """The options are those of `DemoOptions`. A second run finds its map up to date."""
+    town, shots, full = _surveyed(options)
+    folder = workspace.home / "generated-towns" / f"seed{town.seed}-{town.size[0]}x{town.size[1]}{'-full' * full}"
     files, region = _write(folder, town, shots, full, progress), _own_region(workspace, folder)
 
     log.info("Mapping it from its files")
@@ -93,37 +80,31 @@ def run_demo(
         picture=folder / "map.png",
         build=build,
         gps_median_m=float(np.median([shot.gps_error_m for shot in shots])),
-        cameras=score_cameras(cameras, files.true_cameras),
-        objects=score_objects(objects, files.true_objects, WITHIN_M, (cameras, files.true_cameras)),
-        georeferenced_objects=score_objects(objects, files.true_objects),
-        register=score_register(region.layer("asset_matches"), files.true_faults),
+        cameras=score.score_cameras(cameras, files.true_cameras),
+        objects=score.score_objects(objects, files.true_objects, WITHIN_M, (cameras, files.true_cameras)),
+        georeferenced_objects=score.score_objects(objects, files.true_objects),
+        register=score.score_register(region.layer("asset_matches"), files.true_faults),
         localized=_localized(region, folder) if full else {},
     )
 
 
-def write_town(
-    folder: Path,
-    *,
-    seed: int = 0,
-    size: int | tuple[int, int] | None = None,
-    full: bool = False,
-    progress: Progress | None = None,
-) -> None:
+def write_town(folder: Path, *, progress: Progress | None = None, **options: Any) -> None:
     """Only the files, with photos to localize, into a folder that is new or empty."""
     if folder.is_dir() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Name a new folder for the town's files.")
-    town, shots = _surveyed(seed, size, full)
+    town, shots, _ = _surveyed(options)
     files = _write(folder, town, shots, True, progress)
     write_spreadsheet(files.register, folder / "spreadsheet.csv", town)
     write_jammed(folder / QUERIES["ortho"], folder / "jammed")
 
 
-def _surveyed(seed: int, size: int | tuple[int, int] | None, full: bool) -> tuple[Town, list[Shot]]:
-    town = Town(seed, ((3, 2) if full else (2, 1)) if size is None else size)
-    return town, survey(town, _ALL_RIGS if full else _RIGS)
+def _surveyed(given: dict[str, Any]) -> tuple[Town, list[Shot], bool]:
+    options = DemoOptions.parse(**given)
+    town = Town(options.seed, ((3, 2) if options.full else (2, 1)) if options.size is None else options.size)
+    return town, survey(town, _ALL_RIGS if options.full else _RIGS), options.full
 
 
-def _localized(region: Region, folder: Path) -> dict[str, PoseScore]:
+def _localized(region: Region, folder: Path) -> dict[str, score.PoseScore]:
     scores = {}
     for method in QUERIES:
         log.info("Localizing new photos with --method %s", method)
@@ -137,7 +118,7 @@ def _localized(region: Region, folder: Path) -> dict[str, PoseScore]:
 def _write(folder: Path, town: Town, shots: list[Shot], with_queries: bool, progress: Progress | None) -> TownFiles:
     """Files that are already as they should be are left alone, so that nothing is read or built twice."""
     log.info("Photographing a town of %d street objects %d times", len(town.objects), len(shots))
-    try:
+    with writing_to(f"the town to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as scratch:
             files = write_survey(Path(scratch), town, shots, progress=progress)
@@ -150,8 +131,6 @@ def _write(folder: Path, town: Town, shots: list[Shot], with_queries: bool, prog
                 if not target.exists() or not filecmp.cmp(draft, target, shallow=False):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write the town to {folder}: {error.strerror or error}.") from None
     return TownFiles(folder)
 
 

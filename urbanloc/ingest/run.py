@@ -27,7 +27,7 @@ READERS: dict[str, tuple[str, type[Options]]] = {
     "ortho": ("urbanloc.ingest.ortho", options.OrthoOptions),
     "dsm": ("urbanloc.ingest.dsm", options.DsmOptions),
     "lidar": ("urbanloc.ingest.lidar", options.LidarOptions),
-    "buildings": ("urbanloc.ingest.buildings", options.BuildingOptions),
+    "buildings": ("urbanloc.ingest.buildings.source", options.BuildingOptions),
     "assets": ("urbanloc.ingest.assets", options.AssetOptions),
 }
 """Each kind's module and options. A kind comes after those whose data it reads."""

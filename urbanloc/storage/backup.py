@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 
 import pydantic
@@ -16,7 +15,7 @@ from urbanloc.storage import dumps, readonly, schema
 from urbanloc.storage.blobs import BlobStore, key_of
 from urbanloc.storage.database import query
 from urbanloc.storage.stores import Stores
-from urbanloc.storage.work import Progress
+from urbanloc.storage.work import Progress, batched
 
 DUMP, KEYS, MANIFEST = "database.sql.gz", "blobs.txt", "backup.json"
 _NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z")
@@ -143,7 +142,7 @@ def _copy_all(listing: Path, source: BlobStore, target: BlobStore, report: Backu
         total = sum(1 for _ in lines)
         lines.seek(0)
         keys = (line.rstrip("\r\n") for line in lines)
-        while batch := list(islice(keys, 20 * _THREADS)):
+        for batch in batched(keys, 20 * _THREADS):
             report.copied += sum(threads.map(copy, batch))
             report.blobs += len(batch)
             progress("blobs", report.blobs, total)

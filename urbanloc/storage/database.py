@@ -1,5 +1,6 @@
 """A connection to PostgreSQL that runs the named queries of `queries/*.sql`."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -131,3 +132,14 @@ def point(lon: float, lat: float, alt: float) -> str:
 def as_bits(codes: Iterable[Any]) -> list[str]:
     """Values for a `bit` column, from arrays of bytes."""
     return [f"x{code.tobytes().hex()}" for code in codes]
+
+
+def storable(value: Any) -> Any:
+    """The value without what PostgreSQL's text and jsonb cannot hold: NUL, lone surrogates, NaN and infinity."""
+    if isinstance(value, dict):
+        return {storable(key): storable(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(storable, value))
+    if isinstance(value, str):
+        return value.replace("\0", "").encode(errors="replace").decode()
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,6 +1,7 @@
 """What the layers below `platform` know of running work: a pool of workers, and a way to report progress."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Protocol, TypeVar
 
 from urbanloc.storage.stores import Stores
@@ -37,3 +38,8 @@ def attempt(function: Callable[[Stores, Item], Value], stores: Stores, item: Ite
         return function(stores, item)
     except Exception as error:
         return error
+
+
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, size)), [])

@@ -9,7 +9,6 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from itertools import islice
 from typing import Any
 
 import ijson
@@ -19,6 +18,7 @@ from urbanloc.errors import InputError
 from urbanloc.ingest.buildings.model import Building, Face, NonBuilding, Shape, choose_detail
 from urbanloc.ingest.files import Opener
 from urbanloc.ingest.formats.json_file import stream_json
+from urbanloc.storage.work import batched
 from urbanloc.vision.arrays import Array
 
 MAX_LINE_BYTES = 2**27
@@ -39,7 +39,7 @@ def read_cityjson(open_file: Opener) -> Iterator[Building | NonBuilding]:
     header = _Header({key: _member(open_file, key) for key in ("type", "transform", "metadata", "geometry-templates")})
     with tempfile.TemporaryFile() as spill, closing(sqlite3.connect("")) as objects:
         corners = stream_json(open_file, ijson.items, "vertices.item")
-        while some := list(islice(corners, 50_000)):
+        for some in batched(corners, 50_000):
             spill.write(header.vertices(some).tobytes())
         spill.write(b"\0")  # An empty file cannot be mapped.
         spill.flush()

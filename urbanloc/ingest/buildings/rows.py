@@ -17,6 +17,7 @@ from urbanloc.ingest.buildings.locate import Georeference
 from urbanloc.ingest.buildings.model import Building
 from urbanloc.ingest.options import BuildingOptions
 from urbanloc.storage.buildings import pack_triangles
+from urbanloc.storage.database import storable
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
@@ -100,7 +101,7 @@ class _RowBuilder:
         in_degrees = shapely.force_3d(solids.as_multipolygon(shapely.transform(footprint, self._lonlat)), low[2])
         return {
             # Without an id of its own, it is the same building for as long as it has the same outline.
-            "uid": _plain(building.uid or "")[:MAX_ID_LENGTH]
+            "uid": storable(building.uid or "")[:MAX_ID_LENGTH]
             or hashlib.sha256(corners[:, :2].round(2).tobytes()).hexdigest()[:16],
             "lod": max(building.lod, 1),
             "height_source": source,
@@ -109,7 +110,7 @@ class _RowBuilder:
             ),
             "area_m2": round(footprint.area, 2),
             "geom": shapely.to_wkb(shapely.set_srid(in_degrees, 4326), hex=True, include_srid=True),
-            "attributes": json.dumps(_plain(building.attributes), ensure_ascii=False, default=str),
+            "attributes": json.dumps(storable(building.attributes), ensure_ascii=False, default=str),
             "mesh": pack_triangles(triangles - low),
         }
 
@@ -161,14 +162,3 @@ def _model(building: Building, made: BatchResult) -> tuple[Array, shapely.MultiP
     facets.append(solids.triangulate(building.fittings))
     made.counts["bad faces dropped"] += sum(part.bad_faces for part in facets)
     return np.concatenate([part.triangles for part in facets]), footprint
-
-
-def _plain(value: Any) -> Any:
-    """What PostgreSQL's text and jsonb can hold."""
-    if isinstance(value, dict):
-        return {_plain(key): _plain(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, str):
-        return value.replace("\0", "").encode(errors="replace").decode()
-    return None if isinstance(value, float) and not np.isfinite(value) else value

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby, islice
+from itertools import groupby
 
 import numpy as np
 import shapely
@@ -15,6 +15,7 @@ from urbanloc.ingest.buildings.rows import Batch, BatchResult, make_rows
 from urbanloc.ingest.files import SourceFile, find_files, nothing_usable
 from urbanloc.ingest.options import BuildingOptions
 from urbanloc.ingest.run import Ingestion
+from urbanloc.storage.work import batched
 
 BATCH = 500
 
@@ -89,7 +90,7 @@ class _Reader:
     def _batches(self, reading: ParsedFile, whole: BatchResult) -> Iterator[Batch]:
         sitings: dict[str | None, Georeference] = {}
         for srs, alike in groupby(_usable(reading.items, whole), key=lambda entry: entry[1].srs):
-            while some := list(islice(alike, BATCH)):
+            for some in batched(alike, BATCH):
                 if srs not in sitings:
                     sitings[srs] = site(self._run, [building for _, building in some], self._options, reading.is_model)
                 yield Batch(self._run.region, sitings[srs], self._options, some)

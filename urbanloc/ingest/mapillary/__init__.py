@@ -12,8 +12,6 @@ from urbanloc.ingest.mapillary.sync import Sync
 from urbanloc.ingest.options import MapillaryOptions
 from urbanloc.ingest.run import Ingestion
 
-__all__ = ["ingest"]
-
 
 def ingest(run: Ingestion, options: MapillaryOptions) -> None:
     client = Client.from_environment()

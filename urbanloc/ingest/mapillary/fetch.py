@@ -16,6 +16,7 @@ from urbanloc.ingest.options import MapillaryOptions
 from urbanloc.ingest.run import IngestReport
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
+from urbanloc.storage.work import batched
 from urbanloc.vision.camera import PANORAMA
 
 
@@ -84,9 +85,8 @@ class _Fetch:
 
     def _records(self, threads: ThreadPoolExecutor, uids: list[str], fields: Sequence[str]) -> list[Record]:
         """Of the images that exist and pass the filters."""
-        batches = (uids[start : start + BATCH] for start in range(0, len(uids), BATCH))
         (start, end), creators, wanted = self._options.period, set(self._options.creators), []
-        for answers in threads.map(lambda batch: self._client.images(batch, fields), batches):
+        for answers in threads.map(lambda batch: self._client.images(batch, fields), batched(uids, BATCH)):
             for uid, record in answers.items():
                 if record is None:
                     self._delivery.gone.append(uid)

@@ -2,24 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice, takewhile
-from typing import Any, TypeVar
+from itertools import chain, takewhile
+from typing import Any
 
 from urbanloc.ingest.mapillary.client import BATCH, THREADS, Client, ServiceError
 from urbanloc.ingest.mapillary.fetch import FetchRequest, FetchResult, fetch
 from urbanloc.ingest.options import MapillaryOptions
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage.database import Row
+from urbanloc.storage.work import batched
 
 ORDER_SIZE = 4 * BATCH
 MAX_FAILURES = 3
 """Orders in a row that bring nothing, before the service is taken to be down."""
 MAX_UNKNOWN = 1000
 """Ids that are all unknown, before the rest are not tried."""
-
-Item = TypeVar("Item")
 
 
 class Sync:
@@ -36,7 +34,7 @@ class Sync:
     def check_stored(self) -> None:
         """Ask only whether each still exists, since tiles go on listing deleted images, and for what it lacked."""
         run = self._run
-        rounds = _batched(_batched(self._db.stream("mapillary.stored", source=run.source_id), BATCH), THREADS)
+        rounds = batched(batched(self._db.stream("mapillary.stored", source=run.source_id), BATCH), THREADS)
         with ThreadPoolExecutor(THREADS) as threads:
             for batches in takewhile(lambda _: self._is_worth_going_on, rounds):
                 try:
@@ -80,7 +78,7 @@ class Sync:
         wanted = self._db.stream("mapillary.wanted", region=run.region.id, source=run.source_id, **filters)
         if (first := next(wanted, None)) is None:
             return
-        batches = _batched((row.uid for row in chain([first], wanted)), ORDER_SIZE)
+        batches = batched((row.uid for row in chain([first], wanted)), ORDER_SIZE)
         orders = (FetchRequest(self._client, run.region, run.source_id, options, uids) for uids in batches)
         done, set_aside = 0, Counter[str]()
         for order, delivery in run.workers.map(
@@ -119,13 +117,8 @@ class Sync:
             )
             run.is_listed = False
             return
-        for uids in _batched(gone, 1000):
+        for uids in batched(gone, 1000):
             db.execute("mapillary.forget", source=run.source_id, uids=uids)
             run.report.counts["gone"] += len(uids)
         if gone:
             run.stores.collect(run.region)
-
-
-def _batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    rest = iter(items)
-    return iter(lambda: list(islice(rest, size)), [])

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from urbanloc.errors import BusyError, ModelError, SetupError, UnavailableError
@@ -19,7 +19,7 @@ from urbanloc.jobs.stages.stage import Stage
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
-from urbanloc.storage.work import Progress, Workers
+from urbanloc.storage.work import Progress, Workers, batched
 
 MIN_ASSIGNMENTS = 16
 BRIEF_UNITS = 12
@@ -155,4 +155,4 @@ def _run_stage(
     size = max(1, min(stage.batch, report.to_run // MIN_ASSIGNMENTS))
     stale = (row.id for row in db.stream("build.stale", region=job.region.id, stage=stage.name))
     with closing(stale):
-        run(iter(lambda: list(islice(stale, size)), []), math.ceil(report.to_run / size))
+        run(batched(stale, size), math.ceil(report.to_run / size))

@@ -5,14 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from urbanloc.errors import InputError
+from urbanloc.errors import writing_to
 
 
 @contextmanager
 def folder_beside(target: Path) -> Iterator[Path]:
     """A temporary folder on the target's disk. A failure to write, inside the block too, names the target."""
-    try:
-        with tempfile.TemporaryDirectory(prefix=".urbanloc-", dir=target.parent) as folder:
-            yield Path(folder).absolute()
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from None
+    with writing_to(target), tempfile.TemporaryDirectory(prefix=".urbanloc-", dir=target.parent) as folder:
+        yield Path(folder).absolute()

@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from datetime import date
 from decimal import Decimal
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import shapely
 
 from urbanloc.geo.heights import ELLIPSOID
 from urbanloc.jobs.export.views import View
+from urbanloc.storage.work import batched
 
 PART_ROWS = 5000
 MAX_EXACT_INTEGER = 2**53 - 1
@@ -24,7 +24,7 @@ def export_geojson(view: View, path: Path, height_reference: str | None) -> None
     with path.open("w", encoding="utf-8") as file, view.answer() as answer:
         file.write('{"type":"FeatureCollection","features":[')
         separator = "\n"
-        while rows := list(islice(answer.rows, PART_ROWS)):
+        for rows in batched(answer.rows, PART_ROWS):
             for feature in features(view, rows, height_reference):
                 file.write(separator + feature)
                 separator = ",\n"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from urbanloc.jobs.session import Session
-from urbanloc.storage.work import Item, Value
+from urbanloc.storage.work import Item, Value, batched
 from urbanloc.vision import threads
 
 MAX_BATCH = 16
@@ -16,11 +16,10 @@ def in_order(session: Session, read: Callable[[Item], Value], items: Sequence[It
         return
     size = min(2 * (session.settings.cpus or threads.count()), MAX_BATCH)
     with session.workers() as workers:
-        for start in range(0, len(items), size):
-            batch = list(enumerate(items[start : start + size]))
+        for batch in batched(enumerate(items), size):
             done = workers.map(lambda _, numbered: read(numbered[1]), batch, len(batch))
             for _, outcome in sorted(done, key=lambda result: result[0][0]):
                 if isinstance(outcome, Exception):
                     raise outcome
                 yield outcome
-            session.progress(label, start + len(batch), len(items))
+            session.progress(label, batch[-1][0] + 1, len(items))

@@ -4,18 +4,19 @@ import logging
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from urbanloc.errors import InputError
+from urbanloc.errors import InputError, writing_to
 from urbanloc.geo.frame import Frame
 from urbanloc.ingest import pixels
 from urbanloc.ingest.cameras_csv import read_cameras
 from urbanloc.jobs.stages.region_renderer import RegionRenderer
+from urbanloc.storage.work import batched
 from urbanloc.vision import threads
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
@@ -91,7 +92,7 @@ def render_shots(
     renderer: RegionRenderer, shots: list[Shot], layers: list[Layer], max_distance: float
 ) -> Iterator[View]:
     for camera, alike in groupby(shots, key=lambda shot: shot.camera):
-        while some := list(islice(alike, max(1, BATCH_PIXELS // (camera.width * camera.height)))):
+        for some in batched(alike, max(1, BATCH_PIXELS // (camera.width * camera.height))):
             rotations, centers = np.array([shot.rotation for shot in some]), np.array([shot.center for shot in some])
             views = renderer.render(camera, rotations, centers, layers, max_distance)
             for index, shot in enumerate(some):
@@ -116,7 +117,7 @@ def write_views(views: Iterator[View], stems: Mapping[str, str], folder: Path) -
     """Yields the name and the paths of each. Compressing takes longer than rendering, so it is threaded too."""
     empty = []
     with ThreadPoolExecutor(threads.count()) as pool:
-        while some := list(islice(views, threads.count())):
+        for some in batched(views, threads.count()):
             yield from pool.map(lambda view: _write(view, stems[view.name], folder), some)
             empty += [view.name for view in some if view.is_empty]
     if empty:
@@ -131,9 +132,7 @@ def _write(view: View, stem: str, folder: Path) -> dict[str, Any]:
         is_picture = layer in ("color", "silhouette")
         written[layer] = path = folder / layer / f"{stem}.{'png' if is_picture else 'tif'}"
         picture = Image.fromarray(image).convert("RGB" if layer == "color" else "L" if is_picture else None)
-        try:
+        with writing_to(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             picture.save(path, compress_level=1, compression="tiff_adobe_deflate" if layer == "ids" else None)
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
     return written

@@ -11,7 +11,7 @@ import pandas as pd
 import pyproj
 import shapely
 
-from urbanloc.errors import InputError, SetupError, UrbanlocError
+from urbanloc.errors import InputError, SetupError, UrbanlocError, writing_to
 from urbanloc.geo.frame import Frame
 from urbanloc.ingest.tags import PhotoTags
 from urbanloc.jobs.localize.methods import Query, method_named
@@ -19,6 +19,7 @@ from urbanloc.jobs.localize.options import METHODS, LocalizeOptions
 from urbanloc.jobs.localize.queries import QueryReader, list_photos
 from urbanloc.jobs.localize.worker import Batch, Outcome, localize
 from urbanloc.jobs.session import Session
+from urbanloc.storage.database import storable
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 
@@ -85,7 +86,7 @@ def failed(error: Exception) -> Outcome:
 
 def result_row(frame: Frame, name: str, outcome: Outcome, tags: PhotoTags | None) -> dict[str, Any]:
     row: dict[str, Any] = dict.fromkeys(COLUMNS) | {"status": "refused", "method": outcome.method}
-    row |= {"name": name.encode(errors="replace").decode(), "reason": outcome.reason}
+    row |= {"name": storable(name), "reason": outcome.reason}
     row["seconds"] = outcome.seconds and round(outcome.seconds, 3)
     if (pose := outcome.pose) is None or tags is None:
         return row
@@ -106,8 +107,6 @@ def result_row(frame: Frame, name: str, outcome: Outcome, tags: PhotoTags | None
 def _write_overlay(folder: Path, name: str, picture: bytes) -> None:
     """Its name is never that of the photo, even in the photos' own folder."""
     path = folder / f"{PurePosixPath(name.lstrip('/'))}.overlay.jpg"
-    try:
+    with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(picture)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None

@@ -14,12 +14,13 @@ from urbanloc.jobs.environment import read_settings
 from urbanloc.jobs.queue import work
 from urbanloc.jobs.queue.records import Call, JobReport, Status
 from urbanloc.jobs.session import Cluster, Session
-from urbanloc.storage.database import Database
+from urbanloc.storage.database import Database, storable
 
 log = logging.getLogger(__name__)
 
 PROGRESS_SECONDS = 0.5
 BUSY_SECONDS = 5
+MAX_ERROR_CHARACTERS = 4000
 _WAITING = "waiting for another build"
 
 
@@ -36,10 +37,10 @@ class Attempt:
             with closing(Session(read_settings(), cluster, self._advance)) as session:
                 self._work_and_record(session)
         except (UrbanlocError, psycopg.OperationalError) as error:
-            return _storable(str(error))
+            return str(storable(str(error)))[:MAX_ERROR_CHARACTERS]
         except Exception as error:
             log.exception("It failed")
-            return _storable(f"{type(error).__name__}: {error}")
+            return str(storable(f"{type(error).__name__}: {error}"))[:MAX_ERROR_CHARACTERS]
         return None
 
     def _work_and_record(self, session: Session) -> None:
@@ -50,7 +51,7 @@ class Attempt:
         try:
             report = self._work_when_free(session, job.region, Call(**job.call))
         except (InputError, NotFoundError) as error:
-            self._finish(db, "failed", error=_storable(str(error)))
+            self._finish(db, "failed", error=storable(str(error))[:MAX_ERROR_CHARACTERS])
         else:
             self._finish(db, "succeeded" if report.complete else "partial", report=report)
         finally:
@@ -75,7 +76,7 @@ class Attempt:
     def _finish(self, db: Database, status: Status, report: JobReport | None = None, error: str | None = None) -> None:
         self._is_over.set()
         self._stages.pop(_WAITING, None)
-        as_json = report and json.dumps(_storable_values(report.model_dump()))
+        as_json = report and json.dumps(storable(report.model_dump()))
         db.execute("jobs.finish", **self._key, status=status, error=error, progress=self._progress(), report=as_json)
         log.info("%s", f"{status}: {error}" if error else status)
 
@@ -86,15 +87,3 @@ class Attempt:
                     break
         if not self._is_over.is_set():
             self._abandon()
-
-
-def _storable(text: str) -> str:
-    return text.replace("\0", "").encode(errors="replace").decode()[:4000]
-
-
-def _storable_values(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _storable_values(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_storable_values(each) for each in value]
-    return _storable(value) if isinstance(value, str) else value

@@ -10,7 +10,7 @@ from urbanloc.jobs.requests import Request
 from urbanloc.jobs.requests.build import Build, Refresh
 from urbanloc.jobs.requests.ingest import INGESTS
 from urbanloc.jobs.requests.localize import Localize
-from urbanloc.storage.database import Database
+from urbanloc.storage.database import Database, storable
 
 METHODS: dict[str, type[Request]] = {"build": Build, "refresh": Refresh, "localize": Localize}
 METHODS |= {f"ingest_{kind}": request for kind, request in INGESTS.items()}
@@ -39,7 +39,7 @@ def to_request(region: str, call: Call) -> Request:
 
 def _place(path: str) -> str:
     text = path if "\0" in path else resolved(path)
-    if "\0" in text or text.encode(errors="replace").decode() != text:
+    if storable(text) != text:
         raise InputError(f"{text!r} cannot name a file of a job: it is not valid UTF-8 text.")
     if "://" in text and not re.match(r"s3://[\w.-]+(/|$)", text):
         raise InputError("An address must be of the form s3://bucket/prefix, with no credentials in it.")

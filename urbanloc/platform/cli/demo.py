@@ -1,46 +1,39 @@
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from urbanloc.demo.options import DemoOptions
 from urbanloc.jobs.answers import to_json
-from urbanloc.platform.cli.common import PARTIAL_SUCCESS, AsJson
+from urbanloc.platform.cli.common import PARTIAL_SUCCESS, AsJson, workspace
 from urbanloc.platform.cli.output import print_table, printable, progress_bars, tell, tell_some
+from urbanloc.platform.cli.parameters import taking
 
 if TYPE_CHECKING:
     from urbanloc.demo.run import Demo
     from urbanloc.demo.score import PoseScore
 
+Files = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Only write the town's files there.")]
 _QUERY = (
     "select class, count(*), round(avg(sigma_m)::numeric, 2) as sigma_m "
     "from objects where region = '{}' group by 1 order by 2 desc, 1"
 )
 
 
-def command(
-    full: Annotated[
-        bool, typer.Option("--full", help="A larger town, with every camera, product and localizer.")
-    ] = False,
-    seed: Annotated[int, typer.Option(help="Another seed is another town.")] = 0,
-    size: Annotated[int | None, typer.Option(help="Crossings each way; about 60 photos for each crossing.")] = None,
-    files: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Only write the town's files there, to map them yourself.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
+@taking(DemoOptions)
+def command(files: Files = None, as_json: AsJson = False, **options: Any) -> None:
     from urbanloc.demo.run import run_demo, write_town
-    from urbanloc.platform.api.workspace import Workspace
 
     if files:
         with progress_bars() as progress:
-            write_town(files, seed=seed, size=size, full=full, progress=progress)
+            write_town(files, progress=progress, **options)
         print(to_json({"folder": files.resolve()}) if as_json else printable(f"Wrote the town to {files}"))
         tell(f"Next: urbanloc ingest photos town {shlex.quote(str(files / 'photos'))}", "dim")
         return
-    with progress_bars() as progress, Workspace(progress=progress) as opened:
-        done = run_demo(opened, seed=seed, size=size, full=full, progress=progress)
+    with workspace() as opened:
+        done = run_demo(opened, progress=opened._session.progress, **options)
         query = _QUERY.format(done.region.name)
         with opened.stream(query) as answer:
             columns, rows = answer.columns, [(name, count, float(sigma)) for name, count, sigma in answer.rows]

@@ -36,7 +36,7 @@ class Slots:
         self._name = f"{_ACTOR_NAME}{uuid.uuid4()}"
         self._actors: dict[Slot, Any] = {}
         self._refusals: dict[str, str] = {}
-        self._scouts: list[Any] = []
+        self._demand: list[Any] = []
         self.usable: list[Slot] = []
 
     def choose(self, count: int, gpu: bool) -> dict[Slot, int]:
@@ -84,14 +84,14 @@ class Slots:
         """Ask an autoscaler for as much again. It reads pending tasks, which, unlike a request, end with this job."""
         if self._limit or self._urgent:
             return
-        self._scouts = ray.wait(self._scouts, num_returns=len(self._scouts), timeout=0)[1]
+        self._demand = ray.wait(self._demand, num_returns=len(self._demand), timeout=0)[1]
         wanted = max(1, round(sum(slot.gpus for slot in self.usable))) if gpu else len(self.usable)
-        scout = ray.remote(num_cpus=1, num_gpus=int(gpu), max_retries=0)(lambda: None)
-        self._scouts += [scout.remote() for _ in range(wanted - len(self._scouts))]
+        pending_task = ray.remote(num_cpus=1, num_gpus=int(gpu), max_retries=0)(lambda: None)
+        self._demand += [pending_task.remote() for _ in range(wanted - len(self._demand))]
 
     def stop_asking(self) -> None:
-        while self._scouts:
-            ray.cancel(self._scouts.pop())
+        while self._demand:
+            ray.cancel(self._demand.pop())
 
 
 def _cluster_slots() -> Iterator[Slot]:

@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse
 from urbanloc.errors import InputError
 from urbanloc.ingest import cameras_csv, pixels
 from urbanloc.jobs.localize.options import LocalizeOptions
+from urbanloc.jobs.localize.run import COLUMNS, TEXTS
 from urbanloc.platform.http.geopose import geopose, offset_to_ellipsoid
 from urbanloc.platform.http.localizers import Upload
 from urbanloc.storage import regions
@@ -53,25 +54,10 @@ class Parameters(LocalizeOptions, _CameraNumbers, allow_inf_nan=False, defer_bui
             raise InputError(f"Check the parameters: {error}") from None
 
 
-class Localization(pydantic.BaseModel):
-    name: str
-    status: Literal["localized", "refused"]
-    reason: str | None
-    method: str | None
-    lon: float | None
-    lat: float | None
-    alt: float | None
-    heading: float | None
-    pitch: float | None
-    roll: float | None
-    sigma_m: float | None
-    sigma_z_m: float | None
-    sigma_deg: float | None
-    seconds: float | None
-    gps_error_m: float | None
-    gps_error_z_m: float | None
-    buildings: str | None
-    overlay: str | None = pydantic.Field(description="The map drawn over the photo, as a `data:` URL.")
+_COLUMNS: dict[str, Any] = {name: (str | None if name in TEXTS else float | None, ...) for name in COLUMNS}
+_COLUMNS |= {"name": (str, ...), "status": (Literal["localized", "refused"], ...)}
+_OVERLAY = pydantic.Field(description="The map drawn over the photo, as a `data:` URL.")
+Localization = pydantic.create_model("Localization", **_COLUMNS, overlay=(str | None, _OVERLAY))
 
 
 @router.post(
