@@ -17,7 +17,7 @@ class InputError(UrbanlocError):
 
     @classmethod
     def invalid(cls, error: "pydantic.ValidationError", where: str = "") -> Self:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}" for fault in error.errors()[:3])
         return cls(where + "; ".join(faults))
 
 

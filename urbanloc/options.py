@@ -49,7 +49,10 @@ def _path_text(value: Any) -> Any:
 def _split_at_commas(value: Any) -> Any:
     """A query string's parameter arrives as a list of one text."""
     text = value[0] if isinstance(value, list) and len(value) == 1 else value
-    return text.split(",") if isinstance(text, str) else value
+    try:
+        return [float(part) for part in text.split(",")] if isinstance(text, str) else value
+    except ValueError:
+        raise ValueError(f"give numbers with commas between them, such as 11.5,48.1, not {text!r}") from None
 
 
 def _first_day(value: Any) -> Any:

@@ -16,6 +16,7 @@ from urbanloc.errors import InputError
 from urbanloc.jobs.queue import children as pool
 from urbanloc.jobs.queue import runner
 from urbanloc.platform.cluster import launcher
+from urbanloc.platform.cluster.ray_cluster import RayCluster
 from urbanloc.storage.database import Database
 
 
@@ -36,7 +37,7 @@ def children():
     found = []
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            found += [process] * ("urbanloc.jobs.queue.child" in process.cmdline())
+            found += [process] * (RayCluster.job_process in process.cmdline())
     return found
 
 

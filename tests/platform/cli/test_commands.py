@@ -37,7 +37,7 @@ def test_from_ingest_to_removal(cli, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "environment", "cause"),
     [
-        (("region", "add", "a", "--bbox", "11,5;48,1"), {}, "four numbers"),
+        (("region", "add", "a", "--bbox", "11,5;48,1"), {}, "bbox: give numbers with commas"),
         (("region", "show", "../a"), {}, "cannot name a region"),
         (("sql", "drop view cameras"), {}, "can only read"),
         (("sql", "select 1"), {"URBANLOC_CPUS": "many"}, "cpus"),

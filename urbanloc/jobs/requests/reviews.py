@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from urbanloc.storage.regions import RegionRecord
 
 
-class Review(Request, allow_inf_nan=False):
+class Review(Request):
     action: ClassVar[str]
     positional: ClassVar[tuple[str, ...]] = ("object_id",)
 

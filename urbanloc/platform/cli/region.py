@@ -14,7 +14,8 @@ command = typer.Typer(no_args_is_help=True)
 
 @command.command("add")
 @taking(AddRegion, "region")
-def add(region: str, **options: Any) -> None:
+def add(**options: Any) -> None:
+    region = options.pop("region")
     with workspace() as opened:
         created = opened.add_region(region, **options).describe()
     tell(f"Created the region {region}" + (f" in {created['crs']}." if created["crs"] else "."))
