@@ -1,8 +1,8 @@
 """The errors that users see. Each message names the cause and says what to do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     import pydantic
@@ -17,8 +17,7 @@ class InputError(UrbanlocError):
 
     @classmethod
     def invalid(cls, error: "pydantic.ValidationError", where: str = "") -> Self:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}" for fault in error.errors()[:3])
-        return cls(where + "; ".join(faults))
+        return cls(where + describe_faults(error.errors()))
 
 
 class NotFoundError(UrbanlocError):
@@ -54,6 +53,12 @@ class WorkerError(UrbanlocError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+def describe_faults(faults: Sequence[Any]) -> str:
+    """The first few of pydantic's errors, each with its field."""
+    texts = (f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}" for each in faults[:3])
+    return "; ".join(texts)
 
 
 @contextmanager

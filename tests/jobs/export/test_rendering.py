@@ -162,7 +162,7 @@ def test_bad_cameras_are_refused_before_anything_is_written(town, cameras, tmp_p
 def test_other_refusals(town, cameras):
     with pytest.raises(InputError, match="the layers are color, depth"):
         town.views(cameras, layers=["normals"])
-    with pytest.raises(InputError, match="max_distance: .* greater than 0"):
+    with pytest.raises(InputError, match=r"max_distance: .* greater than 0"):
         town.views(cameras, max_distance=0)
     with pytest.raises(InputError, match="Cannot write"):
         town.render(cameras, cameras)

@@ -25,7 +25,7 @@ from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.storage.blobs import unpack
 
 RECORD = Path(__file__).with_name("versions.json")
-SETTINGS = {"max_keypoints": 600, "max_image_px": 400, "min_score": 0.02, "segmenter_views": 16}
+SETTINGS = {"max_image_px": 400, "min_score": 0.02, "segmenter_views": 16}
 TOLERANCES = defaultdict(lambda: 0.01, inputs=0.001, features=0.003, patches=0.003, segmenter=0.05)
 """The share by which a figure may differ. Stages that sample or train amplify the rounding of another CPU."""
 IDS = ("id", "ids", "digest", "keys", "recipe", "summary.features", "word")

@@ -14,6 +14,7 @@ from urbanloc.jobs.build.execute import Assignment, check_lease, execute, record
 from urbanloc.jobs.build.findings import Finding, findings
 from urbanloc.jobs.build.plan import StageReport, plan_stage
 from urbanloc.jobs.build.publish import publish_objects
+from urbanloc.jobs.session import Session
 from urbanloc.jobs.stages.pipeline import stages_for
 from urbanloc.jobs.stages.stage import Stage
 from urbanloc.storage.database import Database
@@ -53,25 +54,19 @@ def plan(db: Database, region: RegionRecord, products: Collection[str]) -> Build
     return BuildReport([plan_stage(db, region, stage, adopt=False) for stage in stages_for(products)])
 
 
-def build(
-    stores: Stores,
-    workers: Workers,
-    progress: Progress,
-    region: RegionRecord,
-    products: Collection[str],
-    retry_failed: bool = False,
-) -> BuildReport:
+def build(session: Session, region: RegionRecord, products: Collection[str], retry_failed: bool) -> BuildReport:
     """If the database goes away, the build resumes once it is back, and reports what it did from then on."""
     stages, waiting = stages_for(products), outage.Outage()
 
     def advance(stage: str, done: int, total: int | None) -> None:
         if done:
             waiting.end()
-        progress(stage, done, total)
+        session.progress(stage, done, total)
 
     while True:
         try:
-            return _build(stores, workers, advance, region, stages, retry_failed)
+            with session.workers() as workers:
+                return _build(session.stores, workers, advance, region, stages, retry_failed)
         except UnavailableError as error:
             waiting.endure(error)
             time.sleep(outage.PAUSE_SECONDS)

@@ -11,6 +11,7 @@ from pyproj.crs import CompoundCRS
 from rasterio._err import CPLE_BaseError
 from rasterio.windows import Window
 
+from urbanloc.errors import InputError
 from urbanloc.geo.heights import ELLIPSOID, parse_heights
 from urbanloc.jobs.export.mosaics import Mosaic
 from urbanloc.jobs.export.parts import in_order
@@ -20,14 +21,13 @@ from urbanloc.vision import threads
 CACHE_BYTES = 64 * 2**20
 
 
-def export_cog(session: Session, mosaic: Mosaic, path: Path) -> None:
+def export_cog(session: Session, mosaic: Mosaic, path: Path) -> int:
     """GDAL makes a COG only as a copy, so the blocks go to a plain GeoTIFF beside it first."""
     grid, layer, draft = mosaic.grid, mosaic.read.layer, path.with_name(f"blocks-{path.name}")
-    profile: dict[str, Any] = {
-        "width": grid.width,
-        "height": grid.height,
-        "transform": rasterio.Affine(*grid.transform),
-    }
+    if path.suffix.lower() not in (".tif", ".tiff"):
+        raise InputError(f"Cannot write {layer} as {path.name}. Use .tif.")
+    profile: dict[str, Any] = {"width": grid.width, "height": grid.height}
+    profile["transform"] = rasterio.Affine(*grid.transform)
     if layer == "ortho":
         profile |= {"count": 4, "dtype": "uint8", "photometric": "RGB", "alpha": "yes", "crs": mosaic.crs.to_wkt()}
     else:
@@ -47,6 +47,7 @@ def export_cog(session: Session, mosaic: Mosaic, path: Path) -> None:
             rasterio.shutil.copy(draft, path, driver="COG", overview_resampling="average", **packing)
     except CPLE_BaseError as error:
         raise OSError(str(error)) from error
+    return grid.height
 
 
 def _with_heights(mosaic: Mosaic) -> pyproj.CRS:

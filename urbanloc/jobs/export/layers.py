@@ -24,9 +24,9 @@ def export(
     layer: str,
     path: Path,
     crs: str | None,
-    bbox: Sequence[float] | None = None,
-    resolution: float | None = None,
-    where: str | None = None,
+    bbox: Sequence[float] | None,
+    resolution: float | None,
+    where: str | None,
 ) -> int:
     target_crs = horizontal(region, crs)
     if layer not in mosaics.LAYERS and (bbox is not None or resolution is not None):
@@ -40,7 +40,10 @@ def export(
 
             count = export_sfm(session.stores, region, layer, draft, target_crs)
         elif layer in mosaics.LAYERS:
-            count = _export_raster(session, region, layer, draft, target_crs, bbox, resolution)
+            from urbanloc.jobs.export.cog import export_cog
+
+            mosaic = mosaics.open_mosaic(session.stores, region, layer, bbox, resolution, target_crs)
+            count = export_cog(session, mosaic, draft)
         else:
             count = _export_view(session, region, layer, draft, target_crs or WGS84, where)
         if draft.is_dir():
@@ -62,24 +65,6 @@ def horizontal(region: RegionRecord, name: str | None) -> pyproj.CRS | None:
         held = heights.describe(ours) if ours else "a reference that is not stated"
         raise InputError(f"Heights are written as metres in {held}, which {crs.name} is not. Give a horizontal CRS.")
     return crs.to_2d()
-
-
-def _export_raster(
-    session: Session,
-    region: RegionRecord,
-    layer: str,
-    path: Path,
-    crs: pyproj.CRS | None,
-    bbox: Sequence[float] | None,
-    resolution: float | None,
-) -> int:
-    from urbanloc.jobs.export.cog import export_cog
-
-    if path.suffix.lower() not in (".tif", ".tiff"):
-        raise InputError(f"Cannot write {layer} as {path.name}. Use .tif.")
-    mosaic = mosaics.open_mosaic(session.stores, region, layer, bbox, resolution, crs)
-    export_cog(session, mosaic, path)
-    return mosaic.grid.height
 
 
 def _export_view(

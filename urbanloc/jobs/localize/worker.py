@@ -8,8 +8,7 @@ from typing import Any
 
 from urbanloc.jobs.localize.methods import Localizer, Query, method_named
 from urbanloc.jobs.localize.options import LocalizeOptions
-from urbanloc.jobs.localize.overlay import Overlay
-from urbanloc.jobs.localize.street_overlay import draw_points
+from urbanloc.jobs.localize.overlay import Overlay, draw_points
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.locating import Pose, Refusal

@@ -95,8 +95,7 @@ class JobQueue:
                 yield (last := now)
 
     def wait(self, job: int) -> Job:
-        for now in self.follow(job):
-            last = now
+        *_, last = self.follow(job)
         return last
 
     def cancel(self, job: int) -> Job:

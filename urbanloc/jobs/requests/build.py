@@ -47,9 +47,7 @@ class Build(_Retries, _Products):
     def run(self, session: "Session") -> "BuildReport":
         from urbanloc.jobs.build.run import build
 
-        with session.workers() as workers:
-            region = session.region(self.region)
-            return build(session.stores, workers, session.progress, region, self.only, self.retry_failed)
+        return build(session, session.region(self.region), self.only, self.retry_failed)
 
 
 class RefreshSources(Request):

@@ -65,12 +65,12 @@ class Move(Review):
         return new_position(region, target, self.lon, self.lat, self.alt, self.sigma_m)
 
 
-class Relabel(Review, validate_by_name=True):
+class Relabel(Review):
     """Give an object another class, another label, or both."""
 
     action, positional = "relabel", ("object_id", "object_class", "label")
 
-    object_class: str | None = pydantic.Field(None, validation_alias="class")
+    object_class: str | None = pydantic.Field(None, validation_alias=pydantic.AliasChoices("class", "object_class"))
     """Such as street_light."""
     label: str | None = None
     """Its finer name, such as regulatory--stop--g1."""

@@ -40,9 +40,8 @@ def command(files: Files = None, as_json: AsJson = False, **options: Any) -> Non
     faults = [f"{failure.stage} {failure.unit}: {failure.cause}" for failure in done.build.failures]
     tell_some("Failed: ", faults + [finding.message for finding in done.build.findings if finding.is_problem], "red")
     if as_json:
-        scores = {
-            name: asdict(getattr(done, name)) for name in ("cameras", "objects", "georeferenced_objects", "register")
-        }
+        names = ("cameras", "objects", "georeferenced_objects", "register")
+        scores = {name: asdict(getattr(done, name)) for name in names}
         scores["localized"] = {method: asdict(score) for method, score in done.localized.items()}
         print(to_json({"region": done.region.name, "folder": done.folder, "picture": done.picture} | scores))
     else:

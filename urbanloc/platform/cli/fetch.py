@@ -2,13 +2,11 @@ from typing import Annotated
 
 import typer
 
+Detector = Annotated[str | None, typer.Option(help="A Hugging Face model in place of the default detector, or `none`.")]
+Learned = Annotated[bool, typer.Option("--learned", help="Also ALIKED and LightGlue.")]
 
-def command(
-    detector: Annotated[
-        str | None, typer.Option(help="A Hugging Face model in place of the default detector, or `none`.")
-    ] = None,
-    learned: Annotated[bool, typer.Option("--learned", help="Also ALIKED and LightGlue.")] = False,
-) -> None:
+
+def command(detector: Detector = None, learned: Learned = False) -> None:
     from urbanloc.platform import downloads
 
     for name in downloads.fetch(detector, learned):

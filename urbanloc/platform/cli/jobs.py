@@ -93,9 +93,7 @@ def results(job: JobId, as_json: AsJson = False, **options: Any) -> None:
 
 
 @command.command()
-def run(
-    at_once: Annotated[int, typer.Option(min=1, max=64, help="How many regions to work on at a time.")] = 1,
-) -> None:
+def run(at_once: Annotated[int, typer.Option(min=1, max=64, help="Regions to work on at a time.")] = 1) -> None:
     """Run jobs and fire schedules until interrupted, as `serve` does, but without HTTP."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), workspace() as opened, opened.jobs.runner(at_once):

@@ -26,9 +26,8 @@ def printable(text: str) -> str:
 def tell(message: str, style: str | None = None) -> None:
     from rich.console import Console
 
-    Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True).print(
-        printable(message), style=style
-    )
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    console.print(printable(message), style=style)
 
 
 def tell_some(prefix: str, messages: Sequence[str], style: str) -> None:

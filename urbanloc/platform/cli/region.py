@@ -43,11 +43,8 @@ def show(region: RegionName, as_json: AsJson = False) -> None:
     )
     print("\nSettings, which `region set` changes:")
     for name, value in settings:
-        print(
-            printable(
-                f"  {name}={'' if value is None else value}\n      {type(settings).model_fields[name].description}"
-            )
-        )
+        meaning = type(settings).model_fields[name].description
+        print(printable(f"  {name}={'' if value is None else value}\n      {meaning}"))
 
 
 @command.command("set")

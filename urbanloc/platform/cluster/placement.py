@@ -59,13 +59,9 @@ class Slots:
     def actor(self, slot: Slot) -> Any:
         if slot not in self._actors:
             resources = {"num_cpus": 0} if self._urgent else {"num_cpus": 1, "num_gpus": slot.gpus}
-            self._actors[slot] = (
-                ray.remote(scheduling_strategy=NodeAffinitySchedulingStrategy(slot.node, soft=False), **resources)(
-                    Worker
-                )
-                .options(name=f"{self._name}.{uuid.uuid4()}")
-                .remote(self._stores.db.url, self._stores.store_location, self._urgent)
-            )
+            on_node = NodeAffinitySchedulingStrategy(slot.node, soft=False)
+            actor = ray.remote(scheduling_strategy=on_node, name=f"{self._name}.{uuid.uuid4()}", **resources)(Worker)
+            self._actors[slot] = actor.remote(self._stores.db.url, self._stores.store_location, self._urgent)
         return self._actors[slot]
 
     def release(self, slot: Slot) -> None:

@@ -11,10 +11,5 @@ from urbanloc.options import Options
 def body_of(request: type[Request], *in_path: str, **more: Any) -> Any:
     """A model of the request's fields, without those that are in the route's path or that only a local caller has."""
     left_out = {"region", *in_path, *request.not_in_jobs}
-    fields: Any = {
-        name: (field.annotation, field) for name, field in request.model_fields.items() if name not in left_out
-    }
-    config = request.model_config | {"defer_build": False}
-    return pydantic.create_model(
-        request.__name__, __base__=Options, __doc__=request.__doc__, __cls_kwargs__=dict(config), **fields | more
-    )
+    fields: Any = {name: (each.annotation, each) for name, each in request.model_fields.items() if name not in left_out}
+    return pydantic.create_model(request.__name__, __base__=Options, __doc__=request.__doc__, **fields | more)

@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from urbanloc.errors import BusyError, NotFoundError, SetupError, UrbanlocError, WorkerError
+from urbanloc.errors import BusyError, NotFoundError, SetupError, UrbanlocError, WorkerError, describe_faults
 
 RETRY_SECONDS = 5
 
@@ -49,8 +49,7 @@ def answer_errors(app: FastAPI) -> None:
     async def invalid(_: Request, error: RequestValidationError) -> JSONResponse:
         if isinstance(error.body, bytes):
             return problem(415, "Send JSON, with the header `Content-Type: application/json`.")
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:3])
-        return problem(400, "; ".join(faults))
+        return problem(400, describe_faults(error.errors()))
 
     @app.exception_handler(ClientDisconnect)
     async def left(*_: object) -> JSONResponse:
