@@ -59,6 +59,10 @@ def describe(db: Database, name: str) -> dict[str, Any]:
     return dict(db.row("regions.describe", name=get(db, name).name)._asdict())
 
 
+def describe_all(db: Database) -> list[dict[str, Any]]:
+    return [describe(db, row.name) for row in db.rows("regions.names")]
+
+
 def check_name(name: str) -> None:
     if not re.fullmatch(r"\w[\w .'-]{0,62}", name):
         raise InputError(f"{name!r} cannot name a region. Use up to 63 letters, digits, spaces and . ' _ -")

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any, get_args
 from urbanloc.errors import BusyError, InputError, NotFoundError, UnavailableError
 from urbanloc.jobs.localize.options import ResultOptions
 from urbanloc.jobs.outage import Outage
-from urbanloc.jobs.queue import calls, confinement, local_files
 from urbanloc.jobs.queue.records import FailedUnit, Job, JobReport, Status
 from urbanloc.jobs.requests import Request
-from urbanloc.jobs.requests.localize import Localize
 from urbanloc.jobs.session import Session
 from urbanloc.jobs.stages.pipeline import stages_for
 from urbanloc.storage import regions
@@ -31,6 +29,9 @@ class JobQueue:
 
     def add(self, request: Request, confined: bool = False) -> Job:
         """Check a request, and queue it. One that is `confined` may read only uploads and allowed places."""
+        from urbanloc.jobs.queue import calls, confinement, local_files
+        from urbanloc.jobs.requests.localize import Localize
+
         session, region = self._session, request.region
         regions.check_name(region)
         call = calls.to_call(confinement.confine(session, request) if confined else request)

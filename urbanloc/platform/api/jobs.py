@@ -2,10 +2,8 @@ from collections.abc import Callable
 from typing import Any
 
 from urbanloc.errors import InputError
-from urbanloc.jobs.queue.calls import METHODS
 from urbanloc.jobs.queue.client import JobQueue
 from urbanloc.jobs.queue.records import Job
-from urbanloc.platform.api.region import Region, bind
 
 
 class Jobs(JobQueue):
@@ -14,6 +12,9 @@ class Jobs(JobQueue):
 
         For example, `submit(region.ingest_ortho, "ortho.tif", crs="EPSG:25832")`.
         """
+        from urbanloc.jobs.queue.calls import METHODS
+        from urbanloc.platform.api.region import Region, bind
+
         if isinstance(region := getattr(method, "__self__", None), Region):
             for name, model in METHODS.items():
                 if method == getattr(region, name):

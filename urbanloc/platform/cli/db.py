@@ -13,15 +13,14 @@ if TYPE_CHECKING:
 command = typer.Typer()
 
 Place = Annotated[str, typer.Argument(metavar="PLACE", help="A folder, or an s3:// prefix.")]
+Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Also listen on this port of 127.0.0.1; 0 picks one.")]
+ReuseStore = Annotated[
+    bool, typer.Option("--reuse-store", help="The store may hold the blobs already, and no other database uses it.")
+]
 
 
 @command.callback(invoke_without_command=True)
-def keep_up(
-    context: typer.Context,
-    port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="Also listen on this TCP port of 127.0.0.1; 0 picks one.")
-    ] = None,
-) -> None:
+def keep_up(context: typer.Context, port: Port = None) -> None:
     from urbanloc.platform.cli.relay import offer
 
     def announce(url: str) -> None:
@@ -42,13 +41,7 @@ def backup(place: Place, as_json: AsJson = False) -> None:
 
 
 @command.command()
-def restore(
-    place: Place,
-    reuse_store: Annotated[
-        bool, typer.Option("--reuse-store", help="The store may hold the blobs already, and no other database uses it.")
-    ] = False,
-    as_json: AsJson = False,
-) -> None:
+def restore(place: Place, reuse_store: ReuseStore = False, as_json: AsJson = False) -> None:
     """Fill an empty workspace from the newest backup in PLACE, or from the one that PLACE names."""
     with workspace() as opened:
         report = opened.restore(place, reuse_store=reuse_store)

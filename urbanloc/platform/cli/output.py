@@ -103,6 +103,9 @@ def _text(value: Any) -> str:
 @contextmanager
 def progress_bars() -> Iterator["Progress"]:
     """Bars on a terminal, for as long as work is under way. In a log, a line when each piece of work ends."""
+    if not sys.stderr.isatty():
+        yield lambda label, done, total: tell(f"{label}: {done} done") if done and done == total else None
+        return
     from rich import progress
     from rich.console import Console
 
@@ -116,10 +119,6 @@ def progress_bars() -> Iterator["Progress"]:
     tasks: dict[str, progress.TaskID] = {}
 
     def show(label: str, done: int, total: int | None) -> None:
-        if not sys.stderr.isatty():
-            if done and done == total:
-                tell(f"{label}: {done} done")
-            return
         if label not in tasks:
             bars.start()
             tasks[label] = bars.add_task(label)

@@ -24,8 +24,10 @@ def add(**options: Any) -> None:
 @command.command("list")
 def list_regions(as_json: AsJson = False) -> None:
     """List the regions."""
+    from urbanloc.storage.regions import describe_all
+
     with workspace() as opened:
-        records = [region.describe() for region in opened.regions()]
+        records = describe_all(opened._session.stores.db)
     print_records(records, as_json, "There are no regions yet.", json_only=("bbox",))
 
 

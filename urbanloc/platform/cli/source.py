@@ -14,8 +14,10 @@ command = typer.Typer(no_args_is_help=True)
 @command.command("list")
 def list_sources(region: RegionName, as_json: AsJson = False) -> None:
     """List what a region was read from."""
+    from urbanloc.jobs import sources
+
     with workspace() as opened:
-        records = opened.region(region).sources()
+        records = sources.list_sources(opened._session, region)
     print_records(records, as_json, f"{region} has no sources yet.", json_only=("options",))
 
 

@@ -23,7 +23,7 @@ class RegionSummary(pydantic.BaseModel, extra="allow"):
 
 @router.get("/regions")
 def list_regions(stores: LentStores) -> list[RegionSummary]:
-    return [RegionSummary(**regions.describe(stores.db, row.name)) for row in stores.db.rows("regions.names")]
+    return [RegionSummary(**facts) for facts in regions.describe_all(stores.db)]
 
 
 @router.get("/regions/{region}")
