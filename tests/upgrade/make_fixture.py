@@ -25,8 +25,8 @@ import rasterio
 from PIL import Image
 
 import urbanloc
-from tests.ingest.mapillary.service import BBOX, LAT, LON, TOKEN, Service
-from tests.ingest.rasters.samples import lattice, write_cloud, write_raster
+from tests.inventory.service import BBOX, LAT, LON, TOKEN, Service
+from tests.rasters.samples import lattice, write_cloud, write_raster
 from urbanloc import Workspace
 from urbanloc.demo.drives import RIGS, straight_street
 from urbanloc.demo.files import write_survey
