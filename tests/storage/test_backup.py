@@ -1,5 +1,7 @@
 import gzip
 import json
+import os
+from io import BytesIO
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +12,7 @@ from benchmarks.city import CRS, City, store
 from tests.ingest.photos.make import street
 from urbanloc import Workspace
 from urbanloc.errors import InputError
+from urbanloc.jobs.queue import uploads
 from urbanloc.storage.backup import DUMP, KEYS, MANIFEST
 from urbanloc.storage.database import Database
 
@@ -127,3 +130,22 @@ def test_a_restore_overwrites_nothing_and_tells_of_damage(new_database, in_proce
         (place / "blobs" / key).write_bytes(b"rot"), (tmp_path / "home/blobs" / key).unlink()
         assert empty.restore(place, reuse_store=True).problems == [f"{place}/blobs/{key} is damaged"]
         assert [region.name for region in empty.regions()] == ["a"]
+
+
+@pytest.mark.parametrize("on_s3", [False, True])
+def test_uploads_of_any_name_and_size_are_backed_up_and_restored(new_database, s3, tmp_path, on_s3):
+    files = {
+        "flight/1.jpg": b"photo",
+        "empty.csv": b"",
+        " Süd 50% [a]#b+c?.jpg ": b"odd",
+        ".big": os.urandom(17 * 2**20),
+    }
+    place = "s3://urbanloc/with-uploads" if on_s3 else tmp_path / "backups"
+    with Workspace(tmp_path / "first", database_url=new_database()) as original:
+        upload = uploads.add(original._session.stores, ((name, BytesIO(data)) for name, data in files.items()))
+        report = original.backup(place)
+        assert (report.complete, report.copied, original.backup(place).copied) == (True, 4, 0)
+    with Workspace(tmp_path / "second", database_url=new_database()) as restored:
+        assert restored.restore(place).complete
+        folder = Path(uploads.find(restored._session.stores, upload))
+        assert {name: (folder / name).read_bytes() for name in files} == files

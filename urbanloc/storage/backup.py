@@ -20,6 +20,7 @@ from urbanloc.storage.work import Progress, batched
 DUMP, KEYS, MANIFEST = "database.sql.gz", "blobs.txt", "backup.json"
 _NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z")
 _THREADS = 16
+_SPOOL_BYTES = 2**24
 
 
 class _Manifest(pydantic.BaseModel):
@@ -88,7 +89,7 @@ def restore(stores: Stores, location: str, reuse_store: bool, progress: Progress
     with tempfile.TemporaryDirectory() as scratch:
         for file in (DUMP, KEYS):
             with Path(scratch, file).open("wb") as copy:
-                copy.writelines(source.chunks(f"{name}/{file}"))
+                source.download(f"{name}/{file}", copy)
         _copy_all(Path(scratch, KEYS), BlobStore(f"{root}/blobs"), stores.blobs, report, progress)
         if report.blobs != manifest.blobs:
             raise InputError(f"{report.location}/{KEYS} is damaged. Restore an older backup, with --reuse-store.")
@@ -151,7 +152,11 @@ def _copy_all(listing: Path, source: BlobStore, target: BlobStore, report: Backu
 def _copy(key: str, source: BlobStore, target: BlobStore, complain: Callable[[str], None]) -> bool:
     prefix = key.partition("/")[0]
     if prefix == "uploads":
-        target.write(key, source.chunks(key))
+        # obstore cannot read from one store while it writes to another, and an upload may be too large for memory.
+        with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+            source.download(key, spool)
+            spool.seek(0)
+            target.write(key, spool)
         return True
     if key_of(prefix, data := source.get(key)) != key:
         complain(f"{source.location}/{key} is damaged")

@@ -19,6 +19,7 @@ from urbanloc.vision.arrays import Array
 
 PATIENCE = timedelta(seconds=15)
 """How long a request is tried again. Jobs then wait for the store themselves, and say so."""
+_CHUNK_BYTES = 2**24
 _TIMEOUTS = {"connect_timeout": "5s", "read_timeout": "60s", "timeout": "600s"}
 _REFUSAL = re.compile(r"status code: (?!408|429)[34]\d\d|redirect", re.IGNORECASE)
 
@@ -45,7 +46,7 @@ class BlobStore:
         self.write(key, data)
         return key
 
-    def write(self, key: str, data: bytes | IO[bytes] | Iterator[bytes]) -> None:
+    def write(self, key: str, data: bytes | IO[bytes]) -> None:
         """Under a key of the caller's choice, which is not collected. It appears whole or not at all."""
         with self._reaching():
             self._store.put(key, data)
@@ -58,10 +59,12 @@ class BlobStore:
         with self._reaching(key):
             return bytes(self._store.get_range(key, start=start, length=length))
 
-    def chunks(self, key: str) -> Iterator[bytes]:
+    def download(self, key: str, file: IO[bytes]) -> None:
+        """Append a blob of any size to a file, in constant memory."""
         with self._reaching(key):
             size = self._store.head(key)["size"]
-        return (self.get_range(key, start, min(2**24, size - start)) for start in range(0, size, 2**24))
+        for start in range(0, size, _CHUNK_BYTES):
+            file.write(self.get_range(key, start, min(_CHUNK_BYTES, size - start)))
 
     def has(self, key: str) -> bool:
         with self._reaching(), suppress(FileNotFoundError):
