@@ -25,7 +25,7 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     max_image_px: int = pydantic.Field(1280, ge=320, le=8192)
     """Photos are shrunk to this on their longer side, and panoramas to twice this."""
     detector: str = pydantic.Field(OWL_VIT.name, min_length=1)
-    """The Hugging Face model, by name, NAME@REVISION or folder, for photos that bring no detections; or `none`."""
+    """The Hugging Face model, by name, NAME@REVISION or folder, for classes that no labels cover; or `none`."""
     detect_classes: str = pydantic.Field(",".join(CLASSES), pattern=r"^[\w ,-]*[^\W_][\w ,-]*$", max_length=1000)
     """What the detector looks for, separated by commas."""
     min_score: float | None = pydantic.Field(None, ge=0, le=1)

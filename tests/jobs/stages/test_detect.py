@@ -101,18 +101,37 @@ def test_grounding_dino_answers_with_whole_prompts(tmp_path):
     assert found and {each.label for each in found} <= detector.labels
 
 
-def test_labelled_photos_are_not_detected_again(region, photos, stores, tmp_path):
-    region.configure(detector=tiny_model("boxes", tmp_path / "model"))
-    region.build("objects")
+def label(region, path, category):
+    """Lists a.png, with one box, and b.png, with none."""
     coco = {
         "images": [{"id": 1, "file_name": "a.png"}, {"id": 2, "file_name": "b.png"}],
-        "categories": [{"id": 1, "name": "bench"}],
+        "categories": [{"id": 1, "name": category}],
         "annotations": [{"image_id": 1, "category_id": 1, "bbox": [10, 10, 20, 20]}],
     }
-    (tmp_path / "labels.json").write_text(json.dumps(coco))
-    region.ingest_detections(tmp_path / "labels.json")
+    path.write_text(json.dumps(coco))
+    region.ingest_detections(path)
+
+
+@pytest.mark.parametrize("built_first", [True, False])
+def test_a_label_file_speaks_only_for_its_own_categories(region, photos, stores, tmp_path, built_first):
+    def found():
+        return {(row.name, row.kind) for row in stored(region, stores)}
+
+    lamps = {(f"{name}.png", "street_light") for name in "abc"}
+    region.configure(detector=tiny_model("boxes", tmp_path / "model"), detect_classes="street_light,bench,pole")
+    if built_first:
+        region.build("objects")
+    label(region, tmp_path / "benches.json", "bench")
+    assert region.build("objects").stages[0].to_run == (2 if built_first else 3)
+    assert found() == lamps | {("a.png", "bench")}
+
+    label(region, tmp_path / "lamps.json", "lamp")
     region.build("objects")
-    assert {(row[0], row[1]) for row in stored(region, stores)} == {("a.png", "bench"), ("c.png", "street_light")}
+    assert found() == lamps - {("b.png", "street_light")} | {("a.png", "bench")}
+    assert sum(row.name == "a.png" for row in stored(region, stores)) == 2
+
+    label(region, tmp_path / "poles.json", "pole")
+    assert region.plan("objects").stages[0].stale == {"no longer needed": 2}
 
 
 def test_a_model_that_cannot_be_loaded_fails_once(region, photos, tmp_path):

@@ -34,6 +34,6 @@ def _poses(db: Database, region: RegionRecord) -> Iterator[Finding]:
 def _detector(model: str, unseen: list[str], region: RegionRecord) -> Finding:
     sight = f"It cannot see: {', '.join(unseen)}." if unseen else "It looks for every class."
     return Finding(
-        f"Photos without detections were searched by {model}. {sight} To switch to another Hugging Face model: "
+        f"Classes without labels were searched for by {model}. {sight} To switch to another Hugging Face model: "
         f"urbanloc region set {shlex.quote(region.name)} detector=NAME_OR_FOLDER"
     )

@@ -68,4 +68,4 @@ def plan_query(stage: Stage) -> sql.SQL:
 def plan_parameters(region: RegionRecord, stage: Stage) -> dict[str, Any]:
     settings = parse_settings(region.settings)
     known = {"region": region.id, "level": settings.level, "constants": stage.constants(settings)}
-    return settings.model_dump() | halos.AS_PARAMETERS | known
+    return settings.model_dump() | {"classes": list(settings.classes)} | halos.AS_PARAMETERS | known

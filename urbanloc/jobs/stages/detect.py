@@ -1,4 +1,4 @@
-"""Finds street objects in the photos that came without detections."""
+"""Finds street objects of the classes that a photo's labels do not cover."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -47,12 +47,14 @@ def compute_batch(tasks: list[Task]) -> Iterator[Output | Exception]:
         )
         for row in rows
     ]
-    for row, found in zip(rows, detect(detector, photos, settings.min_score), strict=True):
+    for task, row, found in zip(tasks, rows, detect(detector, photos, settings.min_score), strict=True):
         if isinstance(found, Exception):
             yield found
         else:
-            detections = [{"image_id": row.id, **_columns(each)} for each in found]
-            inspection = [{"image_id": row.id, "classes": seen}]
+            unlabelled = task.unit.wanted.get("classes", wanted)
+            detections = [{"image_id": row.id, **_columns(f)} for f in found if class_of(f.label) in unlabelled]
+            searched = [name for name in seen if name in unlabelled]
+            inspection = [{"image_id": row.id, "classes": searched}] if searched else []
             yield Output(rows={"detection": detections, "inspection": inspection}, summary=summary)
 
 

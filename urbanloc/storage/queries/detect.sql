@@ -1,12 +1,21 @@
 -- plan --
+-- The model looks only for the classes that no source has searched a photo for. `classes` is absent if that is all.
+with labelled as (
+    select image_id, array_agg(class) as classes
+    from inspection
+    join source on source.id = source_id, unnest(classes) as class
+    where region_id = %(region)s and class = any(%(classes)s::text[])
+    group by image_id
+)
 select id as image_id,
-    jsonb_build_object(
-        'pixels', md5(blob || case when camera_model = 'EQUIRECTANGULAR' then camera_params::text else '' end)
-    ) as inputs
+    jsonb_strip_nulls(jsonb_build_object(
+        'pixels', md5(blob || case when camera_model = 'EQUIRECTANGULAR' then camera_params::text else '' end),
+        'classes', (select jsonb_agg(class) from unnest(%(classes)s::text[]) as class where class <> all(classes))
+    )) as inputs
 from image
+left join labelled on labelled.image_id = image.id
 where region_id = %(region)s and blob is not null and x is not null and %(detector)s <> 'none'
-  and not exists (select from inspection where image_id = image.id and source_id is not null)
-  and not exists (select from detection where image_id = image.id and source_id is not null);
+  and not coalesce(classes @> %(classes)s::text[], false);
 
 -- latest_summary --
 select summary

@@ -19,7 +19,7 @@ def test_a_drive_is_posed_upright_and_its_signs_are_found(region, data, name, co
     folder = data / "street" / name
     region.ingest_photos(folder / "photos")
     region.ingest_detections(folder / "detections.json")
-    region.configure(tile_m=tile_m)
+    region.configure(tile_m=tile_m, detect_classes="traffic_sign")
     assert region.build().complete
     score = score_cameras(region.layer("cameras"), folder / "truth_cameras.csv")
     assert score.posed == count
