@@ -14,7 +14,27 @@ from urbanloc.platform.cluster.pool import WorkerPool
 from urbanloc.storage.work import attempt
 
 REPOSITORY = Path(__file__).parent.parent
+DATA = Path(os.environ.get("URBANLOC_TEST_DATA", REPOSITORY.parent / "shared/data"))
 _region_numbers = itertools.count(1)
+_FETCH_FROM_HUB = """
+from huggingface_hub import try_to_load_from_cache
+from urbanloc.vision.models.weights import DINOV2, OWL_VIT
+DINOV2.file(), OWL_VIT.file()
+files = ("config.json", "vocab.json")
+if not all(try_to_load_from_cache(OWL_VIT.name, file, revision=OWL_VIT.revision) for file in files):
+    OWL_VIT.pretrained("AutoConfig"), OWL_VIT.pretrained("AutoProcessor")
+"""
+
+
+def pytest_configure():
+    """The Hub's two models are fetched first, so that no test downloads weights. The others come with the test data."""
+    if "HF_HUB_OFFLINE" not in os.environ:
+        subprocess.run([sys.executable, "-c", _FETCH_FROM_HUB], cwd=REPOSITORY, check=False)
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    if constants := sys.modules.get("huggingface_hub.constants"):
+        constants.HF_HUB_OFFLINE = True
+    if (DATA / "weights").is_dir():
+        os.environ.setdefault("URBANLOC_MODELS", str(DATA / "weights"))
 
 
 @pytest.fixture(scope="session")
@@ -52,10 +72,9 @@ def region(new_region):
 @pytest.fixture(scope="session")
 def data():
     """Public data sets, which are not part of the project."""
-    folder = Path(os.environ.get("URBANLOC_TEST_DATA", REPOSITORY.parent / "shared/data"))
-    if not folder.is_dir():
-        pytest.skip(f"no public test data in {folder}; set URBANLOC_TEST_DATA")
-    return folder
+    if not DATA.is_dir():
+        pytest.skip(f"no public test data in {DATA}; set URBANLOC_TEST_DATA")
+    return DATA
 
 
 @pytest.fixture(scope="session")

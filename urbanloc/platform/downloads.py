@@ -10,7 +10,7 @@ def fetch(detector: str | None = None, learned: bool = False) -> Iterator[str]:
     from urbanloc.jobs.stages import detect
     from urbanloc.storage import embedded, programs
     from urbanloc.vision.models.backbone import backbone
-    from urbanloc.vision.models.weights import DINOV2, detector_weights
+    from urbanloc.vision.models.weights import DINOV2, detector_weights, has_xfeat
 
     settings = parse_settings({"detector": detector} if detector else {})
     for name, packages in (("postgis", embedded.PACKAGES), ("pdal", pdal.PACKAGES)):
@@ -18,6 +18,8 @@ def fetch(detector: str | None = None, learned: bool = False) -> Iterator[str]:
         yield name
     backbone()
     yield DINOV2.name
+    if has_xfeat():
+        yield "XFeat and LighterGlue"
     if settings.detector != "none":
         detect.load_detector(settings.detector, settings.classes, detector_weights(settings.detector).identity())
         yield settings.detector

@@ -1,12 +1,15 @@
 """Finds every model's weights, and identifies them without loading them. Importing it loads no PyTorch."""
 
 import hashlib
+import logging
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from urbanloc.errors import ModelError
@@ -15,6 +18,13 @@ HUB_FILE = "model.safetensors"
 COMMIT_DIGITS = 40
 UNKNOWN = "unknown"
 """The identity of weights that this machine cannot reach."""
+TIMEOUT_S = 10
+"""A firewall may drop a connection without a word."""
+RETRY_S = 3600
+"""A process that could not download the matcher's weights waits this long before it tries again."""
+
+log = logging.getLogger(__name__)
+_failures: dict[str | None, float] = {}
 
 
 @dataclass(frozen=True)
@@ -41,14 +51,7 @@ class Weights:
         """The file of weights. One that was downloaded is checked against its pin."""
         if path := self.local():
             return path / HUB_FILE if path.is_dir() else path
-        if self.url:
-            import torch.hub
-
-            if not (path := Path(torch.hub.get_dir(), "checkpoints", self.cached_as or self.name)).exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                torch.hub.download_url_to_file(self.url, str(path), progress=False)
-        else:
-            path = self._from_hub(HUB_FILE)
+        path = self._from_url(self.url) if self.url else self._from_hub(HUB_FILE)
         if _sha256(path) != self.sha256:
             raise ModelError(f"{path} does not have the published SHA-256. Delete it, and it is downloaded again")
         return path
@@ -79,6 +82,26 @@ class Weights:
         """At the commit that another machine has found, if `identity` is one."""
         return replace(self, revision=identity) if identity and len(identity) == COMMIT_DIGITS else self
 
+    def _from_url(self, url: str) -> Path:
+        """The file is kept where kornia keeps it, in PyTorch's cache."""
+        home = os.environ.get("TORCH_HOME") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "torch")
+        if (path := Path(home, "hub/checkpoints", self.cached_as or self.name).expanduser()).exists():
+            return path
+        if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
+            raise ConnectionError(f"{self.name} has not been downloaded, and HF_HUB_OFFLINE is set")
+        import httpx
+
+        try:
+            content = httpx.get(url, follow_redirects=True, timeout=TIMEOUT_S).raise_for_status().content
+        except httpx.HTTPError as error:
+            raise ConnectionError(f"{url} could not be downloaded ({str(error).partition(' for url')[0]})") from error
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise ConnectionError(f"what {url} sent does not have the published SHA-256")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=path.parent) as folder:
+            (whole := Path(folder, path.name)).write_bytes(content)
+            return whole.replace(path)
+
     def _from_hub(self, file: str) -> Path:
         """A cached revision is kept, even when its branch has moved."""
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -108,6 +131,37 @@ LIGHTGLUE = Weights(
     url="https://github.com/cvg/LightGlue/releases/download/v0.1_arxiv/aliked_lightglue.pth",
     cached_as="aliked_lightglue_v0-1_arxiv-pth",
 )
+XFEAT = Weights(
+    "xfeat.pt",
+    "0f5187fd7bedd26c7fe6acc9685444493a165a35ecc087b33c2db3627f3ea10b",
+    url="https://github.com/verlab/accelerated_features/raw/main/weights/xfeat.pt",
+)
+LIGHTERGLUE = Weights(
+    "xfeat-lighterglue.pt",
+    "766102df37f11189efe5b0811d1f47c72b22629b79bfabfcfff9d2a2f84654b8",
+    url="https://github.com/verlab/accelerated_features/raw/main/weights/xfeat-lighterglue.pt",
+)
+
+
+def has_xfeat() -> bool:
+    """Whether XFeat and LighterGlue can be loaded. It downloads them if need be, and warns once if it cannot."""
+    if XFEAT.local() and LIGHTERGLUE.local():
+        return True
+    if time.monotonic() < _failures.get(XFEAT.url, -RETRY_S) + RETRY_S:
+        return False
+    try:
+        XFEAT.file()
+        LIGHTERGLUE.file()
+    except OSError as error:
+        if XFEAT.url not in _failures:
+            log.warning(
+                "Localizing without XFeat and LighterGlue, so more photos will be refused: %s. "
+                "Put %s and %s in the folder that URBANLOC_MODELS names, and build again.",
+                *(error, XFEAT.name, LIGHTERGLUE.name),
+            )
+        _failures[XFEAT.url] = time.monotonic()
+        return False
+    return True
 
 
 def aliked_weights(file: str) -> Weights:
