@@ -126,7 +126,7 @@ def test_the_drone_operator_gets_true_geotags(reader):
     assert list(odm[0]) == list(pix4d[0]) == photos != []
     assert metres_from_truth(reader, odm, 1, 2, 3, header).max() < 0.5
     assert metres_from_truth(reader, pix4d, 1, 2, 3, "EPSG:32632").max() < 0.5
-    assert (reader.folder / "geo.refused.txt").read_text() == ""
+    assert pd.read_csv(reader.folder / "geo.refused.csv").empty
     assert len(re.findall(r"localized +0\.\d+ +2\d\d\d\b", reader.saw("drone", "urbanloc sql")[0])) == len(photos)
     for name in photos:
         with Image.open(reader.folder / f"overlays/{name}.overlay.jpg") as overlay:

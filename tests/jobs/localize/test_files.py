@@ -19,9 +19,10 @@ from urbanloc.jobs.localize.run import COLUMNS
 PLACE = {"lon": 11.5, "lat": 48.1, "alt": 600.0}
 
 
-def results(heading=30.0, pitch=-60.0, roll=0.0):
+def results(heading=30.0, pitch=-60.0, roll=0.0, side_tilt=0.0):
     pose = PLACE | {"heading": heading, "pitch": pitch, "roll": roll, "sigma_m": 0.5, "sigma_z_m": 0.3}
-    rows = [{"name": "day 1/a.jpg", "status": "localized", **pose}, {"name": "=b.jpg", "status": "refused"}]
+    refused = {"name": "=b.jpg", "status": "refused", "reason": "it is blank"}
+    rows = [{"name": "day 1/a.jpg", "status": "localized", "side_tilt": side_tilt, **pose}, refused]
     table = pd.DataFrame(rows, columns=COLUMNS).assign(geom=[shapely.Point(*PLACE.values()), None])
     return gpd.GeoDataFrame(table, geometry="geom", crs=4326)
 
@@ -45,14 +46,28 @@ def test_photos_on_s3_are_read_as_those_on_a_disk(flight, s3, tmp_path):  # noqa
     assert photos[0].folder.row_text("mask.png") == photos[1].folder.row_text("mask.png") != "null"
 
 
-def test_odm_gets_the_pitch_from_straight_down_and_a_list_of_the_refused(tmp_path):
-    lines = written(tmp_path / "geo.txt", results())
-    assert lines == ["EPSG:4326", "a.jpg 11.5 48.1 600.0 30.0 30.0 0.0 0.4 0.3"]
-    assert (tmp_path / "geo.refused.txt").read_text() == "=b.jpg\n"
+def test_odm_gets_the_pitch_from_straight_down_and_a_weightless_placeholder_for_a_refused_photo(tmp_path):
+    assert written(tmp_path / "geo.txt", results()) == [
+        "EPSG:4326",
+        "a.jpg 11.5 48.1 600.0 30.0 30.0 0.0 0.4 0.3",
+        "=b.jpg 11.5 48.1 600.0 30.0 30.0 0.0 1000.0 1000.0",
+    ]
+    assert (tmp_path / "geo.refused.csv").read_text() == "name,reason\n'=b.jpg,it is blank\n"
+    assert [path.name for path in tmp_path.glob("*.txt")] == ["geo.txt"]  # NodeODM takes others for control points.
+
+
+def test_a_placeholder_is_at_the_nearest_localized_photo(tmp_path):
+    table = results().iloc[[1, 0, 1, 1, 0, 1]].reset_index(drop=True)
+    table = table.assign(name=list("abcdef"), alt=[None, 1, None, None, 2, None])
+    assert [line.split()[3] for line in written(tmp_path / "geo.txt", table)[1:]] == ["1.0"] * 3 + ["2.0"] * 3
+
+
+def test_odm_gets_the_side_tilt_of_a_nadir_photo_as_a_bank_to_the_left(tmp_path):
+    assert written(tmp_path / "geo.txt", results(30.0, -91.0, 0.0, 2.0))[1].split()[4:7] == ["30.0", "-1.0", "-2.0"]
 
 
 def test_pix4d_gets_latitude_first_and_no_angles_for_a_north_up_nadir_photo(tmp_path):
-    assert written(tmp_path / "p.csv", results(0.0, -90.0), "pix4d") == ["a.jpg,48.1,11.5,600.0,0.0,0.0,0.0,0.4,0.3"]
+    assert written(tmp_path / "p.csv", results(0.0, -90.0), "pix4d")[0] == "a.jpg,48.1,11.5,600.0,0.0,0.0,0.0,0.4,0.3"
 
 
 def test_omega_phi_and_kappa_are_about_the_axes_of_the_chosen_crs(tmp_path):
@@ -66,7 +81,7 @@ def test_omega_phi_and_kappa_are_about_the_axes_of_the_chosen_crs(tmp_path):
 
 
 def test_pix4dmatic_gets_the_angles_of_an_aircraft_and_the_axes_of_the_crs(tmp_path):
-    assert written(tmp_path / "p.csv", results(), "pix4dmatic") == ["a.jpg,48.1,11.5,600.0,30.0,30.0,0.0,0.4,0.3"]
+    assert written(tmp_path / "p.csv", results(), "pix4dmatic")[0] == "a.jpg,48.1,11.5,600.0,30.0,30.0,0.0,0.4,0.3"
     for crs, first_km in (("EPSG:25832", 686), ("EPSG:31468", 5329)):
         assert float(written(tmp_path / "p.csv", results(), "pix4dmatic", crs)[0].split(",")[1]) // 1000 == first_km
 
@@ -78,8 +93,8 @@ def test_pix4d_gets_heights_in_the_unit_of_the_crs(tmp_path):
 
 def test_a_name_that_two_photos_share_places_neither(tmp_path):
     twins = results().assign(name=["day 1/a.jpg", "day 2/a.jpg"])
-    assert written(tmp_path / "geo.txt", twins) == ["EPSG:4326"]
-    assert (tmp_path / "geo.refused.txt").read_text() == "day 1/a.jpg\nday 2/a.jpg\n"
+    assert written(tmp_path / "geo.txt", twins)[1:] == ["a.jpg 11.5 48.1 600.0 30.0 30.0 0.0 1000.0 1000.0"]
+    assert list(pd.read_csv(tmp_path / "geo.refused.csv").name) == ["day 1/a.jpg", "day 2/a.jpg"]
 
 
 def test_csv_and_geojson_carry_every_column(tmp_path):

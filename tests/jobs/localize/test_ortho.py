@@ -189,7 +189,7 @@ def test_the_command_reports_an_unreadable_file_as_partial_success(mapped, cli, 
     (tmp_path / "a.jpg").write_bytes(b"")
     done = cli("localize", mapped.name, tmp_path, "--json", "--output", tmp_path / "geo.txt", code=3)
     assert [(row["name"], row["status"], row["lon"]) for row in json.loads(done.stdout)] == [("a.jpg", "refused", None)]
-    assert (tmp_path / "geo.refused.txt").read_text() == "a.jpg\n"
+    assert list(pd.read_csv(tmp_path / "geo.refused.csv").name) == ["a.jpg"]
 
 
 @pytest.mark.parametrize(

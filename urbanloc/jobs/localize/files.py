@@ -13,6 +13,7 @@ import pyproj
 from scipy.spatial.transform import Rotation
 
 from urbanloc.errors import InputError
+from urbanloc.geo.attitude import join_side_tilt
 from urbanloc.geo.frame import parse_crs
 from urbanloc.ingest.cameras_csv import FILE_NAME
 from urbanloc.jobs.export.drafts import folder_beside
@@ -21,6 +22,9 @@ from urbanloc.jobs.export.spreadsheet import write_csv
 from urbanloc.jobs.localize.options import ResultOptions
 
 log = logging.getLogger(__name__)
+
+PLACEHOLDER_ACCURACY_M = 1000.0
+"""Beside positions that are good to metres, one with this accuracy has no weight in a bundle adjustment."""
 
 _BY_SUFFIX = {".csv": "csv", ".geojson": "geojson", ".json": "geojson", ".txt": "odm"}
 _GEOLOCATION_KINDS = ("odm", "pix4d", "pix4dmatic")
@@ -43,6 +47,10 @@ class ResultFile:
             raise InputError(f"Heights stay in the region's reference, so give a 2D CRS, not {self._crs.name}.")
         if path.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder.")
+        if self._kind == "odm" and path.name != "geo.txt":
+            log.warning(
+                "Rename %s to geo.txt for ODM. NodeODM takes any other .txt file for control points.", path.name
+            )
         with folder_beside(path):
             pass
 
@@ -55,11 +63,11 @@ class ResultFile:
         return None
 
     def write(self, results: gpd.GeoDataFrame) -> None:
-        """Beside a geolocation file goes the list of the photos that it leaves out."""
+        """Beside a geolocation file goes the list of the photos that have only a placeholder in it."""
         with folder_beside(self._path) as scratch:
             results = results.to_crs(self._crs)
             if self._kind in _GEOLOCATION_KINDS:
-                results = _list_left_out(results, scratch / f"{self._path.stem}.refused.txt")
+                results = _with_placeholders(results, scratch / f"{self._path.stem}.refused.csv")
             _WRITERS[self._kind](results, scratch / self._path.name)
             for draft in scratch.iterdir():
                 draft.replace(self._path.with_name(draft.name))
@@ -77,15 +85,28 @@ def _geojson(results: gpd.GeoDataFrame, path: Path) -> None:
     results.to_file(path, driver="GeoJSON")
 
 
-def _list_left_out(results: gpd.GeoDataFrame, listing: Path) -> gpd.GeoDataFrame:
-    """Returns the others, named by their files alone. A name that photos share would give them all one's place."""
+def _with_placeholders(results: gpd.GeoDataFrame, listing: Path) -> gpd.GeoDataFrame:
+    """Returns a row for each file name, since ODM and Pix4D believe the tags of a photo that has none.
+
+    A refused photo gets the pose of the nearest localized one in the list, with an accuracy that gives it no weight.
+    So does a name that photos share. Those photos are written to `listing`.
+    """
     names = results.name.map(lambda name: PurePosixPath(name).name).astype("string")
     if (shared := names.duplicated(keep=False)).any():
         log.warning("Photos in different folders share names such as %r. Rename them.", names[shared].iloc[0])
-    if (left_out := shared | (results.status == "refused")).any():
-        log.warning("Leave the photos listed in %s out of the project, or their own tags are used.", listing.name)
-    listing.write_text("".join(f"{name}\n" for name in results.name[left_out]), "utf-8")
-    return results.assign(name=names)[~left_out]
+    unplaced = shared | (results.status == "refused")
+    reasons = results.reason.astype("string").fillna("another photo has the same file name")
+    with listing.open("w", encoding="utf-8", newline="") as file:
+        write_csv(file, [("name", "reason"), *zip(results.name[unplaced], reasons[unplaced], strict=True)])
+    if not (localized := np.flatnonzero(results.status == "localized")).size:
+        log.warning("No photo was localized, so ODM and Pix4D would still use the photos' own tags.")
+        return results[:0]
+    if unplaced.any():
+        log.warning("The photos in %s have only a placeholder, which ODM and Pix4D give no weight.", listing.name)
+    nearest = localized[np.searchsorted((localized[:-1] + localized[1:]) / 2, np.arange(len(results)))]
+    rows = results.iloc[nearest].set_axis(results.index).assign(name=names)
+    rows.loc[unplaced, ["sigma_m", "sigma_z_m"]] = np.sqrt(2) * PLACEHOLDER_ACCURACY_M, PLACEHOLDER_ACCURACY_M
+    return rows[~names.duplicated()]
 
 
 def _odm(posed: gpd.GeoDataFrame, path: Path) -> None:
@@ -137,7 +158,8 @@ def _yaw_pitch_roll(posed: gpd.GeoDataFrame) -> np.ndarray:
 
 
 def _ned_from_body(posed: gpd.GeoDataFrame) -> Rotation:
-    return Rotation.from_euler("ZYX", posed[["heading", "pitch", "roll"]].to_numpy(copy=True), degrees=True)
+    angles = posed[["heading", "pitch", "roll", "side_tilt"]].to_numpy(float, copy=True)
+    return Rotation.from_euler("ZYX", join_side_tilt(angles), degrees=True)
 
 
 def _angles(rotations: Rotation, order: str) -> np.ndarray:

@@ -12,6 +12,7 @@ import pyproj
 import shapely
 
 from urbanloc.errors import InputError, SetupError, UrbanlocError, writing_to
+from urbanloc.geo.attitude import split_side_tilt
 from urbanloc.geo.frame import Frame
 from urbanloc.ingest.tags import PhotoTags
 from urbanloc.jobs.localize.methods import Query, method_named
@@ -28,7 +29,7 @@ BRIEF_PHOTOS = 64
 TEXTS = ("name", "status", "reason", "method", "buildings")
 NUMBERS = ("lon", "lat", "alt", "heading", "pitch", "roll", "sigma_m", "sigma_z_m", "sigma_deg", "seconds")
 NUMBERS_OF_GPS = ("gps_error_m", "gps_error_z_m")
-COLUMNS = (*TEXTS[:-1], *NUMBERS, *NUMBERS_OF_GPS, TEXTS[-1])
+COLUMNS = (*TEXTS[:-1], *NUMBERS, *NUMBERS_OF_GPS, TEXTS[-1], "side_tilt")
 
 
 def new_batch(stores: Stores, region: RegionRecord, options: LocalizeOptions, overlays: bool = False) -> Batch:
@@ -92,7 +93,8 @@ def result_row(frame: Frame, name: str, outcome: Outcome, tags: PhotoTags | None
         return row
     (lon, lat), alt = map(float, frame.to_lonlat(*pose.center[:2])), float(pose.center[2])
     variances = np.diag(pose.covariance)
-    numbers = dict(zip(("heading", "pitch", "roll"), frame.attitudes(lon, lat, pose.rotation)[0], strict=True))
+    angles = split_side_tilt(frame.attitudes(lon, lat, pose.rotation))[0]
+    numbers = dict(zip(("heading", "pitch", "roll", "side_tilt"), angles, strict=True))
     numbers |= {"alt": alt, "sigma_m": math.sqrt(variances[3:].sum()), "sigma_z_m": math.sqrt(variances[5])}
     numbers["sigma_deg"] = math.degrees(math.sqrt(variances[:3].sum()))
     if tags.lon is not None:

@@ -3,18 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyproj
 from scipy.spatial.transform import Rotation
 
 from urbanloc.errors import InputError
 from urbanloc.geo import heights
+from urbanloc.geo.attitude import join_side_tilt
 from urbanloc.storage.regions import RegionRecord
 
 
 def geopose(row: Mapping[str, Any], height_offset: float, as_angles: bool) -> dict[str, dict[str, float]]:
     position = {"lat": row["lat"], "lon": row["lon"], "h": round(row["alt"] + height_offset, 4)}
+    reported = [row["heading"], row["pitch"], row["roll"], row.get("side_tilt", 0)]
+    heading, pitch, roll = join_side_tilt(np.array([reported], float))[0].tolist()
     # Turns of east-north-up about its own z, y and x: yaw runs from east to north, and pitch downward.
-    angles = {"yaw": (270 - row["heading"]) % 360 - 180, "pitch": -row["pitch"], "roll": row["roll"]}
+    angles = {"yaw": (270 - heading) % 360 - 180, "pitch": -pitch, "roll": roll}
     if as_angles:
         return {"position": position, "angles": {name: round(angle, 4) for name, angle in angles.items()}}
     quaternion = Rotation.from_euler("ZYX", list(angles.values()), degrees=True).as_quat(canonical=True)
