@@ -23,10 +23,10 @@ import numpy as np
 import pandas as pd
 import rasterio
 from PIL import Image
-
-import urbanloc
 from tests.inventory.service import BBOX, LAT, LON, TOKEN, Service
 from tests.rasters.samples import lattice, write_cloud, write_raster
+
+import urbanloc
 from urbanloc import Workspace
 from urbanloc.demo.drives import RIGS, straight_street
 from urbanloc.demo.files import write_survey

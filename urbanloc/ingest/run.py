@@ -41,8 +41,14 @@ class IngestReport:
     problems: list[str] = field(default_factory=list)
     """What was skipped, and why. Any of these makes the ingest a partial success."""
     warnings: list[str] = field(default_factory=list)
+    held: list[str] = field(default_factory=list)
+    """The problems that are changes which a refresh has held back."""
     may_pass: bool = False
     """Whether a problem may be gone at the next try, with no file changed."""
+
+    @property
+    def has_changes(self) -> bool:
+        return any(count for outcome, count in self.counts.items() if outcome.endswith(("added", "updated", "removed")))
 
     @property
     def complete(self) -> bool:
@@ -62,6 +68,7 @@ class IngestReport:
         self.counts.update(other.counts)
         self.problems += other.problems[: max(0, MAX_MESSAGES - len(self.problems))]
         self.warnings += other.warnings[: max(0, MAX_MESSAGES - len(self.warnings))]
+        self.held += other.held
         self.may_pass |= other.may_pass
 
     def add_failures(self, errors: list[InputError], sources: int | None = None) -> None:
@@ -87,6 +94,8 @@ class Ingestion:
     """Unless it is known what the source holds, it does not count as read."""
     uses: set[Literal["images", "heights"]] = field(default_factory=set)
     """The data of other sources that the outcome rests on. A refresh reads the source again when that changes."""
+    may_hold: bool = False
+    """Whether a mass change is to be held, as in a refresh that does not accept one."""
 
     @property
     def location(self) -> str:

@@ -6,15 +6,19 @@ also has `files_in(listing)`, which names those of a folder: each becomes a sour
 
 import logging
 from collections import Counter
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from urbanloc.errors import InputError
+from urbanloc.ingest import holds
 from urbanloc.ingest.listing import Listing, list_location
 from urbanloc.ingest.run import READERS, Ingestion, IngestReport
 from urbanloc.ingest.stored import S3, BucketError
-from urbanloc.storage import regions
+from urbanloc.storage import history, regions
 from urbanloc.storage.database import Row
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Progress, Workers
@@ -30,6 +34,12 @@ class Source(NamedTuple):
     options: dict[str, Any]
 
 
+class Refresh(NamedTuple):
+    checkpoint: int
+    accept: bool
+    """Let through what would be held."""
+
+
 @dataclass(frozen=True)
 class SourceReader:
     stores: Stores
@@ -37,7 +47,7 @@ class SourceReader:
     progress: Progress
     region_name: str
     report: IngestReport
-    is_refresh: bool = False
+    refresh: Refresh | None = None
     """A source whose files are as they were is then not read, and its reader not even imported."""
 
     def read(self, source: Source) -> None:
@@ -75,11 +85,18 @@ class SourceReader:
         region = regions.ensure(db, self.region_name, None)
         where = {"region": region.id, "kind": source.kind, "location": source.location}
         known = db.row("sources.find", **where)
-        if self.is_refresh and not listing.unreadable and self._is_as_before(known, files):
+        last_lines = (known and known.last_lines) or {}
+        if self.refresh and not listing.unreadable and self._is_as_before(known, files):
+            if known.last_lines is None:  # Format version 1 kept none.
+                db.execute(
+                    "holds.remember_last_lines", source=known.id, last_lines=holds.last_lines(listing, source.kind, {})
+                )
             return
         module, model = READERS[source.kind]
         reader, options = import_module(module), model.parse(**source.options)
         row = db.row("sources.begin", **where, options=options.model_dump(mode="json"))
+        if self.refresh and not known:
+            db.execute("history.note_new_source", checkpoint=self.refresh.checkpoint, source=row.id)
         run = Ingestion(self.stores, self.workers, self.progress, IngestReport(), region, row.id, listing)
         for fault in listing.unreadable:
             run.report.skip(fault.filename, fault.strerror)
@@ -90,7 +107,13 @@ class SourceReader:
                 self._read_each(run, source, names)
             else:
                 with self.stores.writing(region):
-                    reader.ingest(run, options)
+                    self._ingest(run, source.kind, last_lines, partial(reader.ingest, run, options))
+        except holds.Held as held:
+            message = f"Held: {source.location}: {held}. Its old data stays. If that change is right, add --accept."
+            db.execute("holds.hold_source", source=row.id, folder=folder, held=message)
+            run.report.problems.append(message)
+            run.report.held.append(message)
+            return
         except (InputError, BucketError):
             if not run.report.counts["added"] + run.report.counts["updated"]:
                 db.execute(
@@ -103,7 +126,31 @@ class SourceReader:
         reading = {"files": files, "uses": {name: uses[name] for name in run.uses}} | _repeated(run.report)
         extent = None if run.extent is None else run.extent.wkb
         finished = {"extent": extent, "is_listed": run.is_listed, "reading": reading if is_settled else None}
+        finished["last_lines"] = holds.last_lines(listing, source.kind, last_lines)
         db.execute("sources.finish", source=row.id, folder=folder, **finished)
+
+    def _ingest(self, run: Ingestion, kind: str, last_lines: holds.LastLines, read: Callable[[], None]) -> None:
+        db = self.stores.db
+        if self.refresh is None:
+            read()
+            if run.report.has_changes:  # A rollback leaves alone what was ingested by hand.
+                db.execute("history.keep_source", source=run.source_id)
+            return
+        checkpoint, run.may_hold = self.refresh.checkpoint, not self.refresh.accept
+        total = db.value("holds.rows", kind=kind, source=run.source_id)
+        # Mapillary's workers commit by themselves, so its reader holds a mass deletion before making it.
+        is_atomic = kind != "mapillary"
+        try:
+            with history.recording(db, checkpoint, run.source_id), db.transaction() if is_atomic else nullcontext():
+                read()
+                if run.may_hold and is_atomic:
+                    holds.check(run, kind, total, last_lines, checkpoint)
+                if run.report.has_changes:
+                    db.execute("history.note_changes", checkpoint=checkpoint)
+        except Exception:
+            if is_atomic:
+                run.report.counts.clear()
+            raise
 
     def _read_each(self, run: Ingestion, source: Source, names: list[str]) -> None:
         """A file that has gone from the folder keeps its data."""
@@ -116,6 +163,7 @@ class SourceReader:
             except InputError as error:
                 errors.append(error)
         run.report.add_failures(errors, len(names))
+        run.report.may_pass |= bool(run.report.held)
         run.uses = {"images"} if source.kind == "detections" else set()
 
     def _is_as_before(self, known: Row | None, files: str) -> bool:

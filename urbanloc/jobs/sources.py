@@ -1,11 +1,11 @@
-"""Reads sources into a region, reads them again, and removes them."""
+"""Reads sources into a region, and removes them."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from urbanloc.errors import InputError, NotFoundError
-from urbanloc.ingest.run import READERS, IngestReport
-from urbanloc.ingest.sources import Source, SourceReader
+from urbanloc.ingest.run import IngestReport
+from urbanloc.ingest.sources import Refresh, Source, SourceReader
 from urbanloc.jobs.session import Session
 
 
@@ -13,26 +13,20 @@ def list_sources(session: Session, region: str) -> list[dict[str, Any]]:
     return [row._asdict() for row in session.stores.db.rows("regions.sources", region=session.region(region).id)]
 
 
-def ingest(session: Session, region: str, sources: Iterable[Source], is_refresh: bool = False) -> IngestReport:
+def ingest(session: Session, region: str, sources: Iterable[Source], refresh: Refresh | None = None) -> IngestReport:
     """A bad source among several is reported, and the rest go in."""
     errors, listed = [], list(sources)
     with session.workers() as workers:
-        reader = SourceReader(session.stores, workers, session.progress, region, IngestReport(), is_refresh)
+        reader = SourceReader(session.stores, workers, session.progress, region, IngestReport(), refresh)
         for source in listed:
             try:
                 reader.read(source)
             except InputError as error:
                 errors.append(error)
-        reader.report.add_failures(errors, None if is_refresh else len(listed))
-        if not is_refresh and any(source.kind in ("dsm", "lidar") for source in listed):
+        reader.report.add_failures(errors, None if refresh else len(listed))
+        if not refresh and any(source.kind in ("dsm", "lidar") for source in listed):
             _raise_footprints(session, region, reader.report)
     return reader.report
-
-
-def refresh_sources(session: Session, region: str) -> IngestReport:
-    named = (source for source in list_sources(session, region) if source["folder_id"] is None)
-    ordered = sorted(named, key=lambda source: list(READERS).index(source["kind"]))
-    return ingest(session, region, (Source(s["kind"], s["location"], s["options"]) for s in ordered), is_refresh=True)
 
 
 def remove_source(session: Session, region: str, source_id: int) -> None:

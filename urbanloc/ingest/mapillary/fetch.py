@@ -14,6 +14,7 @@ from urbanloc.ingest.mapillary.detections import street_objects
 from urbanloc.ingest.mapillary.records import Image
 from urbanloc.ingest.options import MapillaryOptions
 from urbanloc.ingest.run import IngestReport
+from urbanloc.storage import history
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import batched
@@ -27,6 +28,8 @@ class FetchRequest:
     source_id: int
     options: MapillaryOptions
     uids: list[str]
+    checkpoint: int | None
+    """That of the refresh under way."""
 
 
 @dataclass
@@ -48,7 +51,8 @@ class _Parts(NamedTuple):
 
 
 def fetch(stores: Stores, order: FetchRequest) -> FetchResult:
-    return _Fetch(stores, order).run()
+    with history.recording(stores.db, order.checkpoint, order.checkpoint and order.source_id):
+        return _Fetch(stores, order).run()
 
 
 class _Fetch:

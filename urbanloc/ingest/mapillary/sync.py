@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, takewhile
 from typing import Any
 
+from urbanloc.ingest import holds
 from urbanloc.ingest.mapillary.client import BATCH, THREADS, Client, ServiceError
 from urbanloc.ingest.mapillary.fetch import FetchRequest, FetchResult, fetch
 from urbanloc.ingest.options import MapillaryOptions
 from urbanloc.ingest.run import Ingestion
+from urbanloc.storage import history
 from urbanloc.storage.database import Row
 from urbanloc.storage.work import batched
 
@@ -79,7 +81,8 @@ class Sync:
         if (first := next(wanted, None)) is None:
             return
         batches = batched((row.uid for row in chain([first], wanted)), ORDER_SIZE)
-        orders = (FetchRequest(self._client, run.region, run.source_id, options, uids) for uids in batches)
+        checkpoint = self._db.row("history.recording").checkpoint
+        orders = (FetchRequest(self._client, run.region, run.source_id, options, uids, checkpoint) for uids in batches)
         done, set_aside = 0, Counter[str]()
         for order, delivery in run.workers.map(
             fetch, takewhile(lambda _: self._is_worth_going_on, orders), math.ceil(first.total / ORDER_SIZE)
@@ -117,8 +120,13 @@ class Sync:
             )
             run.is_listed = False
             return
-        for uids in batched(gone, 1000):
-            db.execute("mapillary.forget", source=run.source_id, uids=uids)
-            run.report.counts["gone"] += len(uids)
+        stored, total = db.row("mapillary.count_stored", source=run.source_id, uids=gone)
+        if run.may_hold and holds.is_mass_change(stored, total):
+            raise holds.Held(f"Mapillary no longer has {stored} of its {total} images")
+        with history.recording(db, None):  # No rollback brings back what its author has deleted.
+            for uids in batched(gone, 1000):
+                db.execute("mapillary.forget", source=run.source_id, uids=uids)
+                db.execute("history.forget_images", source=run.source_id, uids=uids)
+                run.report.counts["gone"] += len(uids)
         if gone:
             run.stores.collect(run.region)

@@ -1,24 +1,43 @@
 """Turns candidates into objects with stable ids, and logs their changes, in the transaction that publishes a build."""
 
+from typing import NamedTuple
+
 from urbanloc.ingest.pairing import pair_assets
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 
 SAME_PLACE_M, FARTHEST_M = 2.0, 4.0
 """An id is handed on over the first distance, or as far as the second if the sigmas allow."""
+MOVED_M = 1.0
+"""The view `builds` counts the objects that moved farther, since every new photo moves its objects a little."""
+DISPLACED_M = 5.0
+"""New photos do not move an object by this much and by three of its sigmas, but wrong positions do."""
 
 
-def publish_objects(db: Database, region: RegionRecord, build_id: int) -> None:
+class MapChanges(NamedTuple):
+    """Counts of objects. The `merged` are among the `removed`, and the `displaced` among the `moved`."""
+
+    before: int = 0
+    added: int = 0
+    removed: int = 0
+    merged: int = 0
+    moved: int = 0
+    displaced: int = 0
+
+
+def publish_objects(db: Database, region: RegionRecord, build_id: int) -> MapChanges:
     """Only the tiles that changed and their neighbours are read, and the rows never leave the database."""
     if not db.value("publish.is_due", region=region.id):
-        return
+        return MapChanges()
+    total = db.value("publish.count_objects", region=region.id)
     is_first = db.value("changes.is_first_map", region=region.id)
     db.execute("publish.prepare")
     db.execute("publish.find_affected_tiles", region=region.id)
+    db.execute("publish.remember_objects")
     db.execute("publish.find_rivals", region=region.id)
     db.execute("publish.choose_candidates")
     db.execute("publish.share_out_detections")
-    db.execute("publish.inherit_by_detections")
+    db.execute("publish.inherit_by_detections", farthest=FARTHEST_M)
     while db.execute("publish.inherit_by_place", region=region.id, near=SAME_PLACE_M, farthest=FARTHEST_M).rowcount:
         pass
     db.execute("publish.number_new_objects")
@@ -27,4 +46,13 @@ def publish_objects(db: Database, region: RegionRecord, build_id: int) -> None:
     db.execute("publish.retire_objects")
     db.execute("changes.retract")
     db.execute("changes.record", region=region.id, build=build_id, is_first=is_first)
+    db.execute("changes.record_departures", build=build_id, reason="the photos of its place no longer bear it out")
     pair_assets(db, region.id)
+    return count_changes(db, region, total)
+
+
+def count_changes(db: Database, region: RegionRecord, before: int) -> MapChanges:
+    """Compares the map with the temporary table `earlier`, which holds the objects that may have changed."""
+    counts = db.row("publish.count_changes", moved=MOVED_M, displaced=DISPLACED_M)
+    added = db.value("publish.count_objects", region=region.id) - before + counts.removed
+    return MapChanges(before, added, **counts._asdict())

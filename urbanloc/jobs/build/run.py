@@ -9,14 +9,16 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from urbanloc.errors import BusyError, ModelError, SetupError, UnavailableError
+from urbanloc.ingest.holds import Held, describe_loss, is_mass_change
 from urbanloc.jobs import outage
 from urbanloc.jobs.build.execute import Assignment, check_lease, execute, record_failure
 from urbanloc.jobs.build.findings import Finding, findings
 from urbanloc.jobs.build.plan import StageReport, plan_stage
-from urbanloc.jobs.build.publish import publish_objects
+from urbanloc.jobs.build.publish import MapChanges, publish_objects
 from urbanloc.jobs.session import Session
 from urbanloc.jobs.stages.pipeline import stages_for
 from urbanloc.jobs.stages.stage import Stage
+from urbanloc.storage import history
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -25,6 +27,20 @@ from urbanloc.storage.work import Progress, Workers, batched
 MIN_ASSIGNMENTS = 16
 BRIEF_UNITS = 12
 """A change in one tile makes nine stale."""
+SHARE_OF_MAP = 1 / 3
+"""A refresh that would remove or displace more of the objects is held. A new drive overturns far fewer."""
+
+
+@dataclass(frozen=True)
+class BuildOrder:
+    products: Collection[str] = ()
+    retry_failed: bool = False
+    accept: bool = False
+    """Publish even a change that would be held."""
+    checkpoint: int | None = None
+    """That of the refresh which this build is part of."""
+    inputs: dict[str, int] | None = None
+    """What that refresh has read."""
 
 
 class Failure(NamedTuple):
@@ -42,11 +58,14 @@ class BuildReport:
     stages: list[StageReport] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    held: str | None = None
+    """What would change, if the build was held and the old map stays."""
 
     @property
     def complete(self) -> bool:
         """An image that was set aside counts against only the build that it failed in."""
-        return not (any(stage.failed for stage in self.stages) or any(finding.is_problem for finding in self.findings))
+        has_problem = any(finding.is_problem for finding in self.findings)
+        return not (self.held or has_problem or any(stage.failed for stage in self.stages))
 
 
 def plan(db: Database, region: RegionRecord, products: Collection[str]) -> BuildReport:
@@ -54,9 +73,9 @@ def plan(db: Database, region: RegionRecord, products: Collection[str]) -> Build
     return BuildReport([plan_stage(db, region, stage, adopt=False) for stage in stages_for(products)])
 
 
-def build(session: Session, region: RegionRecord, products: Collection[str], retry_failed: bool) -> BuildReport:
+def build(session: Session, region: RegionRecord, order: BuildOrder) -> BuildReport:
     """If the database goes away, the build resumes once it is back, and reports what it did from then on."""
-    stages, waiting = stages_for(products), outage.Outage()
+    waiting = outage.Outage()
 
     def advance(stage: str, done: int, total: int | None) -> None:
         if done:
@@ -66,22 +85,24 @@ def build(session: Session, region: RegionRecord, products: Collection[str], ret
     while True:
         try:
             with session.workers() as workers:
-                return _build(session.stores, workers, advance, region, stages, retry_failed)
+                return _build(session.stores, workers, advance, region, order)
         except UnavailableError as error:
             waiting.endure(error)
             time.sleep(outage.PAUSE_SECONDS)
 
 
 def _build(
-    stores: Stores, workers: Workers, progress: Progress, region: RegionRecord, stages: list[Stage], retry_failed: bool
+    stores: Stores, workers: Workers, progress: Progress, region: RegionRecord, order: BuildOrder
 ) -> BuildReport:
-    db, names, report = stores.db, [stage.name for stage in stages], BuildReport()
+    db, stages, report = stores.db, stages_for(order.products), BuildReport()
+    names, kind = [stage.name for stage in stages], "refresh" if order.checkpoint else "build"
     with exclusively(db, region):
-        build_id = db.value("build.start", region=region.id)
+        build_id = db.value("build.start", region=region.id, kind=kind, inputs=order.inputs)
+        checkpoint = history.latest_checkpoint(db, region.id)
         db.execute("build.prune", region=region.id)
-        if retry_failed:
+        if order.retry_failed:
             db.execute("build.take_up_again", region=region.id)
-        with stores.writing(region):
+        with stores.writing(region), history.recording(db, checkpoint):
             for stage in stages:
                 started = time.perf_counter()
                 report.stages.append(done := plan_stage(db, region, stage, adopt=True))
@@ -92,17 +113,40 @@ def _build(
                     report.failures.append(Failure(stage.name, "stage", str(error)))
                     done.failed = done.to_run - done.built - done.kept
                 done.seconds = time.perf_counter() - started
-        with db.transaction():
-            check_lease(db, region.id, build_id)
-            if "objects" in names:
-                publish_objects(db, region, build_id)
-            db.execute("build.drop_unneeded", region=region.id, stages=names)
-            db.execute("build.flip", region=region.id, stages=names)
-            db.execute("build.finish", build=build_id)
+            units = {stage.stage: stage.built for stage in report.stages if stage.built}
+            try:
+                _publish(db, region, build_id, names, units, order)
+            except Held as held:
+                report.held = f"The build would {held}. The old map stays."
+                db.execute("build.hold", build=build_id, held=report.held, units=units)
     stores.collect()
     report.failures += [Failure(*row) for row in db.rows("build.failures", region=region.id, stages=names)]
-    report.findings = list(findings(db, region, names))
+    if report.held:
+        report.findings = [Finding(f"Held: {report.held} To publish it, add --accept.", is_problem=True)]
+    else:
+        report.findings = list(findings(db, region, names))
     return report
+
+
+def _publish(
+    db: Database, region: RegionRecord, build_id: int, stages: list[str], units: dict[str, int], order: BuildOrder
+) -> None:
+    """Raises `Held` if a refresh would spoil the map. After that, any build is held until one accepts the change."""
+    is_held = db.value("build.is_held", region=region.id)
+    with db.transaction():
+        check_lease(db, region.id, build_id)
+        changes = publish_objects(db, region, build_id) if "objects" in stages else MapChanges()
+        lost = changes.removed - changes.merged
+        if not order.accept and (is_held or order.checkpoint):
+            if is_mass_change(lost + changes.displaced, changes.before, SHARE_OF_MAP):
+                raise Held(describe_loss(lost, changes.displaced, changes.before, "objects on the map"))
+            if is_held and "objects" not in stages:
+                raise Held("publish a part of a refresh that is held")
+        db.execute("build.drop_unneeded", region=region.id, stages=stages)
+        if db.execute("build.flip", region=region.id, stages=stages).rowcount:
+            db.execute("history.note_changes", checkpoint=order.checkpoint)
+        db.execute("history.finish", checkpoint=db.value("history.latest", region=region.id))
+        db.execute("build.finish", build=build_id, units=units, **changes._asdict())
 
 
 @contextmanager

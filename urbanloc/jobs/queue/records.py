@@ -45,6 +45,8 @@ class JobReport(BaseModel):
     counts: dict[str, int] = {}
     problems: list[str] = []
     """Files and sources that were skipped, and faults that a build found in the data."""
+    held: list[str] = []
+    """What a refresh would have changed, and did not. The option `accept` lets it through."""
     warnings: list[str] = []
     notes: list[str] = []
     failures: list[FailedUnit] = []

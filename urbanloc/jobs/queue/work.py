@@ -32,7 +32,9 @@ def summary(read: "IngestReport | None" = None, built: "BuildReport | None" = No
     report = JobReport(complete=all(each.complete for each in (read, built) if each))
     if read:
         report.counts, report.problems, report.warnings = dict(+read.counts), [*read.problems], [*read.warnings]
+        report.held = [*read.held]
     if built:
+        report.held = report.held or ([built.held] if built.held else [])
         report.counts["units built"] = sum(stage.built + stage.kept for stage in built.stages)
         report.counts["units failed"] = sum(stage.failed for stage in built.stages)
         report.failures = [FailedUnit(**failure._asdict()) for failure in built.failures]

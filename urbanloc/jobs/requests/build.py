@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import pydantic
@@ -8,7 +7,9 @@ from urbanloc.options import ONE_OR_MORE
 
 if TYPE_CHECKING:
     from urbanloc.ingest.run import IngestReport
+    from urbanloc.jobs.build.rollback import RollbackReport
     from urbanloc.jobs.build.run import BuildReport
+    from urbanloc.jobs.refresh import RefreshReport
     from urbanloc.jobs.session import Session
 
 
@@ -27,7 +28,12 @@ class _Products(Request):
         return only
 
 
-class _Retries(Request):
+class _Accepts(Request):
+    accept: bool = False
+    """Let a change through that is held because it removes or displaces much."""
+
+
+class _Retries(_Accepts):
     retry_failed: bool = False
     """Also take up the images that were set aside. Every build tries the other failed units again."""
 
@@ -45,42 +51,33 @@ class Build(_Retries, _Products):
     """Bring a region's map up to date. Run it again to resume, or to retry what failed."""
 
     def run(self, session: "Session") -> "BuildReport":
-        from urbanloc.jobs.build.run import build
+        from urbanloc.jobs.build.run import BuildOrder, build
 
-        return build(session, session.region(self.region), self.only, self.retry_failed)
+        return build(session, session.region(self.region), BuildOrder(self.only, self.retry_failed, self.accept))
 
 
-class RefreshSources(Request):
+class RefreshSources(_Accepts):
     """Read every source again, for what is new. One that cannot be reached is reported, and loses nothing."""
 
     def run(self, session: "Session") -> "IngestReport":
-        from urbanloc.jobs.sources import refresh_sources
+        from urbanloc.jobs.refresh import refresh_sources
 
-        return refresh_sources(session, self.region)
-
-
-@dataclass
-class RefreshReport:
-    read: "IngestReport"
-    built: "BuildReport"
-    successful: bool
-    """Every source was reached, and no unit failed. A file that was skipped does not count against it."""
+        return refresh_sources(session, self.region, self.accept)
 
 
 class Refresh(_Retries):
     """Read a region's sources again, and build what is stale, as its schedule does."""
 
-    def run(self, session: "Session") -> RefreshReport:
-        from urbanloc.jobs.build.run import exclusively
+    def run(self, session: "Session") -> "RefreshReport":
+        from urbanloc.jobs.refresh import refresh
 
-        db, region = session.stores.db, session.region(self.region)
-        with exclusively(db, region):  # While another build runs, this is refused before any source is asked.
-            started = db.value("schedules.now")
-        read = RefreshSources(**self.values_of(RefreshSources)).run(session)
-        unread = db.rows("schedules.unread_sources", region=region.id, since=started)
-        if unread and read.complete:
-            read.problems += [f"{source.location}: it could not be read" for source in unread]
-        built = Build(**self.values_of(Build)).run(session)
-        if successful := not unread and not any(stage.failed for stage in built.stages):
-            db.execute("schedules.mark_refreshed", region=region.id)
-        return RefreshReport(read, built, successful)
+        return refresh(session, self.region, self.retry_failed, self.accept)
+
+
+class Rollback(Request):
+    """Return a region to its map and inputs before the last refresh that changed it. Ids and reviews are kept."""
+
+    def run(self, session: "Session") -> "RollbackReport":
+        from urbanloc.jobs.build.rollback import roll_back
+
+        return roll_back(session.stores.db, session.region(self.region))

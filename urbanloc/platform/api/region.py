@@ -72,6 +72,7 @@ class Region:
     ingest_buildings = _method(ingest.IngestBuildings)
     ingest_assets = _method(ingest.IngestAssets)
     refresh = _method(build.RefreshSources)
+    rollback = _method(build.Rollback)
     plan = _method(build.Plan)
     build = _method(build.Build)
     localize = _method(localize.Localize)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from urbanloc.jobs.queue.schedules import Schedules
-    from urbanloc.jobs.requests.build import RefreshReport
+    from urbanloc.jobs.refresh import RefreshReport
     from urbanloc.platform.api.jobs import Jobs
     from urbanloc.platform.api.region import Region
     from urbanloc.storage.backup import BackupReport

@@ -16,6 +16,7 @@ COMMANDS = {
         "ingest": "Read data into a region, and remember its source.",
         "build": "Bring a region's map up to date. Run it again to resume, or to retry what failed.",
         "refresh": "Read a region's sources again, and build what is stale.",
+        "rollback": "Return a region to its map and inputs before its last refresh.",
         "region": "Create, inspect, configure and remove regions.",
         "source": "List, read again and remove a region's sources.",
     },

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from urbanloc.ingest.run import IngestReport
     from urbanloc.jobs.build.run import BuildReport
-    from urbanloc.jobs.requests.build import RefreshReport
+    from urbanloc.jobs.refresh import RefreshReport
 
 _DECIMALS = {"lon": 7, "lat": 7, "alt": 2, "heading": 1, "pitch": 1, "roll": 1, "sigma_m": 2, "gps_error_m": 1}
 """The numbers of a localization that fit a terminal. Files and JSON have them all."""
@@ -77,10 +77,11 @@ def _finish(record: dict[str, Any], as_json: bool) -> None:
 
 def _ingested(report: "IngestReport", quietly: bool) -> dict[str, Any]:
     tell_some("Warning: ", report.warnings, "yellow")
-    tell_some("Skipped ", report.problems, "red")
+    tell_some("Skipped ", [problem for problem in report.problems if problem not in report.held], "red")
+    tell_some("", report.held, "red")
     if not quietly:
         print(", ".join(f"{count} {outcome}" for outcome, count in report.counts.items() if count) or "Nothing to read")
-    return {name: getattr(report, name) for name in ("counts", "problems", "warnings", "complete")}
+    return {name: getattr(report, name) for name in ("counts", "problems", "warnings", "held", "complete")}
 
 
 def _built(report: "BuildReport", quietly: bool) -> dict[str, Any]:
@@ -92,12 +93,13 @@ def _built(report: "BuildReport", quietly: bool) -> dict[str, Any]:
         if any(stage.stale for stage in stages):
             rows = [(s.stage, s.built + s.kept, s.up_to_date, s.failed, round(s.seconds, 1)) for s in stages]
             print_table(("stage", "done", "skipped", "failed", "seconds"), rows)
-        else:
-            print("Everything is up to date." if stages else _NOTHING_TO_BUILD)
+        elif not (report.held and report.findings):
+            print(report.held or ("Everything is up to date." if stages else _NOTHING_TO_BUILD))
         for finding in report.findings:
             print(printable(finding.message))
     return {
         "complete": report.complete,
+        "held": report.held,
         "stages": list(map(asdict, stages)),
         "failures": [failure._asdict() for failure in report.failures],
         "findings": [finding.message for finding in report.findings],

@@ -40,6 +40,9 @@ def _stored(session: Session) -> CollectorRegistry:
     )
     for region, finished in Schedules(session).last_refreshes().items():
         refreshes.labels(region).set(finished.timestamp() if finished else 0)
+    held = Gauge("urbanloc_refresh_held", "1 while a mass change waits to be accepted.", ["region"], registry=registry)
+    for region, is_held in session.stores.db.rows("history.held_regions"):
+        held.labels(region).set(is_held)
     jobs = Gauge("urbanloc_jobs", "Jobs by their status.", ["kind", "status"], registry=registry)
     for labels, count in JobQueue(session).counts().items():
         jobs.labels(*labels).set(count)

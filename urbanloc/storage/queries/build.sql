@@ -6,7 +6,9 @@ select pg_try_advisory_lock(hashtext('urbanloc.build'), %(region)s);
 select pg_advisory_unlock(hashtext('urbanloc.build'), %(region)s);
 
 -- start --
-with started as (insert into build (region_id) values (%(region)s) returning id)
+with started as (
+    insert into build (region_id, kind, inputs) values (%(region)s, %(kind)s, %(inputs)s) returning id
+)
 update region set lease = started.id from started where region.id = %(region)s returning lease;
 
 -- check_lease --
@@ -64,11 +66,13 @@ order by unit.id
 limit 1000;
 
 -- prune --
--- Versions that an earlier build replaced. They outlive it for as long as a query or a job may be reading them.
+-- Versions that an earlier build replaced. They outlive it for as long as a query or a job may be reading them, or a
+-- rollback may return to them.
 delete from result
 using unit
 where unit.id = result.unit_id and unit.region_id = %(region)s
-  and replaced_at < (select horizon(prefix::text) from region where id = %(region)s);
+  and replaced_at < (select horizon(prefix::text) from region where id = %(region)s)
+  and replaced_at < all (select created_at from checkpoint where region_id = %(region)s);
 
 -- drop_unneeded --
 delete from unit where region_id = %(region)s and stage = any(%(stages)s) and wanted is null;
@@ -78,4 +82,25 @@ update unit set published_id = result_id
 where region_id = %(region)s and stage = any(%(stages)s) and published_id is distinct from result_id;
 
 -- finish --
-update build set finished_at = now() where id = %(build)s;
+with finished as (
+    update build
+    set finished_at = now(), units = %(units)s, objects_added = %(added)s, objects_removed = %(removed)s,
+        objects_moved = %(moved)s
+    where id = %(build)s
+    returning region_id
+)
+update region set held = null
+from finished
+where region.id = region_id and held is not null and not exists (
+    select from unit where unit.region_id = region.id and stage = 'objects' and published_id is distinct from result_id
+);
+
+-- is_held --
+select held is not null from region where id = %(region)s;
+
+-- hold --
+with noted as (update build set held = %(held)s, units = %(units)s where id = %(build)s returning region_id)
+update region set held = %(held)s from noted where region.id = region_id;
+
+-- note_held_sources --
+insert into build (region_id, kind, inputs, held) values (%(region)s, 'refresh', %(inputs)s, %(held)s);

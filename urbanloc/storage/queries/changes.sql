@@ -12,6 +12,7 @@ with retracted as (
     where chosen.object_id = change.object_id and candidate.id = chosen.candidate_id and object.id = change.object_id
       and case kind
           when 'gone' then object.status = 'present'
+          when 'withdrawn' then true
           when 'appeared' then not changes ? 'appeared' and object.first_seen < before_at + interval '1 hour'
           when 'moved' then object.last_seen < after_at - interval '1 hour'
               or not changes ? 'moved' and object.first_seen < before_at + interval '1 hour'
@@ -53,3 +54,14 @@ from news
 join object on object.id = news.object_id
 left join verdict on verdict.object_id = news.object_id
 order by news.object_id, after_at;
+
+-- record_departures --
+-- Those that have gone from the street have their row already. A confirmed object's row shows once it is reset.
+insert into change (region_id, object_id, build_id, kind, class, label, geom, before_at, reason)
+select
+    region_id, id, %(build)s, status, class, label, geom, last_seen,
+    case status when 'merged' then 'it is the same as object ' || merged_into else %(reason)s end
+from earlier
+join object using (id)
+where status in ('withdrawn', 'merged') and not exists (select from change where (object_id, kind) = (object.id, status))
+order by id;

@@ -73,6 +73,9 @@ on conflict do nothing;
 -- count_listed --
 select count(*) from listed_image where source_id = %(source)s and uid = any(%(uids)s);
 
+-- count_stored --
+select count(*) filter (where uid = any(%(uids)s)) as among, count(*) as total from image where source_id = %(source)s;
+
 -- forget --
 with noted as (
     update listed_image set set_aside = 'gone' where source_id = %(source)s and uid = any(%(uids)s)

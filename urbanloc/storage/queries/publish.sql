@@ -11,6 +11,7 @@ create temporary table chosen (candidate_id bigint primary key, unit_id bigint, 
 create temporary table shown (detection_id bigint, candidate_id bigint, captured_at timestamptz) on commit drop;
 create temporary table fresh (object_id bigint primary key) on commit drop;
 create temporary table absorbed (object_id bigint primary key, candidate_id bigint) on commit drop;
+create temporary table earlier (id bigint primary key, x float8, y float8, sigma_m float8) on commit drop;
 
 -- find_affected_tiles --
 insert into affected
@@ -20,6 +21,14 @@ join unit on unit.region_id = changed.region_id and unit.stage = 'objects' and u
     and unit.x between changed.x - 1 and changed.x + 1 and unit.y between changed.y - 1 and changed.y + 1
 where changed.region_id = %(region)s and changed.stage = 'objects'
   and changed.published_id is distinct from changed.result_id;
+
+-- remember_objects --
+analyze affected;
+insert into earlier
+select shown.id, shown.x, shown.y, shown.sigma_m
+from affected
+join object using (unit_id)
+cross join lateral (select * from reviewed_object where id = object.id offset 0) shown;
 
 -- find_rivals --
 -- The candidates in or beside those tiles. The deeper inside its own tile, the better a candidate ranks.
@@ -80,10 +89,12 @@ delete from chosen where not exists (select from shown where shown.candidate_id 
 analyze shown;
 
 -- inherit_by_detections --
--- Each object goes to the candidate that has most of its sightings, if those are half of either's.
--- Where several go to one, the oldest id survives.
-with heir as (
-    select distinct on (object.id) object.id as object_id, candidate_id
+-- Each object goes to the candidate that has most of its sightings, if those are half of either's. Where several go to
+-- one, the oldest id survives. Rays also pass through other things, so an id goes far only with nearly all its sightings,
+-- and not to a candidate that stands where another of those objects stood, unless the photos show a move.
+with best as (
+    select distinct on (object.id)
+        object.id as object_id, candidate_id, count(*) as shared, object.sightings, object.x, object.y
     from shown
     join rival using (candidate_id)
     join sighting using (detection_id)
@@ -91,6 +102,14 @@ with heir as (
     group by object.id, candidate_id, rank, size
     having 2 * count(*) >= least(size, object.sightings)
     order by object.id, count(*) desc, rank
+), judged as (
+    select best.*, point(best.x, best.y) <-> point(candidate.x, candidate.y) <= %(farthest)s or changes ? 'moved' as is_near
+    from best
+    join candidate on candidate.id = candidate_id
+), heir as (
+    select object_id, candidate_id
+    from (select *, bool_or(is_near) over (partition by candidate_id) as has_near from judged) judged
+    where is_near or not has_near and 4 * shared >= 3 * sightings
 ), oldest as (
     select candidate_id, min(object_id) as object_id from heir group by candidate_id
 ), inherited as (
@@ -201,3 +220,18 @@ where object.merged_into = absorbed.object_id;
 update object set status = case status when 'gone' then 'gone' else 'withdrawn' end, unit_id = null
 from affected
 where affected.unit_id = object.unit_id and not exists (select from chosen where chosen.object_id = object.id);
+
+-- count_objects --
+select coalesce(sum(objects), 0)::bigint from cell where zoom = 0 and region_id = %(region)s;
+
+-- count_changes --
+select
+    count(*) filter (where shown.id is null) as removed,
+    count(*) filter (where object.status = 'merged') as merged,
+    count(*) filter (where distance > %(moved)s) as moved,
+    count(*) filter (where distance > greatest(%(displaced)s, 3 * earlier.sigma_m)) as displaced
+from earlier
+join object using (id)
+left join lateral (
+    select id, point(x, y) <-> point(earlier.x, earlier.y) as distance from reviewed_object where id = earlier.id offset 0
+) shown on true;

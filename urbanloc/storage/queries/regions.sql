@@ -42,7 +42,7 @@ cross join lateral (
 where name = %(name)s;
 
 -- sources --
-select id, kind, location, options, read_at, folder_id from source where region_id = %(region)s order by id;
+select id, kind, location, options, read_at, folder_id, held from source where region_id = %(region)s order by id;
 
 -- remove_source --
 delete from source where region_id = %(region)s and id = %(source)s returning id;

@@ -5,7 +5,7 @@ select pg_advisory_lock(hashtext('urbanloc.source'), hashtext(%(source)s));
 select pg_advisory_unlock(hashtext('urbanloc.source'), hashtext(%(source)s));
 
 -- find --
-select id, region_id, options, reading
+select id, region_id, options, reading, last_lines
 from source
 where (region_id, kind, location) = (%(region)s, %(kind)s, %(location)s);
 
@@ -30,6 +30,8 @@ update source set reading = null where region_id = %(region)s;
 update source
 set read_at = case when %(is_listed)s then now() else read_at end,
     reading = %(reading)s,
+    held = null,
+    last_lines = %(last_lines)s,
     folder_id = coalesce(%(folder)s, folder_id),
     images_digest = images.digest,
     extent = coalesce(st_geomfromwkb(%(extent)s, 4326), st_setsrid(images.extent, 4326), source.extent)

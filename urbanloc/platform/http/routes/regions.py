@@ -3,7 +3,8 @@ from datetime import datetime
 import pydantic
 from fastapi import APIRouter
 
-from urbanloc.platform.http.sessions import LentStores
+from urbanloc.jobs.requests.build import Rollback
+from urbanloc.platform.http.sessions import LentSession, LentStores
 from urbanloc.storage import regions
 
 router = APIRouter(tags=["regions"])
@@ -29,3 +30,9 @@ def list_regions(stores: LentStores) -> list[RegionSummary]:
 @router.get("/regions/{region}")
 def describe_region(region: str, stores: LentStores) -> RegionSummary:
     return RegionSummary(**regions.describe(stores.db, region))
+
+
+@router.post("/regions/{region}/rollback")
+def roll_back(region: str, session: LentSession) -> dict[str, datetime]:
+    """Return to the map and inputs before the last refresh that changed them."""
+    return {"restored_to": Rollback.parse(region=region).run(session).restored_to}
