@@ -4,10 +4,11 @@ from functools import cache
 
 import numpy as np
 import pyproj
+import shapely
 from numpy.typing import ArrayLike
 
 from urbanloc.errors import InputError
-from urbanloc.geo import attitude
+from urbanloc.geo import antimeridian, attitude
 from urbanloc.vision.arrays import Array
 
 MAX_SCALE_ERROR = 0.01
@@ -45,6 +46,10 @@ class Frame:
 
     def to_lonlat(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
         return self._transform(x, y, "INVERSE")
+
+    def outline(self, shape: shapely.Geometry) -> shapely.Geometry:
+        """A shape of the frame in longitude and latitude. Across the antimeridian, its longitudes run on past 180."""
+        return antimeridian.unwrap(shapely.transform(shape, self.to_lonlat, interleaved=False))
 
     def _transform(self, first: ArrayLike, second: ArrayLike, direction: str) -> tuple[Array, Array]:
         a, b = self._transformer.transform(np.asarray(first, float), np.asarray(second, float), direction=direction)

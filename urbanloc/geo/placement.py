@@ -8,6 +8,7 @@ import pyproj
 from numpy.typing import ArrayLike
 
 from urbanloc.errors import InputError
+from urbanloc.geo.antimeridian import nearest_turn
 from urbanloc.vision.arrays import Array
 
 
@@ -27,6 +28,10 @@ class Placement:
     geoid: str | None = None
     """The path of the user's own grid, whose step follows those of `vertical`."""
     geoid_sign: int = 1
+    period: float = 0.0
+    """How far the file's x jumps at the antimeridian."""
+    middle_x: float = 0.0
+    """Amid the file's data, which tells on which side of such a jump it counts its x."""
 
     def to_region(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
         east, north = pipeline(self.horizontal).transform(np.asarray(x, float), np.asarray(y, float))
@@ -34,7 +39,7 @@ class Placement:
 
     def from_region(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
         a, b = pipeline(self.horizontal).transform(np.asarray(x, float), np.asarray(y, float), direction="INVERSE")
-        return np.asarray(a), np.asarray(b)
+        return nearest_turn(a, self.middle_x, self.period), np.asarray(b)
 
     def heights(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> Array:
         """Metres in the region's reference, from the file's coordinates. Infinite beyond the edge of a geoid grid."""

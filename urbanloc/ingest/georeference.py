@@ -11,6 +11,7 @@ import pyproj
 
 from urbanloc.errors import InputError
 from urbanloc.geo import heights
+from urbanloc.geo.antimeridian import period_of
 from urbanloc.geo.frame import Frame, crs_name, parse_crs
 from urbanloc.geo.placement import Placement, operation_at, transformer
 from urbanloc.ingest.options import CrsOptions, HeightOptions
@@ -20,6 +21,8 @@ from urbanloc.storage import regions
 
 METRES_IN = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us-ft": 1200 / 3937}
 WGS84 = pyproj.CRS.from_epsg(4326)
+
+_period = lru_cache(64)(period_of)
 
 
 def place(
@@ -45,7 +48,7 @@ def place(
     operation = operation_at(horizontal, frame.crs, x, y)
     if "Ballpark" in operation.description and not _is_modern(horizontal):
         run.warn_once(f"no shift is known for the datum of {horizontal.name}; it may be far off.")
-    placement = Placement(_name(horizontal), operation.definition)
+    placement = Placement(_name(horizontal), operation.definition, period=_period(horizontal), middle_x=float(x))
     if not isinstance(options, HeightOptions):
         return placement
     said = [heights.parse_heights(options.heights)] if options.heights else []

@@ -109,7 +109,7 @@ class PairingOptions(Options):
 
 class AssetOptions(PairingOptions, CrsOptions):
     layer: str | None = None
-    """The layer to read, if a file has several."""
+    """The layer or sheet to read, if a file has several."""
     id_column: str | None = None
     """The column that names each entry."""
     class_column: str | None = None

@@ -12,6 +12,7 @@ import numpy as np
 import shapely
 
 from urbanloc.errors import InputError
+from urbanloc.geo import antimeridian
 from urbanloc.ingest.assets.entries import MAPILLARY, Entry, Register, files_in, read_file
 from urbanloc.ingest.classes import STREET_CLASSES, class_of
 from urbanloc.ingest.formats.table import column_name
@@ -120,7 +121,7 @@ def _placed(run: Ingestion, register: Register, options: AssetOptions) -> Iterat
             f"{run.location}: its entries lie around {np.median(lon):.4f}, {np.median(lat):.4f}, all outside the "
             f"region {run.region.name}. Check its CRS, and the order of its coordinates."
         )
-    run.extent = shapely.multipoints(np.column_stack([lon, lat])[inside]).envelope
+    run.extent = antimeridian.unwrap(shapely.multipoints(np.column_stack([lon, lat])[inside])).envelope
     for entry, is_inside, position in zip(register.entries, inside, np.column_stack([x, y, lon, lat]), strict=True):
         if is_inside:
             yield entry, position

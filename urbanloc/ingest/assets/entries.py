@@ -9,6 +9,7 @@ import pyproj
 import shapely
 
 from urbanloc.errors import InputError
+from urbanloc.geo import antimeridian
 from urbanloc.ingest.files import GEODATABASE, VECTOR_SUFFIXES, SourceFile, find_files, suffix_of
 from urbanloc.ingest.formats.table import Record, Table, check_distinct, column_name
 from urbanloc.ingest.georeference import WGS84
@@ -17,10 +18,14 @@ from urbanloc.ingest.run import Ingestion
 
 MAPILLARY = "mapillary"
 """The location of the source that is Mapillary's map features."""
-_TABLES = {".csv", ".tsv"}
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_TABLES = {".csv", ".tsv", *_WORKBOOKS}
+_POSITION_COLUMNS = "lon", "x", "wkt"
 _ALIASES = {"longitude": "lon", "lng": "lon", "long": "lon", "latitude": "lat", "altitude": "alt", "z": "alt"}
 _ALIASES |= {"easting": "x", "northing": "y", "point_x": "x", "point_y": "y", "x_coord": "x", "y_coord": "y"}
 _ALIASES |= dict.fromkeys(("geometry", "geom", "the_geom"), "wkt")
+
+Place = tuple[float, float, float | None]
 
 
 @dataclass
@@ -49,18 +54,24 @@ def files_in(listing: Listing) -> list[str] | None:
     """None for what is one register: a file, a geodatabase, or Mapillary."""
     if listing.only or listing.location == MAPILLARY or listing.location.lower().endswith(".gdb"):
         return None
-    return [name for name in listing.files if suffix_of(name) in {*_TABLES, *VECTOR_SUFFIXES, ".zip"}]
+    names = (name for name in listing.files if not name.rpartition("/")[2].startswith("~$"))  # Excel's lock files.
+    return [name for name in names if suffix_of(name) in {*_TABLES, *VECTOR_SUFFIXES, ".zip"}]
 
 
 def read_file(run: Ingestion, layer: str | None, has_crs: bool) -> Register:
     files = find_files(run, {*VECTOR_SUFFIXES, GEODATABASE, *_TABLES}, "registers")
-    files = [file for file in files if file.suffix not in _TABLES] or files  # Downloads pack code lists with the data.
+    for extras in (_WORKBOOKS, _TABLES):  # Downloads pack code lists with the data.
+        files = [file for file in files if file.suffix not in extras] or files
     stems = [file.base_name.rpartition(".")[0] for file in files]
     if len(files) > 1 and layer not in stems:
         raise InputError(f"{run.location} has the layers {', '.join(stems)}. Name one with --layer.")
     file, layer = (files[stems.index(layer or "")], None) if len(files) > 1 else (files[0], layer)
+    if file.suffix in _WORKBOOKS:
+        from urbanloc.ingest.formats.workbook import Sheet
+
+        return _read_table(run, Sheet(file, layer, _POSITION_COLUMNS, _ALIASES), has_crs)
     if file.suffix in (*_TABLES, ".txt"):
-        return _read_table(run, Table(file, ["lon", "x", "wkt"], _ALIASES), has_crs)
+        return _read_table(run, Table(file, _POSITION_COLUMNS, _ALIASES), has_crs)
     return _read_vectors(run, file, layer)
 
 
@@ -77,7 +88,8 @@ def _read_vectors(run: Ingestion, file: SourceFile, layer: str | None) -> Regist
         if not _is_located(shape):
             register.skip(run, where, "it has no geometry, or its coordinates are not numbers")
         else:
-            register.entries.append(Entry(where, *_middle(shape), {name: text.strip() for name, text in row.items()}))
+            row = {name: text.strip() for name, text in row.items()}
+            register.entries += (Entry(where, *place, row) for place in _places(shape))
     return register
 
 
@@ -86,9 +98,13 @@ def _is_located(shape: shapely.Geometry | None) -> bool:
     return bool(len(corners) and np.isfinite(corners).all())
 
 
-def _middle(shape: shapely.Geometry) -> tuple[float, float, float | None]:
-    point = shape if shape.geom_type == "Point" else shape.centroid
-    return point.x, point.y, point.z if point.has_z else None
+def _places(shape: shapely.Geometry) -> list[Place]:
+    """Each point is an entry. Lines and areas with no point stand for their centroid."""
+    parts = [shape] if shape.geom_type == "Point" else shapely.get_parts(shapely.get_parts(shape))
+    if points := [part for part in parts if part.geom_type == "Point" and not part.is_empty]:
+        return [(point.x, point.y, point.z if point.has_z else None) for point in points]
+    middle = (unwrapped := antimeridian.unwrap(shape)).centroid
+    return [(middle.x - 360 * (unwrapped is not shape and middle.x > 180), middle.y, None)]
 
 
 def _read_table(run: Ingestion, table: Table, has_crs: bool) -> Register:
@@ -99,10 +115,10 @@ def _read_table(run: Ingestion, table: Table, has_crs: bool) -> Register:
         raise InputError(f"{table.path} needs the columns lon and lat, or x and y, or wkt.")
     register = Register(None)
     for record in table:
-        where = f"{table.path}, line {record.line}"
+        where = record.where
         try:
             cells = {name: text for name, text in record.cells.items() if name and name not in present[0]}
-            register.entries.append(Entry(where, *_position(record, present[0]), cells))
+            register.entries += [Entry(where, *place, cells) for place in _positions(record, present[0])]
         except InputError as error:
             register.skip(run, where, str(error).removeprefix(f"{where}: "))
     if present[0] == ("lon", "lat") or all(abs(e.x) <= 180 and abs(e.y) <= 90 for e in register.entries):
@@ -110,13 +126,13 @@ def _read_table(run: Ingestion, table: Table, has_crs: bool) -> Register:
     return register
 
 
-def _position(record: Record, columns: Collection[str]) -> tuple[float, float, float | None]:
+def _positions(record: Record, columns: Collection[str]) -> list[Place]:
     if "wkt" in columns:
         with suppress(NotImplementedError):  # Shapely has no type for arcs.
             if _is_located(shape := shapely.from_wkt(record.text("wkt"), on_invalid="ignore")):
-                return _middle(shape)
+                return _places(shape)
         raise record.error("its geometry is not the WKT of points, lines or polygons")
     x, y = map(record.number, columns)
     if x is None or y is None:
         raise record.error("it has no position")
-    return x, y, record.number("alt")
+    return [(x, y, record.number("alt"))]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import shapely
 
 from urbanloc.errors import InputError
+from urbanloc.geo import antimeridian
 from urbanloc.ingest.assets.entries import Entry, Register
 from urbanloc.ingest.classes import mapillary_class
 from urbanloc.ingest.georeference import WGS84
@@ -39,7 +40,7 @@ def _mapped_area(run: Ingestion) -> shapely.Geometry:
     area = run.region.area or shapely.from_wkb(run.stores.db.value("assets.mapped_area", region=run.region.id))
     if area is None:
         raise InputError(f"The region {run.region.name} has no area and no images, so there is nowhere to list.")
-    return area
+    return antimeridian.cut(area)
 
 
 def _features(content: bytes, tile: str, layer: str, area: shapely.Geometry) -> Iterator[tuple[str, Entry]]:

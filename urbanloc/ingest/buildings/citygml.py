@@ -10,18 +10,15 @@ import numpy as np
 from lxml import etree
 
 from urbanloc.errors import InputError
+from urbanloc.ingest.buildings.gml_rings import HREF, Element, read_ring
 from urbanloc.ingest.buildings.model import Building, Face, NonBuilding, Shape, choose_detail, number
 from urbanloc.ingest.files import Opener
-from urbanloc.vision.arrays import Array
-
-Element = Any
 
 _MEMBERS = ("{*}cityObjectMember", "{*}featureMember", "{*}member", "{*}appearanceMember")
 _POLYGONS = {"Polygon", "Triangle", "Rectangle", "PolygonPatch"}
 _GEOMETRY = re.compile(r"lod(\d)(Solid|MultiSurface|Geometry|FootPrint|RoofEdge)")
 _BOUNDARIES = {"boundedBy", "boundary", "opening", "fillingSurface", "buildingConstructiveElement"}
 _FITTINGS = {"outerBuildingInstallation", "buildingInstallation"}
-_HREF = "{http://www.w3.org/1999/xlink}href"
 _GML = {"old": "http://www.opengis.net/gml", "new": "http://www.opengis.net/gml/3.2"}
 _IDS = [f"{{{namespace}}}id" for namespace in _GML.values()]
 _with_id = etree.XPath(".//*[@old:id or @new:id]", namespaces=_GML)
@@ -87,11 +84,13 @@ class _Reader:
             for part in (self._root, *self._root.iter("{*}BuildingPart")):
                 polygons: dict[float, dict[Element, bool]] = defaultdict(dict)
                 self._gather(part, polygons, fittings)
-                parts.append({max(polygons): _shape(polygons[max(polygons)])} if polygons else {})
+                parts.append({max(polygons): self._shape(polygons[max(polygons)])} if polygons else {})
             choose_detail(building, parts)
-            building.fittings = [_face(polygon) for polygon in fittings[building.lod]]
+            building.fittings = [self._face(polygon) for polygon in fittings[building.lod]]
         except (ValueError, RecursionError):
-            building.fault = "its coordinates are not triples of numbers, or its links run in a circle"
+            building.fault = (
+                "its coordinates are not triples of numbers along lines or arcs, or its links run in a circle"
+            )
         if self.missing and not building.fault:
             building.shapes[0].faces += [[np.zeros((0, 3))]] * len(self.missing)  # Counted as bad faces.
         return building
@@ -114,7 +113,7 @@ class _Reader:
         """Each link is followed once, or a few lines of links to links would take years."""
         if _name(element) in _POLYGONS:
             yield element
-        elif (link := element.get(_HREF)) and (target := self._follow(link.rpartition("#")[2])) is not None:
+        elif (link := element.get(HREF)) and (target := self._follow(link.rpartition("#")[2])) is not None:
             if link not in followed:
                 followed.add(link)
                 yield from self._polygons(target, followed)
@@ -130,25 +129,15 @@ class _Reader:
             self.missing.add(link)
         return self._by_id.get(link)
 
+    def _shape(self, polygons: dict[Element, bool]) -> Shape:
+        shape = Shape()
+        for polygon, is_floor in polygons.items():
+            (shape.floors if is_floor else shape.faces).append(self._face(polygon))
+        return shape
 
-def _shape(polygons: dict[Element, bool]) -> Shape:
-    shape = Shape()
-    for polygon, is_floor in polygons.items():
-        (shape.floors if is_floor else shape.faces).append(_face(polygon))
-    return shape
-
-
-def _face(polygon: Element) -> Face:
-    return [_ring(ring) for ring in polygon.iter("{*}LinearRing")] or [np.zeros((0, 3))]
-
-
-def _ring(ring: Element) -> Array:
-    values = np.array(" ".join(child.text or "" for child in ring).replace(",", " ").split(), float)
-    stated = ring[0].get("srsDimension") if len(ring) else None
-    # Flat rings often leave the dimension to an ancestor. They show it by closing after two numbers, and not three.
-    if stated == "2" or (not stated and (values[:3] != values[-3:]).any() and (values[:2] == values[-2:]).all()):
-        return np.pad(values.reshape(-1, 2), ((0, 0), (0, 1)))
-    return values.reshape(-1, 3)
+    def _face(self, polygon: Element) -> Face:
+        rings = (ring for boundary in polygon for ring in boundary if _name(ring) in ("LinearRing", "Ring"))
+        return [read_ring(ring, self._follow) for ring in rings] or [np.zeros((0, 3))]
 
 
 def _attributes(building: Element) -> dict[str, Any]:

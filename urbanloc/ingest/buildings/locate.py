@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import numpy as np
 import pyproj
 
 from urbanloc.errors import InputError
-from urbanloc.geo.frame import parse_crs
+from urbanloc.geo.frame import crs_name, parse_crs
 from urbanloc.geo.placement import Placement, transformer
 from urbanloc.ingest.buildings.model import Building
 from urbanloc.ingest.georeference import METRES_IN, WGS84, place
@@ -36,6 +37,10 @@ class Georeference:
 
 
 def parse_srs(name: str) -> pyproj.CRS:
+    if "crs-compound" in name:  # Its parts are numbered parameters, each with a name of its own.
+        numbered = sorted(re.findall(r"[?&;](\d)=([^&]+)", unquote(name)))
+        return parse_crs("+".join(crs_name(parse_srs(part)) for _, part in numbered) or name)
+    name = re.sub(r"^https?://[^/]+/def/crs/(\w+)/[\d.]+/(\w+)/?$", r"\1:\2", name.strip())
     if not name.casefold().startswith("urn:adv:crs:"):
         return parse_crs(re.sub(r".*/epsg\.xml#|urn:x-ogc:def:crs:EPSG:(?:[\d.]*:)?", "EPSG:", name))
     parts = name.upper().split(":")[-1].split("*")[:2]  # A third names the geoid that the heights came from.
@@ -53,7 +58,7 @@ def site(run: Ingestion, sample: Sequence[Building], options: BuildingOptions, i
         if not options.crs:
             raise InputError(f"its CRS {srs!r} is not known. Name it with --crs, such as --crs EPSG:25832.") from None
         stated = None
-    x, y = np.median([building.corner[:2] for building in sample], axis=0)
+    x, y = np.percentile([building.corner[:2] for building in sample], 50, axis=0, method="lower")
     stated = stated and _with_zone_prefix(stated, max(x, y))
     crs = parse_crs(options.crs) if options.crs else stated
     is_swapped = options.axes == "yx"

@@ -10,12 +10,14 @@ import numpy as np
 import shapely
 
 from urbanloc.errors import InputError
+from urbanloc.geo import antimeridian
 from urbanloc.geo.tiles import Tile
 from urbanloc.ingest.buildings import solids
 from urbanloc.ingest.buildings.levels import WINDOW_LEVEL, Levels
 from urbanloc.ingest.buildings.locate import Georeference
 from urbanloc.ingest.buildings.model import Building
 from urbanloc.ingest.options import BuildingOptions
+from urbanloc.ingest.rasters.tiling import area_of
 from urbanloc.storage.buildings import pack_triangles
 from urbanloc.storage.database import storable
 from urbanloc.storage.regions import RegionRecord
@@ -75,9 +77,8 @@ def _window(building: Building) -> Tile:
 
 class _RowBuilder:
     def __init__(self, stores: Stores, batch: Batch) -> None:
-        self._batch, self._frame, self._area = batch, batch.region.frame, batch.region.area
+        self._batch, self._frame, self._area = batch, batch.region.frame, area_of(batch.region)
         self._levels = Levels(stores, batch.region)
-        shapely.prepare(self._area)
 
     def row(self, building: Building, made: BatchResult) -> dict[str, Any] | None:
         corners = np.concatenate(list(building.rings()))
@@ -85,7 +86,7 @@ class _RowBuilder:
             raise InputError("some of its coordinates are not numbers, or lie beyond its CRS or the geoid grid")
         if (size := np.ptp(corners, axis=0))[:2].max() > MAX_SIZE_M or (building.lod >= 1 and size[2] > MAX_HEIGHT_M):
             raise InputError(f"it measures {' x '.join(f'{side:.0f}' for side in size)} m; a corner may be astray")
-        if self._area and not self._area.intersects(shapely.multipoints(self._lonlat(corners)).convex_hull):
+        if self._area and not self._area.intersects(shapely.multipoints(corners[:, :2]).convex_hull):
             made.counts["outside"] += 1
             return None
         if building.lod >= 1:
@@ -98,7 +99,7 @@ class _RowBuilder:
             base, roof, source = self._base_and_roof(building, footprint, made)
             triangles = solids.extrude(footprint, base, roof)
         low, high = triangles.min(axis=(0, 1)), triangles.max(axis=(0, 1))
-        in_degrees = shapely.force_3d(solids.as_multipolygon(shapely.transform(footprint, self._lonlat)), low[2])
+        in_degrees = shapely.force_3d(solids.as_multipolygon(antimeridian.cut(self._frame.outline(footprint))), low[2])
         return {
             # Without an id of its own, it is the same building for as long as it has the same outline.
             "uid": storable(building.uid or "")[:MAX_ID_LENGTH]
@@ -113,9 +114,6 @@ class _RowBuilder:
             "attributes": json.dumps(storable(building.attributes), ensure_ascii=False, default=str),
             "mesh": pack_triangles(triangles - low),
         }
-
-    def _lonlat(self, points: Array) -> Array:
-        return np.column_stack(self._frame.to_lonlat(points[:, 0], points[:, 1]))
 
     def _base_and_roof(
         self, building: Building, footprint: shapely.Geometry, made: BatchResult

@@ -15,7 +15,7 @@ from rasterio.windows import Window
 from urbanloc.errors import InputError
 from urbanloc.ingest.files import SourceFile
 from urbanloc.ingest.formats.text import decoded
-from urbanloc.ingest.rasters.datasets import applied
+from urbanloc.ingest.rasters.pixel_map import applied
 from urbanloc.vision.arrays import Array
 
 SUFFIXES = {".xyz", ".txt", ".csv"}

@@ -34,6 +34,10 @@ _SEXAGESIMAL = re.compile(
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})\b")
 
 
+class NumberCell(str):
+    """A workbook's cell that holds a number, so that its point is surely a decimal mark."""
+
+
 @dataclass
 class Record:
     """One row, by column name in lower case with underscores. Its errors name the file, the line and the value."""
@@ -42,8 +46,12 @@ class Record:
     line: int
     cells: dict[str, str]
 
+    @property
+    def where(self) -> str:
+        return f"{self.table.path}, {self.table.row_word} {self.line}"
+
     def error(self, cause: str) -> InputError:
-        return InputError(f"{self.table.path}, line {self.line}: {cause}")
+        return InputError(f"{self.where}: {cause}")
 
     def text(self, column: str) -> str | None:
         return self.cells.get(column) or None
@@ -52,7 +60,8 @@ class Record:
         text = self.cells.get(column, "")
         if text.casefold() in _EMPTY:
             return None
-        if self.table.has_decimal_commas and re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", text):
+        is_in_doubt = self.table.has_decimal_commas and not isinstance(text, NumberCell)
+        if is_in_doubt and re.fullmatch(r"[+-]?[1-9]\d{0,2}\.\d{3}", text):
             raise self.error(f"{column} is {text}, whose point may mark decimals or thousands; write it with neither")
         value = self._parse_number(column, text)
         if not low <= value <= high:
@@ -127,10 +136,12 @@ class Record:
 class Table:
     """A delimited text file. Its header is the first row that has one of the `expected` columns."""
 
+    row_word = "line"
+
     def __init__(
         self, path: Readable | Path, expected: Collection[str], aliases: Mapping[str, str] | None = None
     ) -> None:
-        self.path = path
+        self.path: object = path
         self._aliases = aliases or {}
         # The last line is empty, unless an open quote swallows it.
         self._text = io.StringIO(_read_text(path) + "\n\n\n", newline=None).read()
@@ -140,8 +151,11 @@ class Table:
         headers = [header for delimiter in ",;\t|" if (header := self._find_header(delimiter, expected))]
         if not headers:
             raise InputError(f"{path} has no header row with a column {' or '.join(map(repr, expected))}.")
-        self.columns, self._delimiter, self._header_line = max(headers, key=lambda header: len(header[0]))
-        check_distinct(path, self.columns)
+        self._adopt(max(headers, key=lambda header: len(header[0])))
+
+    def _adopt(self, header: tuple[list[str], str, int]) -> None:
+        self.columns, self._delimiter, self._header_line = header
+        check_distinct(self.path, self.columns)
         cells = [cell for _, row in islice(self._rows(self._delimiter), 1000) for cell in row]
         self.has_decimal_points = any(re.fullmatch(r"[+-]?\d+\.\d+", cell) for cell in cells)
         self.has_decimal_commas = any(re.fullmatch(r"[+-]?\d+,(\d{1,2}|\d{4,})", cell) for cell in cells)

@@ -1,10 +1,13 @@
 """Hands vector files to GDAL, which is let read that file and those beside it, and nothing else."""
 
+import logging
 import os
 import re
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 import geopandas as gpd
 import ijson
@@ -14,6 +17,9 @@ import pyogrio.errors
 from urbanloc.errors import InputError
 from urbanloc.ingest.files import GEODATABASE, SourceFile
 from urbanloc.ingest.formats.json_file import JsonError, stream_json
+from urbanloc.ingest.formats.text import decoded
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**30
 
@@ -66,12 +72,30 @@ def vector_path(file: SourceFile, what: str) -> Iterator[tuple[str, dict[str, st
         pyogrio.set_gdal_config_options(_OFFLINE)
         try:
             with _no_way_round_the_proxy():
-                yield path, {"WRITE_GFS": "NO"} if local.suffix in (".gml", ".xml") else {}
+                yield path, {"WRITE_GFS": "NO"} if local.suffix in (".gml", ".xml") else _encoding(local)
         except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError, ValueError, OSError) as error:
             cause = str(error).partition("; It might help")[0]  # GDAL's advice is for its own programs.
             raise InputError(f"it cannot be read as {what}: {cause.replace(path, file.base_name)}") from None
         finally:
             pyogrio.set_gdal_config_options(earlier)
+
+
+def _encoding(file: SourceFile) -> dict[str, str]:
+    """Without a .cpg, GDAL goes by the language byte of the .dbf, which writers of UTF-8 leave at 0 or at ANSI."""
+    beside = {part.suffix: part for part in file.beside}
+    if file.suffix != ".shp" or ".cpg" in beside or (len(head := beside[".dbf"].head(32))) < 32:
+        return {}
+    header_bytes, record_bytes = struct.unpack_from("<HH", head, 8)
+    with beside[".dbf"].open() as table:
+        names = b"".join(re.findall(rb"(?s)(.{11}).{21}", table.read(header_bytes)[32:]))
+        batches = iter(lambda: table.read(10_000 * record_bytes), b"")
+        if (sample := next((batch for batch in chain([names], batches) if not batch.isascii()), None)) is None:
+            return {}
+    if (text := decoded(sample)) and text.encoding == "utf_8":
+        return {"encoding": "UTF-8"}
+    if not head[29]:
+        log.warning("%s names no encoding, and is read as Latin-1. Name any other in a .cpg beside it.", file.base_name)
+    return {}
 
 
 def _check_features(file: SourceFile) -> None:

@@ -8,6 +8,7 @@ import pyproj
 import shapely
 
 from urbanloc.errors import InputError
+from urbanloc.geo.antimeridian import nearest_turn
 from urbanloc.geo.heights import HIGHEST_M, LOWEST_M
 from urbanloc.geo.placement import Placement
 from urbanloc.geo.raster import Grid, Layer, Raster
@@ -40,13 +41,17 @@ def ingest(run: Ingestion, options: LidarOptions) -> None:
         cloud = clouds.read_header(file, known_crs)
         if not cloud.count:
             raise InputError("it holds no points.")
+        if cloud.has_broken_wkt and not options.crs:
+            raise InputError("its WKT is unreadable. Name its CRS and heights, as in --crs EPSG:25832+7837.")
         # A wild bound must not decide where the cloud is, nor how dense.
         is_compact = _footprint_units(cloud) / cloud.count <= FINEST_CELL_M**2 and not _in_degrees(cloud)
         core = cloud.bounds if is_compact else clouds.core_bounds(file, cloud)
         centre = (core.west + core.east) / 2, (core.south + core.north) / 2
         placement = place(run, cloud.crs, *centre, options, cloud.unit)
         footprint, area = _in_region(core, placement), tiling.area_of(run.region)
-        if area is not None and not area.intersects(_in_region(cloud.bounds, placement)):
+        if area is not None and not (
+            cloud.crosses_antimeridian or area.intersects(_in_region(cloud.bounds, placement))
+        ):
             return Plan(placement, [])
         resolution = options.resolution or clouds.cell_size(footprint.area, cloud.count, FINEST_CELL_M)
         dropped = (*NOISE_CLASSES, *options.drop_classes)
@@ -138,5 +143,6 @@ class Gridding(Task):
 
         x, y = self.placement.from_region(*grid.to_world(*knots(grid.shape)))
         centre, reach = np.add(own[:2], own[2:]) / 2, (own.east - own.west) / 2 + self._cell_in_file_units()
+        x = nearest_turn(x, centre[0], self.placement.period)
         across, along = (abs(interpolate_knots(axis, grid.shape)) for axis in (x - centre[0], y - centre[1]))
         return np.asarray((across <= reach) & (along <= reach))

@@ -2,9 +2,10 @@
 
 import math
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import laspy
 import numpy as np
@@ -18,6 +19,7 @@ from urbanloc.ingest.rasters.gdal import prj_crs
 from urbanloc.vision.arrays import Array
 
 _CRS_RECORDS = "LASF_Projection", "liblas"
+_WKT_RECORD = 2112
 _VERTICAL_UNIT_KEY = 4099
 _METRES_IN_UNIT = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
 _SAMPLES, _SAMPLE_POINTS = 12, 2000
@@ -35,6 +37,16 @@ class Cloud:
     crs: pyproj.CRS | None
     unit: float | None
     """Metres in its unit of height, where a GeoTIFF key states that apart from the CRS."""
+    has_broken_wkt: bool = False
+
+    @property
+    def crosses_antimeridian(self) -> bool:
+        """The header's bounds then span the world, and tell nothing."""
+        return -180.001 <= self.bounds.west < -179 and 179 < self.bounds.east <= 180.001
+
+    def places(self, points: Any) -> Array:
+        """Rows of x and y. Longitudes run on past 180."""
+        return np.column_stack([np.mod(points.x, 360) if self.crosses_antimeridian else points.x, points.y])
 
 
 def read_header(file: SourceFile, known_crs: dict[bytes, pyproj.CRS | None]) -> Cloud:
@@ -53,11 +65,20 @@ def read_header(file: SourceFile, known_crs: dict[bytes, pyproj.CRS | None]) -> 
     key = b"".join(record.record_data_bytes() for record in records)
     if key and key not in known_crs:
         with scratch_folder() as folder:
-            known_crs[key] = pdal.stated_crs(file.unpacked(folder / "cloud.las"))
+            known_crs[key] = pdal.stated_crs(file.unpacked(folder / "cloud.las")) or _parse_crs(header)
     keys = {entry.id: entry.value_offset for record in records for entry in getattr(record, "geo_keys", ())}
     unit = _METRES_IN_UNIT.get(keys.get(_VERTICAL_UNIT_KEY, 0))
     crs = known_crs.get(key) or prj_crs(file)
-    return Cloud(header.point_count, bounds, tuple(header.scales), tuple(header.offsets), crs, unit)
+    has_wkt = any(record.record_id == _WKT_RECORD and record.record_data_bytes().strip(b"\0'\" ") for record in records)
+    scales, offsets = tuple(header.scales), tuple(header.offsets)
+    return Cloud(header.point_count, bounds, scales, offsets, crs, unit, has_broken_wkt=has_wkt and crs is None)
+
+
+def _parse_crs(header: laspy.LasHeader) -> pyproj.CRS | None:
+    """laspy also reads a record of the kind that the header's version or flags do not announce."""
+    with suppress(pyproj.exceptions.CRSError):
+        return cast(pyproj.CRS | None, header.parse_crs())
+    return None
 
 
 def check_complete(path: Path) -> None:
@@ -81,10 +102,11 @@ def core_bounds(file: SourceFile, cloud: Cloud) -> Bounds:
 def whole_bounds(file: SourceFile, cloud: Cloud) -> Bounds:
     """The header's bounds, unless a sample shows that the file was edited and they were not."""
     sample, slack = _sample(file, cloud), np.array(cloud.scales[:2])
-    if ((sample >= cloud.bounds[:2] - slack) & (sample <= cloud.bounds[2:] + slack)).all():
+    is_inside = (sample >= cloud.bounds[:2] - slack) & (sample <= cloud.bounds[2:] + slack)
+    if is_inside.all() and not cloud.crosses_antimeridian:
         return cloud.bounds
     with file.open() as stream, laspy.open(stream, closefd=False) as reader:
-        boxes = np.array([(p.x.min(), p.y.min(), p.x.max(), p.y.max()) for p in reader.chunk_iterator(10**6)])
+        boxes = np.array([(*xy.min(axis=0), *xy.max(axis=0)) for xy in map(cloud.places, reader.chunk_iterator(10**6))])
     return Bounds(*boxes[:, :2].min(axis=0).tolist(), *boxes[:, 2:].max(axis=0).tolist())
 
 
@@ -100,7 +122,7 @@ def _sample(file: SourceFile, cloud: Cloud) -> Array:
                 samples = [_points_at(reader, int(start)) for start in starts]
     except _DAMAGED as error:
         raise InputError(f"it is damaged ({error}). Is the file complete?") from None
-    xy = np.concatenate([np.column_stack([sample.x, sample.y]) for sample in samples])
+    xy = np.concatenate([cloud.places(sample) for sample in samples])
     if not len(xy):
         raise InputError("it is damaged: its header counts points that it does not hold.")
     return xy

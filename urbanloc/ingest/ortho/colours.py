@@ -39,6 +39,11 @@ class Colours:
             low, high = self.stretch
             scaled = (np.nan_to_num(values.astype(np.float32)) - low) * (255 / (high - low)) + 0.5
             values = scaled.clip(0, 255, out=scaled).astype(np.uint8)
+        if dataset.colorinterp[0] != ColorInterp.palette:
+            if (bits := int(dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8))) < 8:
+                values = (values * (255 / (2**bits - 1))).round().astype(np.uint8)
+            if dataset.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES":
+                values = 255 - values
         return values, valid
 
     def _raw(self, dataset: DatasetReader, window: Window) -> tuple[Array, Array]:

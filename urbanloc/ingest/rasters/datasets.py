@@ -1,15 +1,13 @@
 """Files that GDAL reads, warped into the region tile by tile."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
-import pyproj
 import rasterio
 import rasterio.shutil
-from numpy.typing import ArrayLike
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
@@ -20,10 +18,13 @@ from urbanloc.ingest.files import SourceFile, scratch_folder
 from urbanloc.ingest.georeference import place
 from urbanloc.ingest.options import CrsOptions
 from urbanloc.ingest.rasters import gdal, tiling
+from urbanloc.ingest.rasters.pixel_map import PixelMap, pixel_map
 from urbanloc.ingest.rasters.tasks import Task
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
+
+MAX_RESIDUAL_PX = 3  # A control point is picked to a pixel or two.
 
 
 class Pixels(Protocol):
@@ -36,12 +37,13 @@ class Pixels(Protocol):
 def place_dataset(
     run: Ingestion, file: SourceFile, dataset: DatasetReader, options: CrsOptions, unit: float | None = None
 ) -> Placement:
-    if dataset.transform.is_identity or not abs(dataset.transform.determinant) > 0:
-        raise InputError("it has no georeference. Put its world file beside it, or rectify it to a GeoTIFF.")
-    stated = pyproj.CRS(dataset.crs.to_wkt(version="WKT2_2019")) if dataset.crs else None
-    if stated is None or stated.is_engineering:
-        stated = gdal.prj_crs(file)
-    x, y = map(float, applied(dataset.transform, dataset.width / 2, dataset.height / 2))
+    mapping = pixel_map(dataset)
+    stated = gdal.prj_crs(file) if mapping.crs is None or mapping.crs.is_engineering else mapping.crs
+    if mapping.residual_px > MAX_RESIDUAL_PX:
+        run.report.warn(
+            f"{file} is bent by up to {mapping.residual_px:.0f} pixels to meet its control points. Is one wrong?"
+        )
+    x, y = map(float, mapping.to_crs(dataset.width / 2, dataset.height / 2))
     return place(run, stated, x, y, options, unit)
 
 
@@ -60,33 +62,36 @@ class Warp(Task):
 
     def _grids(self, dataset: DatasetReader) -> list[Grid]:
         left, top, right, bottom = 0, 0, dataset.width, dataset.height
+        mapping = pixel_map(dataset)
         if (area := tiling.area_of(self.region)) is not None:
-            if (window := self._window(dataset, area.bounds)) is None:
+            if (window := self._window(dataset, mapping, area.bounds)) is None:
                 return []
             (top, bottom), (left, right) = window.toranges()
-        x, y = self.placement.to_region(*applied(dataset.transform, *_lattice(left, top, right, bottom)))
+        x, y = self.placement.to_region(*mapping.to_crs(*_lattice(left, top, right, bottom)))
         if not np.isfinite([x, y]).all():
             raise InputError("it reaches beyond the region's CRS. Give the region an area with `region add --bbox`.")
-        grid = Grid.covering((x.min(), y.min(), x.max(), y.max()), self._resolution(dataset, left, top))
+        grid = Grid.covering((x.min(), y.min(), x.max(), y.max()), self._resolution(mapping, left, top))
         return [part for _, part in tiling.split(grid, self.region)]
 
-    def _window(self, dataset: DatasetReader, bounds: tuple[float, float, float, float]) -> Window | None:
+    def _window(self, dataset: DatasetReader, mapping: PixelMap, bounds: Sequence[float]) -> Window | None:
         """The file's pixels under a box of the region, with a margin for resampling."""
-        columns, rows = applied(~dataset.transform, *self.placement.from_region(*_lattice(*bounds)))
+        x, y = self.placement.from_region(*_lattice(*bounds))
+        if self.placement.period and self.placement.period / 2 < np.ptp(x) < np.inf:
+            raise InputError("it runs around the Earth, and its two ends meet in the region. Cut out that part first.")
+        columns, rows = mapping.to_pixels(x, y)
         if not np.isfinite([columns, rows]).all():
             return None
         left, right = max(math.floor(columns.min()) - 2, 0), min(math.ceil(columns.max()) + 2, dataset.width)
         top, bottom = max(math.floor(rows.min()) - 2, 0), min(math.ceil(rows.max()) + 2, dataset.height)
         return Window(left, top, right - left, bottom - top) if left < right and top < bottom else None
 
-    def _resolution(self, dataset: DatasetReader, column: float, row: float) -> float:
+    def _resolution(self, mapping: PixelMap, column: float, row: float) -> float:
         """A reprojected pixel's size varies, so it is rounded until the files of one data set share it."""
-        at = applied(dataset.transform, column + np.array([0, 1, 0]), row + np.array([0, 0, 1]))
-        x, y = self.placement.to_region(*at)
-        size = np.hypot(x[1:] - x[0], y[1:] - y[0]).min()
+        at = mapping.to_crs(column + np.array([0, 1, 0]), row + np.array([0, 0, 1]))
+        size, in_file = (np.hypot(x[1:] - x[0], y[1:] - y[0]).min() for x, y in (self.placement.to_region(*at), at))
         if not 1e-3 <= size <= 1e4:
             raise InputError(f"its pixels would be {size:.3g} m wide. Check its CRS and its world file.")
-        return float(f"{size:.4g}" if math.isclose(size, min(dataset.res), rel_tol=1e-6) else f"{size:.2g}")
+        return float(f"{size:.4g}" if math.isclose(size, in_file, rel_tol=1e-6) else f"{size:.2g}")
 
     def __call__(self, stores: Stores) -> list[tiling.TileRow]:
         with gdal.opened(self.file) as dataset:
@@ -103,15 +108,16 @@ class Warp(Task):
             return self._store(stores, dataset, self._grids(dataset))
 
     def _store(self, stores: Stores, dataset: DatasetReader, grids: Iterable[Grid]) -> list[tiling.TileRow]:
-        rasters = filter(None, (self._warped(dataset, grid) for grid in grids))
+        mapping = pixel_map(dataset)
+        rasters = filter(None, (self._warped(dataset, mapping, grid) for grid in grids))
         return [row for raster in rasters for row in tiling.store(stores, self.region, self.layer, raster)]
 
-    def _warped(self, dataset: DatasetReader, grid: Grid) -> Raster | None:
+    def _warped(self, dataset: DatasetReader, mapping: PixelMap, grid: Grid) -> Raster | None:
         from urbanloc.vision.warp import knots, warp
 
-        if (window := self._window(dataset, grid.bounds)) is None:
+        if (window := self._window(dataset, mapping, grid.bounds)) is None:
             return None
-        columns, rows = applied(~dataset.transform, *self.placement.from_region(*grid.to_world(*knots(grid.shape))))
+        columns, rows = mapping.to_pixels(*self.placement.from_region(*grid.to_world(*knots(grid.shape))))
         values, valid = self.pixels.read(dataset, window)
         raster = Raster(grid, *warp(values, valid, columns - window.col_off, rows - window.row_off, grid.shape))
         return raster if self.layer == "ortho" else in_region_heights(raster, self.placement)
@@ -137,8 +143,3 @@ def _has_random_access(dataset: DatasetReader) -> bool:
 def _lattice(left: float, top: float, right: float, bottom: float) -> tuple[Array, Array]:
     x, y = np.meshgrid(np.linspace(left, right, 9), np.linspace(top, bottom, 9))
     return x.ravel(), y.ravel()
-
-
-def applied(transform: rasterio.Affine, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
-    a, b, c, d, e, f = transform[:6]
-    return a * np.asarray(x) + b * np.asarray(y) + c, d * np.asarray(x) + e * np.asarray(y) + f

@@ -11,6 +11,7 @@ from rasterio import Affine
 from rasterio.features import geometry_mask
 
 from urbanloc.errors import InputError
+from urbanloc.geo import antimeridian
 from urbanloc.geo.frame import frame_of
 from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.geo.tiles import Tile
@@ -31,7 +32,7 @@ def area_of(region: RegionRecord) -> shapely.Geometry | None:
 
 @lru_cache(4)
 def _projected(area_wkb: bytes, crs: str) -> shapely.Geometry:
-    outline = shapely.segmentize(shapely.from_wkb(area_wkb), 0.002)
+    outline = shapely.segmentize(antimeridian.join(shapely.from_wkb(area_wkb)), 0.002)
     area = shapely.transform(outline, frame_of(crs).from_lonlat, interleaved=False)
     shapely.prepare(area)
     return area
@@ -75,7 +76,7 @@ def store(stores: Stores, region: RegionRecord, layer: Layer, raster: Raster) ->
             continue
         part = part.cropped(grid.part(*(slice(indices[0], indices[-1] + 1) for indices in filled)))
         data, bounds = cogs.encode(part, str(region.crs)), part.grid.bounds
-        outline = shapely.transform(shapely.box(*bounds), region.frame.to_lonlat, interleaved=False)
+        outline = region.frame.outline(shapely.box(*bounds))
         rows.append(
             {"region_id": region.id, "layer": layer, **tile._asdict(), "resolution": grid.resolution}
             | bounds._asdict()

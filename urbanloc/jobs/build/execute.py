@@ -114,4 +114,4 @@ def _outline(region: RegionRecord, unit: Row) -> bytes | None:
     if unit.level is None:
         return None
     box = shapely.box(*Tile(unit.level, unit.x, unit.y).bounds())
-    return bytes(shapely.transform(box, region.frame.to_lonlat, interleaved=False).wkb)
+    return bytes(region.frame.outline(box).wkb)

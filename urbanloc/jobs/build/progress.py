@@ -48,4 +48,5 @@ def _corners(region: RegionRecord, row: Row) -> list[tuple[float, float]]:
         return []
     west, south, east, north = Tile(row.level, row.x, row.y).bounds()
     lon, lat = region.frame.to_lonlat([west, east, east, west], [south, south, north, north])
+    lon = lon[0] + (lon - lon[0] + 180) % 360 - 180  # A square across the antimeridian runs on past it.
     return list(zip(lon.round(7).tolist(), lat.round(7).tolist(), strict=True))

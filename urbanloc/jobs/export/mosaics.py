@@ -13,6 +13,7 @@ import pyproj
 import shapely
 
 from urbanloc.errors import InputError, NotFoundError
+from urbanloc.geo import antimeridian
 from urbanloc.geo.placement import operation_at, pipeline
 from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.geo.tiles import Bounds
@@ -118,7 +119,9 @@ def open_mosaic(
     if crs is not None and not crs.equals(target):
         target = crs
         from_region = operation_at(region.frame.crs, target, *boxes[0].centroid.coords[0]).definition
-        boxes = shapely.transform(boxes, pipeline(from_region).transform, interleaved=False)
+        x, y = pipeline(from_region).transform(*shapely.get_coordinates(boxes).T)
+        x = antimeridian.nearest_turn(x, x.max(), antimeridian.period_of(target))
+        boxes = shapely.set_coordinates(boxes, np.column_stack([x, y]))
         pixel /= target.axis_info[0].unit_conversion_factor if target.is_projected else _METRES_IN_DEGREE
     if not np.isfinite(bounds := shapely.total_bounds(boxes)).all():
         raise InputError(f"{target.name} cannot hold the region. Choose another CRS.")
@@ -139,8 +142,8 @@ def _stored(stores: Stores, region: RegionRecord, layer: Layer, bbox: Sequence[f
     *edges, sizes = np.array(rows).T
     boxes = shapely.box(*edges)
     if (area := read_area(bbox, None)) is not None:
-        extent = shapely.transform(shapely.box(*shapely.total_bounds(boxes)), region.frame.to_lonlat, interleaved=False)
-        area = shapely.segmentize(area & extent.envelope.buffer(0.01), 0.01)
+        extent = region.frame.outline(shapely.box(*shapely.total_bounds(boxes)))
+        area = shapely.segmentize(area & antimeridian.cut(extent.envelope.buffer(0.01)), 0.01)
         boxes = shapely.intersection(
             boxes, shapely.transform(area, region.frame.from_lonlat, interleaved=False).envelope
         )

@@ -8,6 +8,7 @@ import numpy as np
 import pyproj
 
 from urbanloc.errors import InputError
+from urbanloc.geo.antimeridian import nearest_turn, period_of
 from urbanloc.jobs.export.colmap import write_colmap
 from urbanloc.jobs.stages.reconstruction_io import load_reconstruction
 from urbanloc.storage.regions import RegionRecord
@@ -38,6 +39,7 @@ def write_las(
         raise InputError(f"Cannot write points as {path.name}. Use .laz or .las.")
     target = crs or region.frame.crs
     transformer = pyproj.Transformer.from_crs(region.frame.crs, target, always_xy=True)
+    period = period_of(target)
     header = laspy.LasHeader(version="1.4", point_format=7)
     header.offsets = [*transformer.transform(*origin[:2]), 0]
     header.scales = [1e-9, 1e-9, 0.001] if target.is_geographic else [0.001] * 3
@@ -47,7 +49,8 @@ def write_las(
     with laspy.open(path, mode="w", header=header) as writer:
         for scene in scenes:
             points = laspy.ScaleAwarePointRecord.zeros(len(scene.points), header=header)
-            points.x, points.y = transformer.transform(*scene.points[:, :2].T)
+            x, y = transformer.transform(*scene.points[:, :2].T)
+            points.x, points.y = nearest_turn(x, header.offsets[0], period), y
             points.z = scene.points[:, 2]
             points.red, points.green, points.blue = scene.colors.T.astype(np.uint16) * 257
             writer.write_points(points)

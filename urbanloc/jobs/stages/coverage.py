@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from urbanloc.geo import antimeridian
 from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.vision.arrays import Array
@@ -47,7 +48,7 @@ def _areas(task: Task, seconds: Array) -> Iterator[dict[str, Any]]:
         columns, rows = (indices.reshape(-1, 2) * CELL_M for indices in np.nonzero(edges))
         west, (south, north) = bounds.west + columns[:, 0], bounds.south + rows.T
         shape = shapely.union_all(shapely.box(west, south, west + CELL_M, north)).simplify(0)
-        outline = shapely.transform(shape, task.region.frame.to_lonlat, interleaved=False)
+        outline = antimeridian.cut(task.region.frame.outline(shape))
         latest = seconds[days == day].max()
         yield {
             "geom": shapely.to_wkb(shapely.multipolygons(shapely.get_parts(outline)), hex=True),
