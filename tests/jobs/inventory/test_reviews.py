@@ -65,7 +65,11 @@ def test_reviews_follow_a_chain_of_merges(town, put_object, merge, lonlat):
     merge(newest, middle), merge(middle, oldest)
     (found,) = objects(town).itertuples()
     assert (found.Index, found.label, found.geom.coords[0]) == (oldest, "LED", (*lonlat(7, 7), 9))
-    assert town.reject(newest) == oldest and objects(town).empty
+    for review in (town.confirm, town.reject, town.reset_reviews, lambda retired: town.relabel(retired, "bench")):
+        with pytest.raises(InputError, match=f"Object {newest} has been merged into object {oldest}"):
+            review(newest)
+    assert len(town.layer("reviews")) == 2
+    assert town.reject(oldest) == oldest and objects(town).empty
     assert set(town.layer("reviews").object_id) == {oldest}
 
 
@@ -107,6 +111,18 @@ def test_bad_reviews_are_refused(town, new_region, put_object, lonlat):
     with pytest.raises(InputError, match="class"):
         town.relabel(thing, "?")
     assert town.layer("reviews").empty
+
+
+def test_a_new_class_must_be_one_that_the_region_knows(town, put_object, lonlat, tmp_path):
+    thing = put_object("pole", 0, 0)
+    (tmp_path / "a.csv").write_text("class,lon,lat\nbollard,{},{}".format(*lonlat(50, 0)))
+    town.ingest_assets(tmp_path / "a.csv")
+    town.configure(detect_classes="kiosk")
+    for typed, meant in (("trafic_sign", "traffic_sign"), ("Bolard", "bollard"), ("kiosc", "kiosk")):
+        with pytest.raises(InputError, match=f"The nearest is {meant}"):
+            town.relabel(thing, typed)
+        town.relabel(thing, meant)
+    assert town.layer("reviews")["class"].tolist() == ["traffic_sign", "bollard", "kiosk"]
 
 
 @pytest.mark.parametrize("view", ["objects", "coverage", "asset_matches"])

@@ -1,12 +1,14 @@
 """Records what a person says of an object. The database applies it, and carries it through merges."""
 
+import difflib
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from urbanloc.errors import InputError, NotFoundError
-from urbanloc.ingest.classes import class_of
+from urbanloc.ingest.classes import STREET_CLASSES, class_of
 from urbanloc.ingest.pairing import pair_assets
+from urbanloc.jobs.settings import parse_settings
 from urbanloc.storage.database import Database, Row, point
 from urbanloc.storage.regions import RegionRecord
 
@@ -20,11 +22,14 @@ def check_texts(texts: Iterable[str]) -> None:
 
 
 def record(db: Database, region: RegionRecord, object_id: int, review: Callable[[Row], dict[str, Any]]) -> int:
-    """`review` gives the review's columns for the object as it stands. Returns the object's current id."""
+    """`review` gives the review's columns for the object as it stands. Returns the object's id."""
     with db.transaction():
         target = _find(db, region, object_id)
         blank = dict.fromkeys(("class", "label", "x", "y", "geom", "sigma_m"))
-        db.execute("reviews.add", object=target.id, **blank | review(target))
+        columns = blank | review(target)
+        if columns["class"]:
+            _check_class(db, region, columns["class"])
+        db.execute("reviews.add", object=target.id, **columns)
         now = _find(db, region, target.id)
         for place in dict.fromkeys([(target.x, target.y), (now.x, now.y)]):
             pair_assets(db, region.id, around=place)
@@ -33,9 +38,23 @@ def record(db: Database, region: RegionRecord, object_id: int, review: Callable[
 
 def _find(db: Database, region: RegionRecord, object_id: int) -> Row:
     while target := db.row("reviews.find", region=region.id, object=object_id):
+        # What was said of a duplicate, such as that it is false, may not be true of the object that absorbed it.
+        if target.id != object_id:
+            raise InputError(f"Object {object_id} has been merged into object {target.id}. Review that one.")
         if db.value("reviews.hold", object=target.id):
             return target
     raise NotFoundError(f"The region {region.name} has no object {object_id}. Ids are in the view `objects`.")
+
+
+def _check_class(db: Database, region: RegionRecord, name: str) -> None:
+    known = {*STREET_CLASSES, *parse_settings(region.settings).classes}
+    if name not in known:
+        known.update(used for (used,) in db.rows("reviews.classes_in_use", region=region.id))
+    if name not in known:
+        (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
+        raise InputError(
+            f"There is no class {name}. The nearest is {nearest}. To add one, list it in the setting detect_classes."
+        )
 
 
 def new_position(

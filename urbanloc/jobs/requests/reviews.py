@@ -1,4 +1,4 @@
-"""Each review returns the object's id, which is another if the object has been merged."""
+"""Each review returns the object's id."""
 
 from typing import TYPE_CHECKING, Any, ClassVar
 

@@ -18,6 +18,15 @@ where line.merged_into is null;
 -- Waits for a build that is publishing it, and keeps a later one from merging it meanwhile. Reviews take turns.
 select merged_into is null from object where id = %(object)s for no key update;
 
+-- classes_in_use --
+select class as name from object where region_id = %(region)s
+union
+select class from asset where region_id = %(region)s
+union
+select unnest(classes) from inspection join source on source.id = source_id where region_id = %(region)s
+union
+select class from reviewed_object where region_id = %(region)s;
+
 -- add --
 insert into review (object_id, applies_to, action, class, label, x, y, geom, sigma_m, reviewer, note)
 values (

@@ -43,7 +43,7 @@ _Review: Any = Annotated[reduce(or_, _BODIES), pydantic.Field(discriminator="act
 
 
 class Reviewed(pydantic.BaseModel):
-    id: int = pydantic.Field(description="The object's id, which is another if it has been merged.")
+    id: int = pydantic.Field(description="The object's id.")
 
 
 @router.get("/regions/{region}/objects/{object_id}/photos")
