@@ -21,7 +21,7 @@ def years():
 
 def real(region):
     changes = region.layer("object_changes")
-    return changes[changes.change != "found"].set_index("object_id").sort_index()
+    return changes[changes.change.isin(["appeared", "moved", "gone"])].set_index("object_id").sort_index()
 
 
 def test_a_second_survey_shows_what_changed_in_either_order(new_region, in_process, years):
@@ -65,9 +65,9 @@ def test_evidence_that_comes_or_goes_is_no_loss(city):
     first = city.publish({0: [(10, [0, 1]), (20, [2, 3])]})
     assert city.log() == []
     added = city.publish({0: [(13, [0, 1]), (30, [4, 5])]})[30]
-    assert city.log() == [[added, "found"]]
+    assert city.log() == [[added, "found"], [first[20], "withdrawn"]]
     assert city.publish({0: [(10, [0, 1]), (20, [2, 3])]}) == first
-    assert city.log() == []
+    assert city.log() == [[added, "withdrawn"]]
 
 
 def test_a_loss_is_recorded_once_and_outlives_the_old_photos(city):

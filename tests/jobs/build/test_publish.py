@@ -86,10 +86,23 @@ def city(new_map):
     return new_map()
 
 
-def test_an_id_follows_its_detections_however_far_and_into_another_tile(city):
-    before = city.publish({0: [(5, [0, 1, 2])]})
-    assert city.publish({0: [], -1: [(-5, [1, 2, 3], {"class": "bench"})]}) == {-5: before[5]}
-    assert city.sightings() == {-5: [1, 2, 3]}
+def test_an_id_follows_nearly_all_its_detections_however_far_and_into_another_tile(city):
+    before = city.publish({0: [(5, [0, 1, 2, 3])]})
+    assert city.publish({0: [], -1: [(-5, [1, 2, 3, 4], {"class": "bench"})]}) == {-5: before[5]}
+    assert city.sightings() == {-5: [1, 2, 3, 4]}
+
+
+def test_an_id_does_not_pass_to_a_distant_thing_that_its_remaining_rays_cross(city):
+    old = city.publish({0: [(10, range(5))]})[10]
+    assert city.publish({0: [(27, [2, 3, 4, 5])]})[27] != old
+    assert city.publish({0: [(10, range(5))]}) == {10: old}
+
+
+def test_an_id_does_not_displace_that_of_the_distant_thing(city):
+    old = city.publish({0: [(10, [0, 1])]})[10]
+    young = city.publish({0: [(10, [0, 1]), (27, [2, 3, 4])]})[27]
+    assert city.publish({0: [(27, range(5))]}) == {27: young}
+    assert {row.id: row.status for row in city.objects()} == {old: "withdrawn", young: "present"}
 
 
 @pytest.mark.parametrize("order", [[(0, -1)], [(0,), (-1,)], [(-1,), (0,)]], ids=str)

@@ -3,8 +3,8 @@
 with labelled as (
     select image_id, array_agg(class) as classes
     from inspection
-    join source on source.id = source_id, unnest(classes) as class
-    where region_id = %(region)s and class = any(%(classes)s::text[])
+    join image on image.id = image_id, unnest(classes) as class
+    where region_id = %(region)s and inspection.source_id is not null and class = any(%(classes)s::text[])
     group by image_id
 )
 select id as image_id,

@@ -94,7 +94,7 @@ analyze shown;
 -- and not to a candidate that stands where another of those objects stood, unless the photos show a move.
 with best as (
     select distinct on (object.id)
-        object.id as object_id, candidate_id, count(*) as shared, object.sightings, object.x, object.y
+        object.id as object_id, candidate_id, count(*) as shared, size, object.sightings, object.x, object.y
     from shown
     join rival using (candidate_id)
     join sighting using (detection_id)
@@ -103,13 +103,15 @@ with best as (
     having 2 * count(*) >= least(size, object.sightings)
     order by object.id, count(*) desc, rank
 ), judged as (
-    select best.*, point(best.x, best.y) <-> point(candidate.x, candidate.y) <= %(farthest)s or changes ? 'moved' as is_near
+    select best.*,
+        point(best.x, best.y) <-> point(candidate.x, candidate.y) <= %(farthest)s or changes ? 'moved'
+            or exists (select from change where (object_id, kind) = (best.object_id, 'moved')) as is_near
     from best
     join candidate on candidate.id = candidate_id
 ), heir as (
     select object_id, candidate_id
     from (select *, bool_or(is_near) over (partition by candidate_id) as has_near from judged) judged
-    where is_near or not has_near and 4 * shared >= 3 * sightings
+    where is_near or not has_near and (shared = sightings or 4 * shared >= 3 * greatest(size, sightings))
 ), oldest as (
     select candidate_id, min(object_id) as object_id from heir group by candidate_id
 ), inherited as (
