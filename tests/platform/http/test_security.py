@@ -15,12 +15,17 @@ from urbanloc.platform.http.token import api_token
 PUBLIC = re.compile(r"/openapi\.json|/healthz|/map(/.*)?")
 
 
+def every_route():
+    routes = iter_route_contexts(create_app(Workspace, TOKEN, InThisProcess()).routes)
+    return [(method, route.path) for route in routes for method in route.methods]
+
+
+def bearing(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
 def test_every_route_but_the_page_and_the_health_check_needs_the_token(service):
-    routes = [
-        (method, route.path)
-        for route in iter_route_contexts(create_app(Workspace, TOKEN, InThisProcess()).routes)
-        for method in route.methods
-    ]
+    routes = every_route()
     assert ("POST", "/sql") in routes
     wrong = [{}, {"Authorization": f"Bearer {TOKEN[:-1]}"}, {"Authorization": TOKEN}, {"Authorization": b"Bearer \xff"}]
     with httpx.Client(base_url=service.base_url, trust_env=False) as stranger:
@@ -31,6 +36,29 @@ def test_every_route_but_the_page_and_the_health_check_needs_the_token(service):
                 assert reply.headers["X-Content-Type-Options"] == "nosniff"
                 assert "frame-ancestors 'none'" in reply.headers["Content-Security-Policy"]
                 assert not any(name.startswith("access-control") for name in reply.headers)
+
+
+@pytest.mark.parametrize(("role", "allowed"), [("viewer", "/sql"), ("reviewer", "/sql|.*}/(reviews|objects|localize)")])
+def test_a_role_changes_only_what_it_may(service, workspace, role, allowed):
+    headers = bearing(workspace.tokens.add(f"only a {role}", role))
+    for method, path in every_route():
+        reply = service.request(method, re.sub(r"\{.*?\}", "1", path), headers=headers)
+        assert (reply.status_code != 403) == bool(method in ("GET", "HEAD") or re.fullmatch(allowed, path)), path
+        assert reply.status_code != 401
+    workspace.tokens.revoke(f"only a {role}")
+
+
+def test_a_named_token_is_listed_and_revoked_and_never_stored(service, workspace, stores, cli):
+    token = cli("token", "add", "Zoë's [b]desk", "--role", "admin").stdout.strip()
+    assert service.get("/me", headers=bearing(token)).json() == {"name": "Zoë's [b]desk", "role": "admin"}
+    assert service.get("/me").json() == {"name": None, "role": "admin"}
+    assert "Zoë's [b]desk  admin" in cli("token", "list").stdout
+    assert token[-20:] not in str(stores.db.connection.execute("select token::text from token").fetchall())
+    for name, role, message in [("Zoë's [b]desk", "viewer", "already"), ("", "viewer", "1 to 100"), ("a", "x", "role")]:
+        with pytest.raises(InputError, match=message):
+            workspace.tokens.add(name, role)
+    cli("token", "revoke", "Zoë's [b]desk")
+    assert service.get("/me", headers=bearing(token)).status_code == 401 and workspace.tokens.list() == []
 
 
 def test_openapi_says_which_routes_need_the_token_and_no_page_loads_from_outside(service):

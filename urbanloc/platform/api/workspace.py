@@ -12,6 +12,7 @@ from urbanloc.options import PathLike
 from urbanloc.platform.cluster.ray_cluster import RayCluster
 from urbanloc.storage import readonly, regions
 from urbanloc.storage.readonly import Answer, Params
+from urbanloc.storage.tokens import Tokens
 from urbanloc.storage.work import Progress
 
 if TYPE_CHECKING:
@@ -72,6 +73,10 @@ class Workspace:
         from urbanloc.jobs.queue.schedules import Schedules
 
         return Schedules(self._session)
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self._session.stores.db)
 
     def refresh(self, region: str, **options: Any) -> "RefreshReport":
         """Read a region's sources again, and build what is stale, as its schedule does."""

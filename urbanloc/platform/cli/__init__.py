@@ -29,7 +29,7 @@ COMMANDS = {
     },
     "Run it": {
         "serve": "Serve the web map and the HTTP API, and run jobs and schedules.",
-        "token": "Print the bearer token of the HTTP API.",
+        "token": "Print the admin's token of the HTTP API, or add, list and revoke named tokens.",
         "jobs": "List, follow, cancel, retry and run submitted jobs.",
         "schedule": "Have regions refresh themselves.",
         "db": "Keep the database up, and print a read-only URL for psql and QGIS; or back it up.",

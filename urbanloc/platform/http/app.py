@@ -41,15 +41,16 @@ def create_app(open_session: Callable[[], Session], token: str, localizers: Loca
     app.state.queries = Admission(CONNECTIONS // 2, "SQL queries")
     app.state.metrics = Metrics()
     # Public routes come first, so that a path that one of them matches can reach no other.
-    public = list(app.routes)
+    public, private = list(app.routes), []
     for router in _routers("public"):
         app.include_router(router)
         public += router.routes
     for router in _routers("router"):
         # This only tells OpenAPI of the token. `Guard` checks it.
         app.include_router(router, dependencies=[Depends(HTTPBearer(auto_error=False))])
+        private += router.routes
     answer_errors(app)
-    app.add_middleware(Guard, token, public)
+    app.add_middleware(Guard, token, app.state.sessions, public, private)
     app.add_middleware(Timing, app.state.metrics)
     return app
 

@@ -62,3 +62,11 @@ def test_reviews(service, town, put_object, lonlat):
     assert town.layer("objects").empty
     review(action="reset")
     assert town.layer("objects")["class"].tolist() == ["pole"]
+
+
+def test_a_review_carries_the_name_of_its_token(service, workspace, town, put_object):
+    path = f"/regions/{town.name}/objects/{put_object('pole', 0, 0)}/reviews"
+    headers = {"Authorization": f"Bearer {workspace.tokens.add('Lighting', 'reviewer')}"}
+    service.post(path, json={"action": "confirm", "reviewer": "Roads"}, headers=headers)
+    workspace.tokens.revoke("Lighting")
+    assert town.layer("reviews").reviewer.tolist() == ["Lighting"]

@@ -14,6 +14,7 @@ from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.jobs.localize.run import COLUMNS, TEXTS
 from urbanloc.platform.http.geopose import geopose, offset_to_ellipsoid
 from urbanloc.platform.http.localizers import Upload
+from urbanloc.platform.http.security import needs
 from urbanloc.storage import regions
 from urbanloc.storage.regions import RegionRecord
 
@@ -64,7 +65,7 @@ Localization = pydantic.create_model("Localization", **_COLUMNS, overlay=(str | 
     "/regions/{region}/localize",
     response_model=Localization,
     responses={200: {"content": {"application/geopose+json": {}}}},
-    openapi_extra={"requestBody": _PHOTO},
+    openapi_extra={"requestBody": _PHOTO} | needs("reviewer"),
     max_body_size=MAX_BYTES,
 )
 async def localize(region: str, options: Annotated[Parameters, Query()], request: Request) -> Any:

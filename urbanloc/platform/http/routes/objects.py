@@ -13,8 +13,10 @@ from urbanloc.jobs.requests.reviews import REVIEWS
 from urbanloc.platform.http.bodies import body_of
 from urbanloc.platform.http.crops import boxed_photo
 from urbanloc.platform.http.gis.pages import MAX_ID
+from urbanloc.platform.http.security import Calling, needs
 from urbanloc.platform.http.sessions import LentSession, LentStores
 from urbanloc.storage import regions
+from urbanloc.storage.tokens import Caller
 from urbanloc.vision.camera import PANORAMA
 
 router = APIRouter(tags=["objects"])
@@ -67,7 +69,12 @@ def get_photo(
     return JPEGResponse(boxed_photo(data, size, found.box, wraps=found.camera_model == PANORAMA, whole=whole))
 
 
-@router.post("/regions/{region}/objects/{object_id}/reviews", status_code=201)
-def review_object(region: str, object_id: Id, review: _Review, session: LentSession) -> Reviewed:
-    given = review.model_dump(exclude={"action"})
+@router.post("/regions/{region}/objects/{object_id}/reviews", status_code=201, openapi_extra=needs("reviewer"))
+def review_object(region: str, object_id: Id, review: _Review, session: LentSession, caller: Calling) -> Reviewed:
+    given = _signed(review.model_dump(exclude={"action"}), caller)
     return Reviewed(id=REVIEWS[review.action].parse(region=region, object_id=object_id, **given).run(session))
+
+
+def _signed(review: dict[str, Any], caller: Caller) -> dict[str, Any]:
+    """A review carries the name of its token. Only an admin may give another."""
+    return review if review["reviewer"] and caller.may("admin") else review | {"reviewer": caller.name}

@@ -12,6 +12,7 @@ from urbanloc.errors import QueryError
 from urbanloc.jobs.answers import readable, to_json
 from urbanloc.jobs.export.spreadsheet import write_csv
 from urbanloc.jobs.session import Session
+from urbanloc.platform.http.security import needs
 from urbanloc.storage import readonly
 
 MAX_ROWS = 100_000
@@ -34,7 +35,9 @@ class Table(pydantic.BaseModel):
     rows: list[list[Any]]
 
 
-@router.post("/sql", response_model=Table, responses={200: {"content": {"text/csv": {}}}})
+@router.post(
+    "/sql", response_model=Table, responses={200: {"content": {"text/csv": {}}}}, openapi_extra=needs("viewer")
+)
 async def sql(statement: Statement, request: Request, format: Literal["json", "csv"] = "json") -> Response:
     """Run one read-only statement on the views. An answer past the limits is an error, never a part of it."""
     with request.app.state.queries.place():
