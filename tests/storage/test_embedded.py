@@ -12,6 +12,7 @@ import psutil
 import psycopg
 import pytest
 
+from tests.jobs.refresh.street import CRS, SIGNS, Street
 from urbanloc import Workspace
 from urbanloc.errors import SetupError
 from urbanloc.storage import programs
@@ -142,3 +143,33 @@ def test_a_home_that_is_a_file_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(SetupError, match=r"file.*URBANLOC_HOME"):
         Workspace(tmp_path / "file")
+
+
+def test_a_build_starts_a_killed_server_again(home, tmp_path, in_process, monkeypatch):
+    monkeypatch.setattr("urbanloc.jobs.outage.PAUSE_SECONDS", 0)
+    monkeypatch.setattr("urbanloc.jobs.outage.PATIENCE_SECONDS", 30)
+    (street := Street(tmp_path)).drive(1), street.write_register()
+    killed = []
+
+    def kill_once(stage, done, _):
+        if stage == "features" and done and not killed:
+            killed.append(server := server_of(home))
+            server.kill()
+            wait_for(lambda: is_stopped(home))
+
+    with Workspace(home, progress=kill_once) as opened:
+        url = opened.read_only_url()
+        street.ingest(town := opened.add_region("town", crs=CRS))
+        assert not town.build().failures
+        assert killed != [] and len(town.layer("objects")) == SIGNS
+        assert opened.read_only_url() == url, "workers find the new server where the old one was"
+        town.remove()
+
+
+def test_no_process_of_the_server_can_take_the_machines_memory(home):
+    with Workspace(home) as opened:
+        if sys.platform == "linux":
+            limits = Path(f"/proc/{server_of(home).pid}/limits").read_text()
+            allowed = int(limits.partition("Max data size")[2].split()[0])
+            assert allowed == max(2**31, psutil.virtual_memory().total // 16)
+        assert names(opened) == ["kept"]

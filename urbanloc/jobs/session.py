@@ -1,16 +1,19 @@
 """What every request runs in: the settings, the stores, and the way to workers."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Protocol
 
 from urbanloc.errors import SetupError
 from urbanloc.jobs.environment import Settings
 from urbanloc.storage import regions, schema
 from urbanloc.storage.embedded import EmbeddedServer
+from urbanloc.storage.folders import make_private
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Progress, Workers
+
+_WORKSPACE_NAMES = "postgres|blobs|api-token|generated-towns"
 
 
 class Cluster(Protocol):
@@ -33,13 +36,17 @@ class Session:
         self.server: EmbeddedServer | None = None
         if settings.database_url:
             url = settings.database_url.get_secret_value()
+            if settings.home.is_dir():
+                with suppress(OSError):  # With a server and a store of the user's own, it may not be needed at all.
+                    make_private(settings.home, _WORKSPACE_NAMES)
         else:
             try:
+                make_private(settings.home, _WORKSPACE_NAMES)
                 self.server = EmbeddedServer(settings.home / "postgres", settings.idle_seconds)
             except OSError as error:
                 raise SetupError(f"Cannot use {settings.home} as the workspace: {error}. Set URBANLOC_HOME.") from None
             url = self.server.url
-        self.stores = Stores(url, settings.store_location)
+        self.stores = Stores(url, settings.store_location, self.server.revive if self.server else None)
         schema.migrate(self.stores.db)
 
     def region(self, name: str) -> RegionRecord:

@@ -5,20 +5,22 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pydantic
 
-from urbanloc.errors import InputError, NotFoundError
+from urbanloc.errors import InputError, NotFoundError, writing_to
 from urbanloc.storage import dumps, readonly, schema
-from urbanloc.storage.blobs import BlobStore, key_of
+from urbanloc.storage.blobs import BACKUP_NAME, BlobStore, key_of
 from urbanloc.storage.database import query
+from urbanloc.storage.folders import scratch_folder
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Progress, batched
 
 DUMP, KEYS, MANIFEST = "database.sql.gz", "blobs.txt", "backup.json"
-_NAME = re.compile(r"\d{8}T\d{6}\.\d{3}Z")
+_NAME = re.compile(BACKUP_NAME)
 _THREADS = 16
 _SPOOL_BYTES = 2**24
 
@@ -50,7 +52,7 @@ def back_up(stores: Stores, location: str, progress: Progress) -> BackupReport:
     if f"{location}/blobs/".startswith(f"{stores.store_location.rstrip('/')}/"):
         raise InputError(f"{location} would put the backup inside the workspace's own store. Choose another place.")
     db, target = stores.db, BlobStore(_made(location))
-    with stores.reading(None), tempfile.TemporaryDirectory() as scratch:
+    with stores.reading(None), _scratch() as scratch:
         with db.transaction(), Path(scratch, KEYS).open("w", encoding="utf-8") as listing:
             db.execute("backup.freeze")
             snapshot, regions = db.row("backup.snapshot"), dict(db.rows("backup.regions"))
@@ -86,7 +88,7 @@ def restore(stores: Stores, location: str, reuse_store: bool, progress: Progress
             "blobs delete each other's. Use another store, or --reuse-store if no other database uses this one."
         )
     source, report = BlobStore(root), BackupReport(f"{root}/{name}", list(manifest.regions))
-    with tempfile.TemporaryDirectory() as scratch:
+    with _scratch() as scratch:
         for file in (DUMP, KEYS):
             with Path(scratch, file).open("wb") as copy:
                 source.download(f"{name}/{file}", copy)
@@ -99,6 +101,12 @@ def restore(stores: Stores, location: str, reuse_store: bool, progress: Progress
     readonly.grant_views(db)
     db.execute("backup.analyze")
     return report
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with writing_to(f"the dump in {tempfile.gettempdir()} (TMPDIR)"), scratch_folder("urbanloc-backup-") as folder:
+        yield folder
 
 
 def _made(location: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -15,10 +16,14 @@ from obstore.exceptions import BaseError, GenericError
 
 from urbanloc.errors import NotFoundError, SetupError, UnavailableError
 from urbanloc.storage import buckets
+from urbanloc.storage.folders import make_private
 from urbanloc.vision.arrays import Array
 
 PATIENCE = timedelta(seconds=15)
 """How long a request is tried again. Jobs then wait for the store themselves, and say so."""
+BACKUP_NAME = r"\d{8}T\d{6}\.\d{3}Z"
+OWN_NAMES = rf"[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}|uploads|blobs|{BACKUP_NAME}"
+"""What a store, or a place for backups, holds at its top."""
 _CHUNK_BYTES = 2**24
 _TIMEOUTS = {"connect_timeout": "5s", "read_timeout": "60s", "timeout": "600s"}
 _REFUSAL = re.compile(r"status code: (?!408|429)[34]\d\d|redirect", re.IGNORECASE)
@@ -32,7 +37,8 @@ class BlobStore:
         self._store: obstore.store.ObjectStore
         if self._folder:
             with self._reaching():
-                self._store = obstore.store.LocalStore(self._folder, mkdir=True, automatic_cleanup=False)
+                make_private(self._folder, OWN_NAMES)
+                self._store = obstore.store.LocalStore(self._folder, automatic_cleanup=False)
         else:
             retries = {"max_retries": 6, "retry_timeout": PATIENCE}
             self._store = buckets.open_bucket(
@@ -49,6 +55,9 @@ class BlobStore:
     def write(self, key: str, data: bytes | IO[bytes]) -> None:
         """Under a key of the caller's choice, which is not collected. It appears whole or not at all."""
         with self._reaching():
+            if self._folder and "/" in key and not self._folder.stat().st_mode & stat.S_ISGID:
+                # The store's own folder stays open to others if it also holds files that are not ours.
+                (self._folder / key.partition("/")[0]).mkdir(mode=0o700, exist_ok=True)
             self._store.put(key, data)
 
     def get(self, key: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
@@ -57,24 +57,31 @@ def connect(url: str) -> psycopg.Connection[Row]:
 class Database:
     """Each statement commits by itself, unless it runs inside `transaction`. Dicts are sent as jsonb."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, revive: Callable[[], str] | None = None) -> None:
+        """`revive` starts the server again if it has died, and returns its URL."""
+        self.url, self._revive = url, revive
         self._connection: psycopg.Connection[Row] | None = None
 
     @property
     def connection(self) -> psycopg.Connection[Row]:
         if self._connection is None or self._connection.closed:
+            self.revive()
             self._connection = connect(self.url)
             self._connection.execute(_SESSION)
         return self._connection
 
+    def revive(self) -> None:
+        """Start the embedded server again if it has died. Any other server is its administrator's to start."""
+        if self._revive:
+            self.url = self._revive()
+
     @contextmanager
     def _connected(self) -> Iterator[psycopg.Connection[Row]]:
-        connection = self.connection
+        connection = None
         try:
-            yield connection
+            yield (connection := self.connection)
         except psycopg.OperationalError as error:
-            if not connection.closed:
+            if connection and not connection.closed:
                 raise
             raise UnavailableError(f"Lost the connection to PostgreSQL ({str(error).splitlines()[0]}).") from None
 

@@ -28,14 +28,25 @@ class EmbeddedServer:
             held.enter_context(locked(folder / "clients.lock", fcntl.LOCK_SH))
             held.callback(_mark_use, folder)
             _mark_use(folder)
-            with locked(folder / "start.lock"):
-                sockets = self._running()
-            password = (folder / "password").read_text()
-            self.url = f"postgresql://{supervisor.OWNER}:{password}@/postgres?host={quote(sockets)}&port=5432"
-            self._held = held.pop_all()
+            self.url = self._url()
+            self._held: ExitStack | None = held.pop_all()
+
+    def revive(self) -> str:
+        """Start the server again if it has died. Returns its URL, which is as a rule the one that it had."""
+        if self._held and (self._folder / "data").exists():
+            self.url = self._url()
+        return self.url
 
     def close(self) -> None:
-        self._held.close()
+        if self._held:
+            self._held.close()
+            self._held = None
+
+    def _url(self) -> str:
+        with locked(self._folder / "start.lock"):
+            sockets = self._running()
+        password = (self._folder / "password").read_text()
+        return f"postgresql://{supervisor.OWNER}:{password}@/postgres?host={quote(sockets)}&port=5432"
 
     def _sockets(self) -> str | None:
         """The socket folder of the server, if it is up and ready."""

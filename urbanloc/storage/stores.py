@@ -1,7 +1,7 @@
 """The database and the blob store together: all the state that a process needs to reach."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,10 +17,11 @@ if TYPE_CHECKING:
 
 
 class Stores:
-    def __init__(self, database_url: str, store_location: str) -> None:
-        self.db = Database(database_url)
+    def __init__(self, database_url: str, store_location: str, revive: Callable[[], str] | None = None) -> None:
+        self.db = Database(database_url, revive)
         self.store_location = store_location
-        self._thread, self._aside, self._aside_lock = threading.get_ident(), Database(database_url), threading.Lock()
+        self._aside = Database(database_url, revive)
+        self._thread, self._aside_lock = threading.get_ident(), threading.Lock()
 
     @cached_property
     def blobs(self) -> "BlobStore":

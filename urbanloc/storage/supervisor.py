@@ -4,8 +4,10 @@ Run as a script, with the standard library alone: `supervisor.py FOLDER PROGRAMS
 """
 
 import fcntl
+import hashlib
 import os
 import pwd
+import resource
 import secrets
 import shutil
 import signal
@@ -13,10 +15,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 OWNER = "urbanloc"
+MIN_PROCESS_BYTES = 2**31
+"""Twice the largest value that PostgreSQL can hold."""
 
 
 class Account:
@@ -91,14 +97,42 @@ def wait_until_idle(server: subprocess.Popen[bytes], clients: Path, idle_seconds
         fcntl.flock(lock, fcntl.LOCK_UN)
 
 
+@contextmanager
+def socket_folder(folder: Path, lock: int) -> Iterator[Path]:
+    """It has the same name at each start, so that workers find a server that was started again.
+
+    A copy of the workspace has another lock file, and so another name. A socket's path ends at 107 bytes, so the
+    folder cannot be inside the workspace.
+    """
+    identity = f"{folder!a} {os.fstat(lock).st_dev} {os.fstat(lock).st_ino}"
+    sockets = Path("/tmp", f"urbanloc-{hashlib.sha256(identity.encode()).hexdigest()[:16]}")
+    shutil.rmtree(sockets, ignore_errors=True)
+    try:
+        sockets.mkdir(mode=0o700)
+    except FileExistsError:  # Another user has taken the name.
+        sockets = Path(tempfile.mkdtemp(prefix="urbanloc-", dir="/tmp"))
+    try:
+        yield sockets
+    finally:
+        shutil.rmtree(sockets, ignore_errors=True)
+
+
+def limit_memory() -> None:
+    """Each process of the server inherits this, so a greedy query fails alone. Shared buffers do not count."""
+    if sys.platform == "linux":
+        allowed = max(MIN_PROCESS_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16)
+        if resource.getrlimit(resource.RLIMIT_DATA)[0] not in range(allowed):
+            resource.setrlimit(resource.RLIMIT_DATA, (allowed, allowed))
+
+
 def supervise(folder: Path, programs: Path, idle_seconds: float, lock: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     if not (folder / "data").exists():
         create_data(folder, programs, Account(folder / "data", lock))
     account = Account(folder / "data", lock)
-    # Not inside the workspace: a socket's path ends at 107 bytes.
-    with tempfile.TemporaryDirectory(prefix="urbanloc-", dir="/tmp") as sockets:
-        account.lend(Path(sockets))
+    limit_memory()
+    with socket_folder(folder, lock) as sockets:
+        account.lend(sockets)
         server = account.start(
             programs / "postgres",
             f"-D{account.lend(folder / 'data')}",

@@ -86,10 +86,10 @@ def test_a_long_gpu_stage_shows_an_autoscaler_its_need_until_it_ends(stores, mon
         wait_for(lambda: not wanted_gpus(), "its end", 60)
 
 
-def test_a_remote_cluster_is_refused_with_the_embedded_database(workspace, monkeypatch):
+def test_a_remote_cluster_is_refused_with_the_embedded_database(new_region, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
     with pytest.raises(SetupError, match="URBANLOC_DATABASE_URL"):
-        workspace.region("any").build()
+        new_region(crs="EPSG:25832").build()
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")

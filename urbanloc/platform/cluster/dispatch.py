@@ -104,6 +104,7 @@ class Dispatch(Generic[Item, Value]):
         self._last_active = time.monotonic()
         if isinstance(outcome, UnavailableError):
             self._outage.endure(outcome)
+            self._slots.revive_database()
             self._again.append((item, attempt))
         elif died and attempt < ATTEMPTS:
             self._again.append((item, attempt + 1))

@@ -8,12 +8,11 @@ import atexit
 import logging
 import os
 import secrets
-import subprocess
-import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from urbanloc.errors import SetupError
+from urbanloc.storage.folders import scratch_folder
 
 log = logging.getLogger(__name__)
 
@@ -146,14 +145,7 @@ def _route_by(head: str) -> None:
 
 
 def _private_folder() -> str:
-    """Its path is short enough for the sockets inside it. It is removed however this process ends."""
-    folder = tempfile.mkdtemp(prefix="urbanloc-ray-", dir="/tmp")
-    remover = subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r _; rm -rf "$0"', folder],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    atexit.register(remover.communicate, b"\n")
-    return folder
+    """Ray opens its folder to every user, so that lies inside a private one. The path is short enough for sockets."""
+    held = ExitStack()
+    atexit.register(held.close)
+    return str(held.enter_context(scratch_folder("urbanloc-ray-", "/tmp")))

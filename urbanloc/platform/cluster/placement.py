@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from urbanloc.errors import SetupError
+from urbanloc.errors import SetupError, UnavailableError
 from urbanloc.platform.cluster.worker import Worker
 from urbanloc.storage.stores import Stores
 
@@ -71,6 +71,13 @@ class Slots:
     def release_all(self) -> None:
         for slot in list(self._actors):
             self.release(slot)
+
+    def revive_database(self) -> None:
+        """Workers cannot start an embedded server that has died. If it comes back elsewhere, they must start anew."""
+        url = self._stores.db.url
+        self._stores.db.revive()
+        if self._stores.db.url != url:
+            raise UnavailableError("PostgreSQL was started again.")
 
     def are_held_by_another_job(self) -> bool:
         names = (actor["name"] for actor in ray.util.list_named_actors(all_namespaces=True))
