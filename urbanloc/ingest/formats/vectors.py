@@ -95,6 +95,7 @@ def _encoding(file: SourceFile) -> dict[str, str]:
         return {"encoding": "UTF-8"}
     if not head[29]:
         log.warning("%s names no encoding, and is read as Latin-1. Name any other in a .cpg beside it.", file.base_name)
+        return {"encoding": "ISO-8859-1"}
     return {}
 
 

@@ -37,7 +37,7 @@ class Sheet(Table):
 
 def _read_sheets(path: Readable, name: str | None) -> dict[str, list[list[str]]]:
     try:
-        with CalamineWorkbook.from_filelike(BytesIO(read_whole(path, MAX_BYTES)), load_merged_cells=False) as book:
+        with CalamineWorkbook.from_filelike(BytesIO(read_whole(path, MAX_BYTES))) as book:
             sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
             if name and name not in (titles := [sheet.name for sheet in sheets]):
                 raise InputError(f"{path} has the sheets {', '.join(titles)}. Name one with --layer.")
