@@ -3,8 +3,10 @@
 import numpy as np
 
 from urbanloc.geo.tiles import Bounds
+from urbanloc.ingest.inventory.supports import update_supports
 from urbanloc.ingest.options import MAX_DISPLACED_M
 from urbanloc.storage.database import Database, Row
+from urbanloc.storage.squares import take_stale
 
 EVERYWHERE = Bounds(-1e9, -1e9, 1e9, 1e9)
 
@@ -12,7 +14,8 @@ EVERYWHERE = Bounds(-1e9, -1e9, 1e9, 1e9)
 def pair_assets(db: Database, region_id: int, around: tuple[float, float] | None = None) -> None:
     """Pair the region's registers with its objects anew: everywhere, or only near a place that changed."""
     with db.transaction():
-        db.execute("assets.lock", region=region_id)
+        update_supports(db, region_id)
+        take_stale(db, region_id, "pairing")
         for (register,) in db.rows("assets.registers", region=region_id):
             scope = {"region": region_id, "register": register}
             inner, outer = (_window(around, steps * MAX_DISPLACED_M)._asdict() for steps in (2, 3))

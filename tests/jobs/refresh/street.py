@@ -12,7 +12,7 @@ from urbanloc.ingest.classes import CLASSES
 CRS, EAST, NORTH = "EPSG:32632", 500_020.0, 5_330_030.0
 WIDTH, HEIGHT, FOCAL = 640, 480, 400
 FRAMES, STEP_M, SIGNS = 12, 4.0, 8
-VIEWS = ("objects", "sightings", "cameras", "asset_matches", "coverage", "tiles")
+VIEWS = ("objects", "supports", "sightings", "detections", "cameras", "asset_matches", "coverage", "tiles")
 
 
 def lonlat(east, north):

@@ -39,9 +39,6 @@ join source on source.id = other.source_id
 where mine.source_id = %(source)s and other.source_id <> mine.source_id
 group by source.id;
 
--- lock --
-select pg_advisory_xact_lock(hashtext('urbanloc.pairing'), %(region)s);
-
 -- registers --
 select register from unnest(array['own', 'mapillary']) register
 where exists (select from asset where region_id = %(region)s and asset.register = register.register);

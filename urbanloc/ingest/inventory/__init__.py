@@ -1,0 +1,1 @@
+"""What follows from the objects and the registers: supports, pairs, and the status of each entry."""
