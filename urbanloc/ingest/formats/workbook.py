@@ -42,7 +42,8 @@ def _read_sheets(path: Readable, name: str | None) -> dict[str, list[list[str]]]
             if name and name not in (titles := [sheet.name for sheet in sheets]):
                 raise InputError(f"{path} has the sheets {', '.join(titles)}. Name one with --layer.")
             chosen = [name] if name else [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-            rows = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in chosen}
+            loaded = (book.get_sheet_by_name(title, load_merged_cells=False) for title in chosen)
+            rows = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in loaded}
     except CalamineError as error:
         raise InputError(f"{path} is damaged, locked with a password, or not a workbook ({error}).") from None
     return {title: [list(map(_text, row)) for row in cells] for title, cells in rows.items()}
