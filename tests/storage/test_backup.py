@@ -71,7 +71,7 @@ def test_from_a_server_and_a_folder_to_s3_and_an_embedded_database(new_database,
         original._session.progress = interfere
         report = original.backup("s3://urbanloc/backups/")
         assert (report.complete, report.blobs, report.copied) == (True, 3, 3)
-        after = town.layer("objects").drop(columns="id").sort_values("geom", ignore_index=True)
+        after = town.layer("objects").drop(columns=["id", "support_id"]).sort_values("geom", ignore_index=True)
         assert len(after) > len(before[0][0]) > 20
 
     target = {"URBANLOC_HOME": str(tmp_path / "second"), "URBANLOC_STORE": "s3://urbanloc/restored"}
@@ -83,7 +83,7 @@ def test_from_a_server_and_a_folder_to_s3_and_an_embedded_database(new_database,
         store(town, drives[4:], "more")
         town.build()
         rebuilt = town.layer("objects")
-        assert rebuilt.drop(columns="id").sort_values("geom", ignore_index=True).equals(after)
+        assert rebuilt.drop(columns=["id", "support_id"]).sort_values("geom", ignore_index=True).equals(after)
         assert before[0][0].id.isin(rebuilt.id).mean() > 0.9
         now = state(restored)
         assert json.loads(cli("db", "backup", tmp_path / "kept", "--json", **target).stdout)["copied"] == 3

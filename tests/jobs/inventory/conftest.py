@@ -3,6 +3,7 @@ from psycopg import sql
 
 from tests.ingest.mapillary.service import BBOX, LAT, LON, TOKEN, Service
 from urbanloc.ingest.mapillary import client
+from urbanloc.ingest.pairing import pair_assets
 from urbanloc.storage.database import point
 
 
@@ -42,6 +43,8 @@ def put_object(town, lonlat, stores):
     def put(kind, east, north, label=None):
         x, y = map(float, town._record.frame.from_lonlat(*lonlat(east, north)))
         values = {"kind": kind, "label": label or kind, "x": x, "y": y, "geom": point(*lonlat(east, north), 3)}
-        return stores.db.value(insert, region=town._record.id, **values)
+        number = stores.db.value(insert, region=town._record.id, **values)
+        pair_assets(stores.db, town._record.id)
+        return number
 
     return put
