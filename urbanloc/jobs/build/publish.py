@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from urbanloc.ingest.pairing import pair_assets
+from urbanloc.jobs.build.additions import follow_poses, inherit_added_ids
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 
@@ -27,6 +28,7 @@ class MapChanges(NamedTuple):
 
 def publish_objects(db: Database, region: RegionRecord, build_id: int) -> MapChanges:
     """Only the tiles that changed and their neighbours are read, and the rows never leave the database."""
+    follow_poses(db, region)
     if not db.value("publish.is_due", region=region.id):
         return MapChanges()
     total = db.value("publish.count_objects", region=region.id)
@@ -38,6 +40,7 @@ def publish_objects(db: Database, region: RegionRecord, build_id: int) -> MapCha
     db.execute("publish.choose_candidates")
     db.execute("publish.share_out_detections")
     db.execute("publish.inherit_by_detections", farthest=FARTHEST_M)
+    inherit_added_ids(db, region, FARTHEST_M)
     while db.execute("publish.inherit_by_place", region=region.id, near=SAME_PLACE_M, farthest=FARTHEST_M).rowcount:
         pass
     db.execute("publish.number_new_objects")

@@ -8,6 +8,7 @@ from psycopg import sql
 
 from urbanloc.errors import BusyError, NotFoundError
 from urbanloc.ingest.pairing import pair_assets
+from urbanloc.jobs.build.additions import follow_poses
 from urbanloc.jobs.build.publish import MapChanges, count_changes
 from urbanloc.jobs.build.run import exclusively
 from urbanloc.storage import history
@@ -40,6 +41,7 @@ def roll_back(db: Database, region: RegionRecord) -> RollbackReport:
         _undo(db)
         for step in ("withdraw_new_objects", "hand_back_reviews", "keep_results"):
             db.execute(f"rollback.{step}")
+        follow_poses(db, region)
         db.execute("changes.record_departures", build=build_id, reason="the refresh that found it was rolled back")
         pair_assets(db, region.id)
         changes = count_changes(db, region, total)

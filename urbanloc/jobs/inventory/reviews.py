@@ -8,6 +8,7 @@ from typing import Any
 from urbanloc.errors import InputError, NotFoundError
 from urbanloc.ingest.classes import STREET_CLASSES, class_of
 from urbanloc.ingest.pairing import pair_assets
+from urbanloc.jobs.inventory.examples import update_examples
 from urbanloc.jobs.settings import parse_settings
 from urbanloc.storage.database import Database, Row, point
 from urbanloc.storage.regions import RegionRecord
@@ -28,9 +29,10 @@ def record(db: Database, region: RegionRecord, object_id: int, review: Callable[
         blank = dict.fromkeys(("class", "label", "x", "y", "geom", "sigma_m"))
         columns = blank | review(target)
         if columns["class"]:
-            _check_class(db, region, columns["class"])
+            check_class(db, region, columns["class"])
         db.execute("reviews.add", object=target.id, **columns)
         now = _find(db, region, target.id)
+        update_examples(db, region, now, str(columns["action"]))
         for place in dict.fromkeys([(target.x, target.y), (now.x, now.y)]):
             pair_assets(db, region.id, around=place)
     return int(target.id)
@@ -46,7 +48,7 @@ def _find(db: Database, region: RegionRecord, object_id: int) -> Row:
     raise NotFoundError(f"The region {region.name} has no object {object_id}. Ids are in the view `objects`.")
 
 
-def _check_class(db: Database, region: RegionRecord, name: str) -> None:
+def check_class(db: Database, region: RegionRecord, name: str) -> None:
     known = {*STREET_CLASSES, *parse_settings(region.settings).classes}
     if name not in known:
         known.update(used for (used,) in db.rows("reviews.classes_in_use", region=region.id))

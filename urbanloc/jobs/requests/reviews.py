@@ -1,6 +1,6 @@
 """Each review returns the object's id."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import pydantic
 
@@ -12,16 +12,19 @@ if TYPE_CHECKING:
     from urbanloc.storage.regions import RegionRecord
 
 
-class Review(Request):
+class _Signed(Request):
+    reviewer: str | None = None
+    """Who says so."""
+    note: str | None = None
+    """Why."""
+
+
+class Review(_Signed):
     action: ClassVar[str]
     positional: ClassVar[tuple[str, ...]] = ("object_id",)
 
     object_id: int
     """Its id in the view objects."""
-    reviewer: str | None = None
-    """Who says so."""
-    note: str | None = None
-    """Why."""
 
     def run(self, session: "Session") -> int:
         from urbanloc.jobs.inventory.reviews import check_texts, record
@@ -85,6 +88,29 @@ class ResetReviews(Review):
     """Undo all reviews of an object. They stay in the view reviews."""
 
     action = "reset"
+
+
+class AddObject(_Signed):
+    """Put an object that was missed on the map, from its pixel in one or more photos."""
+
+    positional = ("object_class", "marks")
+
+    object_class: str = pydantic.Field(validation_alias=pydantic.AliasChoices("class", "object_class"))
+    """Such as street_light."""
+    marks: Annotated[tuple[tuple[str, float, float], ...], pydantic.Field(min_length=1, max_length=50)]
+    """For each photo, its name and the pixel of the object's centre: X from the left, and Y from the top."""
+    label: str | None = None
+    """Its finer name, such as regulatory--stop--g1."""
+    size_m: float | None = pydantic.Field(None, ge=0.05, le=20)
+    """Its longer side in metres, if that is unusual for its class."""
+
+    def run(self, session: "Session") -> int:
+        from urbanloc.jobs.inventory.additions import add_object
+        from urbanloc.jobs.inventory.reviews import check_texts
+
+        check_texts([*(value for _, value in self if isinstance(value, str)), *(mark[0] for mark in self.marks)])
+        region, about = session.region(self.region), {"reviewer": self.reviewer, "note": self.note}
+        return add_object(session.stores, region, self.object_class, self.marks, self.size_m, self.label, about)
 
 
 REVIEWS = {request.action: request for request in Review.__subclasses__()}

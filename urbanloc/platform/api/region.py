@@ -80,6 +80,7 @@ class Region:
     render = _method(export.Render)
     _raster = _method(export.ReadRaster)
     export = _method(export.Export)
+    add_object = _method(reviews.AddObject)
     confirm = _method(reviews.Confirm)
     reject = _method(reviews.Reject)
     move = _method(reviews.Move)

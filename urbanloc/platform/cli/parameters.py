@@ -21,6 +21,7 @@ _FLAGS = {
     "organizations": "organization",
     "reviewer": "by",
     "sigma_m": "sigma",
+    "size_m": "size",
     "within_m": "within",
 }
 """The options that are not spelt as their fields are."""

@@ -122,7 +122,8 @@ insert into absorbed select object_id, candidate_id from heir except select obje
 -- inherit_by_place --
 -- The rest pair with an unclaimed object of their class, withdrawn ones included, when each is the other's nearest.
 -- Heights are compared above the ground, since altitudes change with the drives that there are.
--- What was put up where another has gone is a new object.
+-- What was put up where another has gone is a new object. A rejected object comes last and reaches least far, so that
+-- its rejection does not pass to a true neighbour. An added object that has yet to be found has had its turn.
 with pair as (
     select
         chosen.candidate_id, near.id as object_id,
@@ -132,18 +133,20 @@ with pair as (
     join rival using (candidate_id)
     join candidate on candidate.id = chosen.candidate_id
     cross join lateral (
-        select object.id, object.status, object.unit_id, object.sigma_m, object.last_seen,
+        select object.id, object.status, object.unit_id, object.sigma_m, object.last_seen, is_rejected,
             point(object.x, object.y) <-> point(candidate.x, candidate.y) as distance,
             (object.x - candidate.x) ^ 2 + (object.y - candidate.y) ^ 2
                 + coalesce(object.above_ground_m - candidate.above_ground_m, 0) ^ 2
-                + (object.label <> candidate.label)::int as cost
+                + (object.label <> candidate.label)::int + %(farthest)s ^ 2 * (is_rejected is true)::int as cost
         from object
+        left join verdict on verdict.object_id = object.id
         where point(object.x, object.y) <@ circle(point(candidate.x, candidate.y), %(farthest)s)
-          and object.region_id = %(region)s and object.class = candidate.class
+          and object.region_id = %(region)s and object.class = candidate.class and object.sightings > 0
         offset 0
     ) near
     where chosen.object_id is null
       and distance ^ 2 <= greatest(%(near)s ^ 2, near.sigma_m ^ 2 + candidate.sigma_m ^ 2)
+      and (near.is_rejected is not true or distance <= %(near)s)
       and near.status <> 'merged' and (near.unit_id is null or near.unit_id in (select unit_id from affected))
       and (near.status <> 'gone' or candidate.changes ? 'gone' or exists (
           select from shown where shown.candidate_id = candidate.id and captured_at <= near.last_seen

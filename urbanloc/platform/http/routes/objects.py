@@ -9,7 +9,7 @@ import pydantic
 from fastapi import APIRouter, Path, Query, Response
 
 from urbanloc.errors import NotFoundError
-from urbanloc.jobs.requests.reviews import REVIEWS
+from urbanloc.jobs.requests.reviews import REVIEWS, AddObject
 from urbanloc.platform.http.bodies import body_of
 from urbanloc.platform.http.crops import boxed_photo
 from urbanloc.platform.http.gis.pages import MAX_ID
@@ -42,6 +42,7 @@ class Photo(pydantic.BaseModel):
 
 _BODIES = (body_of(request, "object_id", action=(Literal[action], ...)) for action, request in REVIEWS.items())
 _Review: Any = Annotated[reduce(or_, _BODIES), pydantic.Field(discriminator="action")]
+_Addition: Any = body_of(AddObject)
 
 
 class Reviewed(pydantic.BaseModel):
@@ -73,6 +74,12 @@ def get_photo(
 def review_object(region: str, object_id: Id, review: _Review, session: LentSession, caller: Calling) -> Reviewed:
     given = _signed(review.model_dump(exclude={"action"}), caller)
     return Reviewed(id=REVIEWS[review.action].parse(region=region, object_id=object_id, **given).run(session))
+
+
+@router.post("/regions/{region}/objects", status_code=201, openapi_extra=needs("reviewer"))
+def add_object(region: str, addition: _Addition, session: LentSession, caller: Calling) -> Reviewed:
+    """Add an object that was missed, from its pixel in one or more photos."""
+    return Reviewed(id=AddObject.parse(region=region, **_signed(addition.model_dump(), caller)).run(session))
 
 
 def _signed(review: dict[str, Any], caller: Caller) -> dict[str, Any]:
