@@ -31,7 +31,9 @@ def mapped(new_region, in_process):
 def content(region):
     """The map without its ids."""
     seen = region.layer("sightings").sort_values(["image", "left_px"]).groupby("object_id")["image"].agg(" ".join)
-    objects = read_table(region.layer("objects")).join(seen, on="id").drop(columns=["id", "region", "geom"])
+    objects = (
+        read_table(region.layer("objects")).join(seen, on="id").drop(columns=["id", "region", "geom", "support_id"])
+    )
     return pd.DataFrame(objects).sort_values(["lon", "alt"], ignore_index=True)
 
 
