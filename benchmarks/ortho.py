@@ -19,7 +19,7 @@ from scipy.spatial.transform import Rotation
 from benchmarks.aerial import SETS, ingested, truths
 from benchmarks.harness import data, print_table, scratch_workspace, step
 from urbanloc.ingest.cameras_csv import read_cameras
-from urbanloc.ingest.tags import FULL_FRAME_DIAGONAL_MM
+from urbanloc.ingest.tags.lens import FULL_FRAME_DIAGONAL_MM
 
 TIMED = ("ortholoc-other", "ngi", "tuniu-0140")
 ANGLES = ["heading", "pitch", "roll"]

@@ -78,9 +78,7 @@ def with_row(tags: PhotoTags, row: dict[str, Any]) -> PhotoTags:
         row.setdefault("accuracy_m", None)  # The tags' accuracy was that of another fix.
     if "heading" in row:
         row.setdefault("accuracy_deg", None)
-    photo = tags.model_copy(update=row)
-    # Receivers write (0, 0) until they have a fix.
-    return photo.model_copy(update={"lon": None, "lat": None, "alt": None}) if photo.lon == photo.lat == 0 else photo
+    return tags.model_copy(update=row | {"overridden": sorted(row)})
 
 
 def _fitted(model: str, params: list[float], size: tuple[int, int] | None, tags: PhotoTags) -> tuple[str, list[float]]:

@@ -14,6 +14,7 @@ from urbanloc.geo import heights
 from urbanloc.geo.antimeridian import period_of
 from urbanloc.geo.frame import Frame, crs_name, parse_crs
 from urbanloc.geo.placement import Placement, operation_at, transformer
+from urbanloc.ingest.altitudes import convert_stored
 from urbanloc.ingest.options import CrsOptions, HeightOptions
 from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.stored import Stored, UnreadableError
@@ -166,3 +167,4 @@ def _adopt(run: Ingestion, reference: str) -> None:
         )
     db.execute("regions.set_height_reference", region=run.region.id, height_reference=reference)
     run.region = regions.get(db, run.region.name)
+    convert_stored(db, run.region, run.report.warn)

@@ -15,7 +15,7 @@ from urbanloc.ingest.folder import PhotoFolder
 from urbanloc.ingest.options import PhotoOptions
 from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.stored import BucketError, Stored
-from urbanloc.ingest.tags import PhotoTags, read_tags
+from urbanloc.ingest.tags import PhotoTags, read_tags, revision
 from urbanloc.storage.database import Row
 
 BATCH = 200
@@ -27,6 +27,7 @@ def ingest(run: Ingestion, options: PhotoOptions) -> None:
         raise InputError(f"{run.location} holds no photos ({', '.join(sorted(pixels.SUFFIXES))}).")
     for warning in folder.warnings:
         run.report.warn(warning)
+    revision.read_outdated(run, folder.rows)
     names = list(folder.files)
     with ThreadPoolExecutor() as threads:
         for start in range(0, len(names), BATCH):
@@ -44,6 +45,7 @@ def ingest(run: Ingestion, options: PhotoOptions) -> None:
             run.progress("photos", start + len(batch), len(names))
     if run.report.counts.total() == run.report.counts["skipped"]:
         raise InputError(f"No photo in {run.location} can be used. {run.report.problems[-1]}")
+    revision.revise(run)
     images.place(run)
 
 
@@ -74,11 +76,11 @@ def _read(run: Ingestion, folder: PhotoFolder, known: dict[str, Row], name: str)
     area = run.region.area
     if area and photo.lon is not None and not shapely.intersects_xy(area, photo.lon, photo.lat):
         return None
-    return photo.model_dump() | {
+    return photo.columns() | {
         "uid": uid,
         "name": name,
         "stamp": stamp,
-        "tags": tags.model_dump(mode="json"),
+        "tags": tags.model_dump(mode="json") | {"overridden": photo.overridden},
         "blob": known[name].blob if data is None else run.stores.blobs.put(run.region.prefix, data),
         # Without a clock, only their folder says which photos were taken in a row.
         "sequence": photo.sequence or (photo.device if photo.captured_at else _folder_of(run, name)),

@@ -32,6 +32,8 @@ READERS: dict[str, tuple[str, type[Options]]] = {
 }
 """Each kind's module and options. A kind comes after those whose data it reads."""
 MAX_MESSAGES = 1000
+TAGS_UPDATED = "tags updated"
+"""The count of photos that an older version had misread."""
 
 
 @dataclass

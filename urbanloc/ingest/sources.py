@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from urbanloc.errors import InputError
 from urbanloc.ingest import holds
 from urbanloc.ingest.listing import Listing, list_location
-from urbanloc.ingest.run import READERS, Ingestion, IngestReport
+from urbanloc.ingest.run import READERS, TAGS_UPDATED, Ingestion, IngestReport
 from urbanloc.ingest.stored import S3, BucketError
 from urbanloc.storage import history, regions
 from urbanloc.storage.database import Row
@@ -183,5 +183,5 @@ def _repeated(report: IngestReport) -> dict[str, Any]:
     """What a second reading of the same files would report."""
     counts = Counter(report.counts)
     counts["unchanged"] += counts.pop("added", 0) + counts.pop("updated", 0)
-    del counts["removed"]
+    del counts["removed"], counts[TAGS_UPDATED]
     return {"counts": +counts, "problems": report.problems}

@@ -10,6 +10,7 @@ class SensorPriors(NamedTuple):
     gnss_search_ratio: float = 3.0  # A search widens `gnss_m` by this, since a lone fix may be an outlier.
     compass_deg: float = 20.0  # Cars and railings deflect a phone's magnetometer.
     magnetic_compass_deg: float = 30.0  # With no position, the declination cannot be taken off either.
+    track_deg: float = 45.0  # The direction of travel, along which most cameras look, but not all.
     inclinometer_deg: float = 3.0  # The carrier's own acceleration disturbs the measured pitch and roll.
     gimbal_heading_deg: float = 10.0  # A drone flies clear of the iron that deflects a compass in a street.
     gimbal_tilt_deg: float = 0.6  # A gimbal is levelled by gyroscopes.

@@ -84,7 +84,7 @@ def test_it_overrides_tags_and_removing_it_restores_them(region, tmp_path):
     assert cameras(region).geom.y.tolist() == pytest.approx([48.1001, 48.1, 48.1], abs=1e-7)
     assert cameras(region).heading["00.jpg"] == 45
     table.unlink()
-    assert +region.refresh().counts == {"updated": 1, "unchanged": 2}
+    assert +region.refresh(accept=True).counts == {"updated": 1, "unchanged": 2}
     assert cameras(region).geom.y.tolist() == pytest.approx([48.1] * 3, abs=1e-7)
 
 

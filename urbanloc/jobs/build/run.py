@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from urbanloc.errors import BusyError, ModelError, SetupError, UnavailableError
 from urbanloc.ingest.holds import Held, describe_loss, is_mass_change
+from urbanloc.ingest.run import TAGS_UPDATED
 from urbanloc.jobs import outage
 from urbanloc.jobs.build.execute import Assignment, check_lease, execute, record_failure
 from urbanloc.jobs.build.findings import Finding, findings
@@ -137,7 +138,8 @@ def _publish(
         check_lease(db, region.id, build_id)
         changes = publish_objects(db, region, build_id) if "objects" in stages else MapChanges()
         lost = changes.removed - changes.merged
-        if not order.accept and (is_held or order.checkpoint):
+        # Where an older version had misread the photos' tags, it is the old map that is wrong.
+        if not order.accept and (is_held or (order.checkpoint and TAGS_UPDATED not in (order.inputs or ()))):
             if is_mass_change(lost + changes.displaced, changes.before, SHARE_OF_MAP):
                 raise Held(describe_loss(lost, changes.displaced, changes.before, "objects on the map"))
             if is_held and "objects" not in stages:

@@ -9,6 +9,7 @@ from typing import Any
 
 from urbanloc.errors import InputError
 from urbanloc.geo.frame import Frame
+from urbanloc.ingest.altitudes import in_region
 from urbanloc.ingest.folder import PhotoFolder, with_row
 from urbanloc.ingest.listing import is_file, list_location
 from urbanloc.ingest.stored import resolved
@@ -56,7 +57,7 @@ def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
 class QueryReader:
     def __init__(self, db: Database, region: RegionRecord, options: LocalizeOptions) -> None:
         self._middle = tuple(db.row("localize.middle", region=region.id))
-        self._frame, self._options = region.frame, options
+        self._region, self._frame, self._options = region, region.frame, options
         if (near := options.near) and not region.frame.is_true_to_scale(near[0], near[1]):
             raise InputError(f"{near[0]}, {near[1]} is far from the region {region.name}. Longitude comes first.")
 
@@ -65,7 +66,7 @@ class QueryReader:
 
     def query(self, name: str, data: bytes, row: dict[str, Any]) -> tuple[Query, PhotoTags]:
         """Also returns what the photo and its `row` of `cameras.csv` say, whether or not that is believed."""
-        believed = tags = with_row(read_tags(data), row)
+        believed = tags = in_region(with_row(read_tags(data), row), self._region)
         if self._options.ignore_gps:
             believed = believed.model_copy(update=dict.fromkeys(("lon", "lat", "alt", "accuracy_m")))
         if self._options.near:

@@ -13,10 +13,15 @@ select case %(kind)s::text
 end;
 
 -- photos --
+-- A photo that only a newer reading of its own tags has moved is corrected, and not displaced.
 select count(*) filter (where new.x is null) as removed, count(new.x) as displaced
 from rows_before(null::image, %(checkpoint)s, %(source)s) old
 left join image new using (id)
-where old.x is not null and coalesce(point(old.x, old.y) <-> point(new.x, new.y) > %(metres)s, true);
+where old.x is not null and coalesce(point(old.x, old.y) <-> point(new.x, new.y) > %(metres)s, true)
+  and not coalesce(
+    old.uid = new.uid and old.tags -> 'version' is distinct from new.tags -> 'version'
+    and old.lon = (old.tags ->> 'lon')::float8 and not new.tags -> 'overridden' ? 'lon', false
+  );
 
 -- detections --
 select count(*) as removed, 0 as displaced
