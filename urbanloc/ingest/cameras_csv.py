@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from urbanloc.errors import InputError
 from urbanloc.ingest.formats.table import Record, Table
 from urbanloc.ingest.listing import normal_name
-from urbanloc.ingest.stored import Stored
+from urbanloc.ingest.stored import Readable
 from urbanloc.vision.camera import Camera
 
 log = logging.getLogger(__name__)
@@ -33,10 +34,12 @@ _ALIASES |= {"filename": "name", "file_name": "name", "long": "lon"}
 _TEXTS = ("name", "camera_model", "camera_params", "captured_at", "sequence")
 
 
-def read_cameras(path: Stored | Path, warn: Callable[[str], None] = log.warning) -> dict[str, dict[str, Any]]:
-    """Each photo's filled cells, by its name. The keys are those of `PhotoTags`."""
+def read_cameras(
+    path: Readable | Path, warn: Callable[[str], None] = log.warning, spelled: Callable[[str], str] = normal_name
+) -> dict[str, dict[str, Any]]:
+    """Each photo's filled cells, by its name as `spelled` gives it. The keys are those of `PhotoTags`."""
     cameras: dict[str, dict[str, Any]] = {}
-    table = Table(path, ["name"], _ALIASES)
+    table = Table(path, ["name"], _ALIASES, nfc=False)
     if unknown := [column for column in table.columns if column and column not in (*RANGES, *_TEXTS)]:
         warn(f"{path} has columns that are not read: {', '.join(unknown)}. See docs/photos.md for their names.")
     for record in table:
@@ -44,7 +47,7 @@ def read_cameras(path: Stored | Path, warn: Callable[[str], None] = log.warning)
         if (name := record.text("name")) is None:
             raise record.error("the name is empty")
         name = re.sub(r"^'(?=[=+@-])", "", name)  # As an export guards it from spreadsheets.
-        if cameras.setdefault(normal_name(name), values) != values:
+        if cameras.setdefault(spelled(name), values) != values:
             raise record.error(f"{name} is listed twice, with different values")
     return cameras
 
@@ -52,8 +55,9 @@ def read_cameras(path: Stored | Path, warn: Callable[[str], None] = log.warning)
 def _values(record: Record) -> dict[str, Any]:
     values: dict[str, Any] = {column: record.number(column, *limits) for column, limits in RANGES.items()}
     values |= {"captured_at": record.time("captured_at"), "camera_params": record.numbers("camera_params")}
+    values["sequence"] = unicodedata.normalize("NFC", record.text("sequence") or "") or None
     try:
-        return checked_row(values | {column: record.text(column) for column in ("sequence", "camera_model")})
+        return checked_row(values | {"camera_model": record.text("camera_model")})
     except InputError as error:
         raise record.error(str(error)) from None
 

@@ -8,20 +8,22 @@ import tempfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import IO, Self, cast
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.listing import Listing, is_hidden
+from urbanloc.ingest.listing import Listing, as_text, is_hidden
 from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.stored import Stored, too_large
 from urbanloc.options import Options
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 Skip = Callable[[str, object], None]
+PassOver = Callable[[list[str]], None]
+"""Is given the paths of files of other kinds."""
 
 GEODATABASE = ".gdbtable"
 """A geodatabase is a folder of tables. Its first stands for it, with the rest of the folder beside."""
@@ -154,7 +156,9 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def find_files(run: Ingestion, suffixes: Collection[str], what: str) -> list[SourceFile]:
-    if files := list_files(run.listing, suffixes, run.report.skip):
+    unread: list[str] = []
+    if files := list_files(run.listing, suffixes, run.report.skip, unread.extend):
+        run.report.name_unread(unread, what)
         return files
     if run.report.problems:
         raise InputError(run.report.problems[0])
@@ -167,22 +171,37 @@ def nothing_usable(run: Ingestion, faults: Mapping[SourceFile, Exception]) -> In
     return InputError(f"{file}: {faults[file]}{others}")
 
 
-def list_files(listing: Listing, suffixes: Collection[str], skip: Skip) -> list[SourceFile]:
+def list_files(
+    listing: Listing, suffixes: Collection[str], skip: Skip, pass_over: PassOver = lambda _: None
+) -> list[SourceFile]:
     """In order of name. A file that is named outright is taken whatever its suffix."""
     plain = [SourceFile(name, stored, stored.stamp) for name, stored in listing.files.items()]
+    data = list(_grouped(plain, lambda file: file.name == listing.only if listing.only else _is_data(file, suffixes)))
+    if not listing.only:
+        pass_over(_left_over(plain, data))
     found: list[SourceFile] = []
-    for file in _grouped(plain, lambda file: file.name == listing.only if listing.only else _is_data(file, suffixes)):
+    for file in data:
         try:
-            str(file).encode()
-            found += _in_zip(file, suffixes, skip) if file.suffix == ".zip" else [file]
+            if as_text(str(file)) != str(file):
+                raise InputError("its name is not valid UTF-8. Rename it.")
+            found += _in_zip(file, suffixes, skip, pass_over) if file.suffix == ".zip" else [file]
         except InputError as error:
-            skip(str(file), error)
-        except UnicodeEncodeError:
-            skip(ascii(str(file)), "its name is not valid text. Rename it.")
+            skip(as_text(str(file)), error)
     return sorted(found, key=lambda file: file.name)
 
 
-def _in_zip(zipped: SourceFile, suffixes: Collection[str], skip: Skip) -> Iterator[SourceFile]:
+def files_apart_from(listing: Listing, names: Collection[str]) -> list[str]:
+    """The paths of the files that are not among `names`, and do not belong to one of them."""
+    plain, taken = [SourceFile(name, stored, "") for name, stored in listing.files.items()], set(names)
+    return _left_over(plain, _grouped(plain, lambda file: file.name in taken))
+
+
+def _left_over(files: list[SourceFile], data: Iterable[SourceFile]) -> list[str]:
+    used = {part.name for file in data for part in file.parts}
+    return [str(file) for file in files if file.name not in used]
+
+
+def _in_zip(zipped: SourceFile, suffixes: Collection[str], skip: Skip, pass_over: PassOver) -> Iterator[SourceFile]:
     with zipped.open() as stream, zipfile.ZipFile(stream) as archive:
         members = [
             SourceFile(
@@ -191,7 +210,9 @@ def _in_zip(zipped: SourceFile, suffixes: Collection[str], skip: Skip) -> Iterat
             for entry in archive.infolist()
             if not entry.is_dir() and not is_hidden(entry.filename)
         ]
-    for file in _grouped(sorted(members, key=str), lambda file: _is_data(file, suffixes)):
+    data = list(_grouped(sorted(members, key=str), lambda file: _is_data(file, suffixes)))
+    pass_over(_left_over(members, data))
+    for file in data:
         if file.suffix == ".zip":
             skip(str(file), "it is a zip inside a zip. Unpack the outer one.")
         else:

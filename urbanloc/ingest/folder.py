@@ -11,8 +11,8 @@ import numpy as np
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import cameras_csv, pixels
-from urbanloc.ingest.listing import Listing, list_location, normal_name
-from urbanloc.ingest.stored import Stored
+from urbanloc.ingest.listing import Listing, as_text, list_location, normal_name
+from urbanloc.ingest.photo_files import PhotoFile, Zipped, find_photo_files
 from urbanloc.ingest.tags import PhotoTags
 from urbanloc.vision.camera import SPHERICAL, Camera
 
@@ -24,31 +24,30 @@ class PhotoFolder:
         listing = root if isinstance(root, Listing) else list_location(str(root), recurse=only is None)
         self._root, self.unreadable = listing.location, listing.unreadable
         self.warnings: list[str] = []
-        self.files: dict[str, Stored] = {}
         self.rows: dict[str, dict[str, Any]] = {}
-        tables, suffixes, chosen = [], tuple(pixels.SUFFIXES), set(only or ())
-        for name, file in listing.files.items():
-            if file.name.casefold() == cameras_csv.FILE_NAME:
-                tables.append(PurePosixPath(name))
-            elif name.lower().endswith(suffixes) if only is None else name in chosen:
-                self.files[normal_name(name)] = file
-        for table in sorted(tables, key=lambda table: len(table.parts)):
-            self._add_rows(listing.files[str(table)], table.parent, report=only is None)
+        found = find_photo_files(listing, only)
+        self.files, self.others, self.faults = found.photos, found.others, found.faults
+        for name, table in sorted(found.tables.items(), key=lambda each: normal_name(each[0]).count("/")):
+            self._add_rows(table, PurePosixPath(normal_name(as_text(name))).parent, report=only is None)
 
     @cached_property
     def paths(self) -> dict[str, Path]:
-        """For a folder on a disk."""
-        return {name: Path(file.url) for name, file in self.files.items()}
+        """The file on a disk that holds each photo."""
+        return {
+            name: Path(str(file.archive if isinstance(file, Zipped) else file)) for name, file in self.files.items()
+        }
 
-    def _add_rows(self, table: Stored, subfolder: PurePosixPath, report: bool) -> None:
+    def _add_rows(self, table: PhotoFile, subfolder: PurePosixPath, report: bool) -> None:
+        def spelled(listed: str) -> str:
+            return listed if (subfolder / listed).as_posix() in self.files else normal_name(listed)
+
         loose: dict[str, list[str]] = {}
         for name in self.files:
-            for spelling in {name.casefold(), name.casefold().rpartition(".")[0]}:
+            for spelling in {folded := normal_name(name).casefold(), folded.rpartition(".")[0]}:
                 loose.setdefault(spelling, []).append(name)
         unmatched = []
-        for listed, values in cameras_csv.read_cameras(table, self.warnings.append).items():
-            name = normal_name((subfolder / listed).as_posix())
-            name = name.removeprefix(f"{self._root}/")
+        for listed, values in cameras_csv.read_cameras(table, self.warnings.append, spelled).items():
+            name = (subfolder / listed).as_posix().removeprefix(f"{normal_name(self._root)}/")
             matches = [name] if name in self.files else loose.get(name.casefold(), [])
             if len(matches) == 1:
                 self.rows[matches[0]] = self.rows.get(matches[0], {}) | values

@@ -81,8 +81,9 @@ def replace_detections(
 ) -> None:
     """Make these the source's detections, in all its images or in `images`. Those already there keep their ids.
 
-    Each has the columns `image_id`, `class`, `label`, `score`, `box` and `outline`. `inspected` are the images that
-    the source searched for objects of `classes`, whether or not it found any.
+    Each has the columns `image_id`, `class`, `label`, `score`, `box` and `outline`, and all or none have `attributes`.
+    `inspected` are the images that the source searched for objects of `classes`, whether or not it found any. Images
+    whose inspection is retired are left as they are.
     """
     db = run.stores.db
     with db.transaction():

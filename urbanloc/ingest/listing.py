@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 import unicodedata
 from bisect import bisect_left
@@ -59,6 +60,11 @@ def list_location(location: str, recurse: bool = True) -> Listing:
 def normal_name(name: str) -> str:
     """A relative path, spelled the same whichever system wrote it."""
     return unicodedata.normalize("NFC", name).replace("\\", "/").removeprefix("./")
+
+
+def as_text(name: str) -> str:
+    """Fit for the database: a byte that is not UTF-8 is spelled as in a URL, such as %E9."""
+    return re.sub("[\0\ud800-\udfff]", lambda found: f"%{ord(found[0]) & 0xFF:02X}", name)
 
 
 def is_hidden(path: str) -> bool:

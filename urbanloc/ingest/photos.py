@@ -5,17 +5,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import shapely
 
-from urbanloc.errors import InputError
+from urbanloc.errors import InputError, NotFoundError
 from urbanloc.ingest import images, pixels
 from urbanloc.ingest.folder import PhotoFolder
+from urbanloc.ingest.listing import as_text, list_location
 from urbanloc.ingest.options import PhotoOptions
+from urbanloc.ingest.photo_files import PhotoFile, find_photo_files
 from urbanloc.ingest.run import Ingestion
+from urbanloc.ingest.same_shot import is_same_shot
 from urbanloc.ingest.stored import BucketError, Stored
 from urbanloc.ingest.tags import PhotoTags, read_tags, revision
+from urbanloc.ingest.unread import unread_warnings
 from urbanloc.storage.database import Row
 
 BATCH = 200
@@ -23,16 +27,20 @@ BATCH = 200
 
 def ingest(run: Ingestion, options: PhotoOptions) -> None:
     folder, db = PhotoFolder(run.listing, options.only), run.stores.db
+    unread = unread_warnings(folder.others, "photos")
     if not folder.files:
-        raise InputError(f"{run.location} holds no photos ({', '.join(sorted(pixels.SUFFIXES))}).")
-    for warning in folder.warnings:
+        causes = "".join(f"\n{cause}" for cause in (*(f"{path}: {fault}" for path, fault in folder.faults), *unread))
+        raise InputError(as_text(f"{run.location} holds no photos ({', '.join(sorted(pixels.SUFFIXES))}).{causes}"))
+    for path, fault in folder.faults:
+        run.report.skip(path, fault)
+    for warning in (*folder.warnings, *unread):
         run.report.warn(warning)
     revision.read_outdated(run, folder.rows)
-    names = list(folder.files)
+    names, originals = list(folder.files), _Originals(run.source_id, folder)
     with ThreadPoolExecutor() as threads:
         for start in range(0, len(names), BATCH):
             batch = names[start : start + BATCH]
-            known = {row.name: row for row in db.rows("photos.named", source=run.source_id, names=_valid(batch))}
+            known = {row.name: row for row in db.rows("photos.named", source=run.source_id, names=batch)}
             changed = [name for name in batch if name not in known or known[name].stamp != _stamp(folder, name)]
             readings = list(threads.map(partial(_read, run, folder, known), changed))
             run.report.counts.update(["unchanged"] * (len(batch) - len(changed)))
@@ -41,7 +49,7 @@ def ingest(run: Ingestion, options: PhotoOptions) -> None:
                     if isinstance(reading, InputError):
                         run.report.skip(str(folder.files[name]), reading)
                     else:
-                        run.report.counts[_store(run, reading, known.get(name)) if reading else "outside"] += 1
+                        run.report.counts[_store(run, name, reading, originals)] += 1
             run.progress("photos", start + len(batch), len(names))
     if run.report.counts.total() == run.report.counts["skipped"]:
         raise InputError(f"No photo in {run.location} can be used. {run.report.problems[-1]}")
@@ -49,8 +57,34 @@ def ingest(run: Ingestion, options: PhotoOptions) -> None:
     images.place(run)
 
 
-def _valid(names: list[str]) -> list[str]:
-    return [name for name in names if name == name.encode(errors="replace").decode()]
+class _Reading(NamedTuple):
+    uid: str
+    record: dict[str, Any] | None
+    """The photo's row, or None if it lies outside the region's area."""
+    edit_of: Row | None
+    """The stored photo of this name, if the file still shows the same shot."""
+
+
+class _Originals:
+    """Tells a copy of a stored photo from the photo itself, moved or renamed."""
+
+    def __init__(self, source_id: int, folder: PhotoFolder) -> None:
+        self._files = {source_id: folder.files}
+
+    def is_in_place(self, photo: Row, uid: str) -> bool:
+        with suppress(InputError, BucketError):
+            file = self._file(photo)
+            return file is not None and hashlib.sha256(file.read(pixels.MAX_BYTES)).hexdigest() == uid
+        return False
+
+    def _file(self, photo: Row) -> PhotoFile | None:
+        if photo.source_id not in self._files:
+            if (file := Stored.at(f"{photo.location}/{photo.name}")).stamp:
+                return file
+            # It may be in a zip, or spelled otherwise on its disk. A listing that fails is not tried again.
+            self._files[photo.source_id] = {}
+            self._files[photo.source_id] = find_photo_files(list_location(photo.location, not photo.only)).photos
+        return self._files[photo.source_id].get(photo.name)
 
 
 def _stamp(folder: PhotoFolder, name: str) -> str:
@@ -59,10 +93,7 @@ def _stamp(folder: PhotoFolder, name: str) -> str:
     return f"{file.stamp}:{file.touched} {hashlib.sha256(folder.row_text(name).encode()).hexdigest()[:16]}"
 
 
-def _read(run: Ingestion, folder: PhotoFolder, known: dict[str, Row], name: str) -> dict[str, Any] | InputError | None:
-    """The photo's row, its fault, or None if it lies outside the region's area."""
-    if not _valid([name]):
-        return InputError("its name is not valid text; rename it")
+def _read(run: Ingestion, folder: PhotoFolder, known: dict[str, Row], name: str) -> _Reading | InputError:
     stamp, data = _stamp(folder, name), None
     try:
         if (old := known.get(name)) and old.stamp.rpartition(" ")[0] == stamp.rpartition(" ")[0]:
@@ -73,46 +104,51 @@ def _read(run: Ingestion, folder: PhotoFolder, known: dict[str, Row], name: str)
         photo = folder.describe(name, tags)
     except InputError as error:
         return error
-    area = run.region.area
+    is_same = old and (data is None or old.uid == uid or _shows_same_shot(run, old, data, tags, photo))
+    area, edit_of = run.region.area, old if is_same else None
     if area and photo.lon is not None and not shapely.intersects_xy(area, photo.lon, photo.lat):
-        return None
-    return photo.columns() | {
+        return _Reading(uid, None, edit_of)
+    record = photo.columns() | {
         "uid": uid,
         "name": name,
         "stamp": stamp,
+        "is_superseded": False,
         "tags": tags.model_dump(mode="json") | {"overridden": photo.overridden},
         "blob": known[name].blob if data is None else run.stores.blobs.put(run.region.prefix, data),
         # Without a clock, only their folder says which photos were taken in a row.
         "sequence": photo.sequence or (photo.device if photo.captured_at else _folder_of(run, name)),
     }
+    return _Reading(uid, record, edit_of)
 
 
 def _folder_of(run: Ingestion, name: str) -> str:
     return str(PurePosixPath(PurePosixPath(run.location).name, name).parent)
 
 
-def _store(run: Ingestion, record: dict[str, Any], same_name: Row | None) -> str:
-    db = run.stores.db
-    twin = db.row("photos.with_uid", region=run.region.id, uid=record["uid"])
-    if twin and (twin.source_id, twin.name) != (run.source_id, record["name"]):
-        original = f"{twin.location}/{twin.name}"
-        if _holds(original, record["uid"]):
-            run.report.warn(f"{record['name']} is a copy of {original}, which is already in the region")
-            run.uses.add("images")
-            return "duplicate"
-    elif not twin and same_name and _is_same_shot(same_name, record):
-        db.execute("photos.change_uid", image=same_name.id, uid=record["uid"])
+def _store(run: Ingestion, name: str, reading: _Reading, originals: _Originals) -> str:
+    db, (uid, record, edit_of) = run.stores.db, reading
+    twin = db.row("photos.with_uid", region=run.region.id, uid=uid)
+    if edit_of and not twin:
+        if record:
+            db.execute("photos.change_uid", image=edit_of.id, name=name, uid=uid)
+    elif edit_of is None or edit_of.uid != uid:
+        db.execute("photos.supersede", source=run.source_id, name=name, uid=uid)
+    if record is None:
+        return "outside"
+    if twin and (twin.source_id, twin.name) != (run.source_id, name) and originals.is_in_place(twin, uid):
+        run.report.warn(f"{name} is a copy of {twin.location}/{twin.name}, which is already in the region")
+        run.uses.add("images")
+        return "duplicate"
     return images.store(run, record)[1]
 
 
-def _holds(url: str, uid: str) -> bool:
-    with suppress(InputError, BucketError):
-        return hashlib.sha256(Stored.at(url).read(pixels.MAX_BYTES)).hexdigest() == uid
+def _shows_same_shot(run: Ingestion, old: Row, data: bytes, tags: PhotoTags, photo: PhotoTags) -> bool:
+    """`photo` is `tags` with its row of `cameras.csv`. An edit may lose the time and the position."""
+    tagged = old.tags["captured_at"], tags.model_dump(mode="json")["captured_at"]
+    times = tagged if all(tagged) else (old.captured_at, photo.captured_at)
+    places = (old.lon, old.lat), (photo.lon, photo.lat)
+    times_differ = all(times) and times[0] != times[1]
+    places_differ = None not in (old.lon, photo.lon) and places[0] != places[1]
+    with suppress(InputError, NotFoundError):
+        return is_same_shot(run.stores.blobs.get(old.blob), data, times_differ, places_differ)
     return False
-
-
-def _is_same_shot(old: Row, new: dict[str, Any]) -> bool:
-    """An edit keeps the time or loses it. With another time, this is a new photo under a reused name."""
-    tagged = old.tags["captured_at"], new["tags"]["captured_at"]
-    before, after = tagged if all(tagged) else (old.captured_at, new["captured_at"])
-    return before is None or after is None or bool(before == after)

@@ -2,13 +2,15 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from urbanloc.errors import InputError, WorkerError
 from urbanloc.ingest import options
-from urbanloc.ingest.listing import Listing
+from urbanloc.ingest.listing import Listing, as_text
 from urbanloc.ingest.stored import UnreadableError
+from urbanloc.ingest.unread import unread_warnings
 from urbanloc.options import Options
 from urbanloc.storage import regions
 from urbanloc.storage.regions import RegionRecord
@@ -60,11 +62,15 @@ class IngestReport:
         self.counts["skipped"] += 1
         self.may_pass |= isinstance(cause, UnreadableError | WorkerError)
         if len(self.problems) < MAX_MESSAGES:
-            self.problems.append(f"{what}: {cause}")
+            self.problems.append(as_text(f"{what}: {cause}"))
 
     def warn(self, message: str) -> None:
         if len(self.warnings) < MAX_MESSAGES:
-            self.warnings.append(message)
+            self.warnings.append(as_text(message))
+
+    def name_unread(self, paths: Iterable[str], what: str) -> None:
+        for warning in unread_warnings(paths, what):
+            self.warn(warning)
 
     def add(self, other: "IngestReport") -> None:
         self.counts.update(other.counts)
@@ -77,7 +83,7 @@ class IngestReport:
         """Of whole sources. Raises them if that is all the `sources`."""
         if errors and len(errors) == sources:
             raise errors[0] if sources == 1 else InputError("\n".join(map(str, errors)))
-        self.problems += map(str, errors)
+        self.problems += [as_text(str(error)) for error in errors]
         self.may_pass |= bool(errors)
 
 

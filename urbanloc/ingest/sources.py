@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import holds
-from urbanloc.ingest.listing import Listing, list_location
+from urbanloc.ingest.files import files_apart_from
+from urbanloc.ingest.listing import Listing, as_text, list_location
 from urbanloc.ingest.run import READERS, TAGS_UPDATED, Ingestion, IngestReport
 from urbanloc.ingest.stored import S3, BucketError
 from urbanloc.storage import history, regions
@@ -52,6 +53,8 @@ class SourceReader:
 
     def read(self, source: Source) -> None:
         """Creates the region if need be. A source that cannot be used at all raises `InputError`."""
+        for name in (source.location, *(source.options.get("only") or ())):
+            _check_name(name)
         is_new_region = regions.find(self.stores.db, self.region_name) is None
         has_files = source.location.startswith(("/", S3))
         # Of two readings at once, the one with the older listing could remove what the other has added.
@@ -156,9 +159,11 @@ class SourceReader:
         """A file that has gone from the folder keeps its data."""
         if not names:
             raise InputError(f"{source.location} holds no files of {source.kind}.")
+        run.report.name_unread(files_apart_from(run.listing, names), source.kind)
         each, errors = replace(self, report=run.report), []
         for listing in run.listing.narrowed(names):
             try:
+                _check_name(listing.location)
                 each._read(source._replace(location=listing.location), listing, run.source_id)
             except InputError as error:
                 errors.append(error)
@@ -177,6 +182,12 @@ class SourceReader:
 
     def _state_of(self, name: str, source: Row) -> str:
         return str(self.stores.db.value(f"sources.state_of_{name}", region=source.region_id, source=source.id))
+
+
+def _check_name(name: str) -> None:
+    """The database has to hold a source's path exactly, to read it again."""
+    if as_text(name) != name:
+        raise InputError(f"{as_text(name)}: its name is not valid UTF-8. Rename it.")
 
 
 def _repeated(report: IngestReport) -> dict[str, Any]:

@@ -176,3 +176,61 @@ def test_a_reused_name_means_the_photo_that_has_it_now(region, label, stored, tm
         region.ingest_photos(save(tmp_path / "photos" / "b.jpg", time=f"{year}:01:01 10:00:00").parent)
     label(BOX, images=["b.jpg"])
     assert [row.image_id for row in stored()] == [region.layer("cameras").id.max()]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "images\\3fa85f64-Main_St._1.jpg",
+        "/data/upload/7/3fa85f64-Main_St._1.jpg",
+        "images/3fa85f64__Main%20St.%20%281%29.jpg",
+        "/data/local-files/?d=Main%20St.%20(1).jpg",
+        "Main-St-1-_jpg.rf.0123456789abcdef0123456789abcdef.jpg",
+    ],
+)
+def test_names_that_labelling_tools_changed_find_their_photos(region, label, stored, tmp_path, name):
+    region.ingest_photos(save(tmp_path / "photos" / "Main St. (1).jpg").parent)
+    assert +label(BOX, images=[name]).counts == {"added": 1}
+    assert [row.image_id for row in stored()] == [region.layer("cameras").id.max()]
+
+
+@pytest.mark.parametrize("names", [["20240501-a.jpg"], [f"a_jpg.rf.{digit * 32}.jpg" for digit in "01"]])
+def test_a_dated_name_and_augmented_copies_are_not_taken_for_the_photo(label, names):
+    with pytest.raises(InputError, match="none of its photos"):
+        label(BOX, images=names)
+
+
+@pytest.mark.parametrize(("degrees", "box"), [(90, [35, 10, 45, 50]), (330, [20.18, 15.67, 59.82, 44.33])])
+def test_a_rotated_box_gives_its_bounds(label, stored, degrees, box):
+    label({"bbox": [20, 25, 40, 10], "attributes": {"rotation": degrees}})
+    assert np.multiply(stored()[0].box, (80, 60, 80, 60)) == pytest.approx(box, abs=0.01)
+
+
+def test_a_sign_code_takes_the_class_of_its_supercategory_and_attributes_are_kept(region, label, stores, tmp_path):
+    def ingest(parents, attributes):
+        document = {
+            "images": [{"id": 1, "file_name": "a.jpg"}],
+            "categories": [{"id": name, "name": name, "supercategory": parent} for name, parent in parents.items()],
+            "annotations": [
+                {"image_id": 1, "category_id": name, "attributes": attributes} | BOX
+                for name, parent in parents.items()
+                if parent != "none"
+            ],
+        }
+        (tmp_path / "labels.json").write_text(json.dumps(document))
+        counts = region.ingest_detections(tmp_path / "labels.json").counts
+        statement = (
+            "select label, class as kind, attributes, classes from detection join inspection using (source_id) "
+            "where source_id = %s order by label"
+        )
+        return counts, stores.db.connection.execute(statement, [region.sources()[-1]["id"]]).fetchall()
+
+    parents = {"R6-1": "traffic_sign", "bicycle": "Traffic signs", "kiosk": None, "lamp": "pole"}
+    _, rows = ingest(parents, {"condition": "faded"})
+    classes = {"R6-1": "traffic_sign", "bicycle": "traffic_sign", "kiosk": "kiosk", "lamp": "street_light"}
+    assert {row.label: row.kind for row in rows} == classes and set(rows[0].classes) == set(classes.values())
+    assert rows[0].attributes == {"condition": "faded"}
+    counts, rows = ingest(parents, {"text": "a\0b", "height": float("nan")})
+    assert +counts == {"updated": 4} and rows[0].attributes == {"text": "a%00b", "height": None}
+    _, rows = ingest({"signs": "none", "pole": "signs", "car": "signs"}, {})  # As Roboflow writes its project.
+    assert [(row.kind, row.classes) for row in rows] == [("pole", ["pole"])]

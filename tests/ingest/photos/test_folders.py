@@ -92,17 +92,6 @@ def test_a_copy_goes_in_once(region, tmp_path):
     assert counts(region.refresh()) == {"unchanged": 2, "duplicate": 2}
 
 
-def test_an_edited_photo_is_replaced_and_a_reused_name_keeps_both(region, tmp_path):
-    region.ingest_photos(street(tmp_path, 2))
-    ids = cameras(region).id.tolist()
-    save(tmp_path / "00.jpg", time="2024:05:01 10:00:00", size=(40, 30))
-    save(tmp_path / "01.jpg", time="2025:01:01 10:00:00")
-    assert counts(region.refresh()) == {"updated": 1, "added": 1}
-    found = region.layer("cameras")
-    assert (found.id.tolist()[:2], found.width.tolist()) == (ids, [40, 80, 80])
-    assert counts(region.refresh()) == {"unchanged": 2}
-
-
 def test_a_folder_that_has_gone_is_reported_and_loses_nothing(region, tmp_path):
     region.ingest_photos(street(tmp_path / "a", 2), street(tmp_path / "b", 2))
     shutil.rmtree(tmp_path / "a")

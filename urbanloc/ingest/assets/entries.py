@@ -59,13 +59,14 @@ def files_in(listing: Listing) -> list[str] | None:
 
 
 def read_file(run: Ingestion, layer: str | None, has_crs: bool) -> Register:
-    files = find_files(run, {*VECTOR_SUFFIXES, GEODATABASE, *_TABLES}, "registers")
+    files = found = find_files(run, {*VECTOR_SUFFIXES, GEODATABASE, *_TABLES}, "registers")
     for extras in (_WORKBOOKS, _TABLES):  # Downloads pack code lists with the data.
         files = [file for file in files if file.suffix not in extras] or files
     stems = [file.base_name.rpartition(".")[0] for file in files]
     if len(files) > 1 and layer not in stems:
         raise InputError(f"{run.location} has the layers {', '.join(stems)}. Name one with --layer.")
     file, layer = (files[stems.index(layer or "")], None) if len(files) > 1 else (files[0], layer)
+    run.report.name_unread((str(other) for other in found if other != file), "registers")
     if file.suffix in _WORKBOOKS:
         from urbanloc.ingest.formats.workbook import Sheet
 

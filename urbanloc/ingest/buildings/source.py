@@ -25,7 +25,7 @@ def ingest(run: Ingestion, options: BuildingOptions) -> None:
     db, reader = run.stores.db, _Reader(run, options)
     known = {row.name: row for row in db.rows("buildings.files", source=run.source_id)}
     faults: dict[SourceFile, InputError] = {}
-    read = 0
+    read, unread = 0, []
     for file in find_files(run, SUFFIXES, "city models or footprints"):
         old, stamp = known.get(file.name), file.stamp_with(options)
         try:
@@ -37,6 +37,8 @@ def ingest(run: Ingestion, options: BuildingOptions) -> None:
                     if reading := open_reading(local, str(file) == run.location, options):
                         reader.read(file, stamp, reading)
                         read += 1
+                    else:
+                        unread.append(str(file))
         except InputError as error:
             faults[file] = error
     run.progress("buildings", reader.done, reader.done)
@@ -44,6 +46,7 @@ def ingest(run: Ingestion, options: BuildingOptions) -> None:
         raise InputError(f"{run.location} holds no city models or footprints.")
     if not read:
         raise nothing_usable(run, faults)
+    run.report.name_unread(unread, "city models or footprints")
     for file, fault in faults.items():
         run.report.skip(str(file), fault)
     if db.value("buildings.has_footprints", source=run.source_id) or not run.report.complete:

@@ -1,7 +1,11 @@
 """Reads detections from COCO JSON: boxes, polygons or run-length masks."""
 
+import json
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,15 +13,15 @@ import pydantic
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import images, pixels
-from urbanloc.ingest.classes import TRANSIENT, class_of
+from urbanloc.ingest.classes import STREET_CLASSES, TRANSIENT, class_of
+from urbanloc.ingest.coco.links import Boxes, link_entries, store_links
 from urbanloc.ingest.coco.masks import Mask, mask_outlines, traced
-from urbanloc.ingest.coco.photo_names import find_photos
+from urbanloc.ingest.coco.photo_names import Photo
 from urbanloc.ingest.formats.json_file import read_json
-from urbanloc.ingest.listing import Listing
+from urbanloc.ingest.listing import Listing, as_text
 from urbanloc.ingest.options import DetectionOptions
 from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.stored import Stored
-from urbanloc.storage.database import Row
 from urbanloc.vision.arrays import Array
 
 __all__ = ["files_in", "ingest", "mask_outlines"]
@@ -39,6 +43,7 @@ class _Image(_Entry):
 class _Category(_Entry):
     id: str
     name: str
+    supercategory: Any = None
 
     @pydantic.field_validator("name")
     @classmethod
@@ -56,12 +61,44 @@ class _Annotation(_Entry):
     score: float | None = pydantic.Field(
         None, ge=0, le=1, validation_alias=pydantic.AliasChoices("score", "confidence")
     )
+    attributes: Any = None
+
+    @property
+    def rotation_deg(self) -> float:
+        """CVAT turns a box clockwise about its centre."""
+        given = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
+        return given if isinstance(given, int | float) and abs(given) <= 720 else 0
 
 
 class _Document(_Entry):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[Any]
+
+    @cached_property
+    def by_image(self) -> dict[str, list[Any]]:
+        grouped = defaultdict(list)
+        for annotation in self.annotations:
+            if isinstance(annotation, dict):
+                grouped[str(annotation.get("image_id"))].append(annotation)
+        return grouped
+
+    @cached_property
+    def projects(self) -> set[str]:
+        """Roboflow lists its project as a category, and makes that the parent of all the others."""
+        parents = [category.supercategory for category in self.categories]
+        return {each.name for each in self.categories if each.supercategory == "none" and each.name in parents}
+
+    @cached_property
+    def classes(self) -> dict[str, str]:
+        """By category id. A name that is none of our classes, such as a sign's code, takes its supercategory's."""
+        classes = {}
+        for category in self.categories:
+            own, parent = class_of(category.name), class_of(str(category.supercategory))
+            # A "bicycle" among traffic signs is a sign, but not in a project that is only called so.
+            is_own = own in STREET_CLASSES or (own in TRANSIENT and str(category.supercategory) in self.projects)
+            classes[category.id] = parent if parent in STREET_CLASSES and not is_own else own
+        return classes
 
 
 def files_in(listing: Listing) -> list[str] | None:
@@ -72,15 +109,35 @@ def ingest(run: Ingestion, options: DetectionOptions) -> None:
     document = _load(run.listing.named)
     _check(run.location, document)
     run.uses.add("images")
-    photos = find_photos(run, {image.id: image.file_name for image in document.images}, options.photos)
-    if document.images and not photos:
+    listed = {image.id: image for image in document.images}
+
+    def boxes_on(image_id: str, photo: Photo) -> Boxes:
+        boxes = []
+        for content in document.by_image.get(image_id, ()):
+            with suppress(pydantic.ValidationError, InputError):  # It is reported when its turn comes.
+                annotation = _Annotation.model_validate(content)
+                if document.classes.get(annotation.category_id) not in TRANSIENT:
+                    boxes.append(_shape(annotation, _size(listed[image_id], photo), photo)["box"])
+        return boxes
+
+    entries = {image.id: as_text(image.file_name) for image in document.images}
+    links = link_entries(run, entries, options.photos, boxes_on)
+    if entries and not links.photos:
         raise InputError(
             f"{run.location}: none of its photos, such as {document.images[0].file_name}, is in the region "
-            f"{run.region.name}. Ingest the photos first."
+            f"{run.region.name}. Ingest the photos first.{_advice(document.images[0])}"
         )
-    classes = {class_of(category.name) for category in document.categories} - TRANSIENT
-    inspected = sorted({photo.id for photo in photos.values()})
-    images.replace_detections(run, _detections(run, document, photos), inspected=inspected, classes=classes)
+    classes = {document.classes[each.id] for each in document.categories if each.name not in document.projects}
+    inspected, db = sorted({photo.id for photo in links.photos.values()}), run.stores.db
+    with db.transaction():
+        db.execute("labels.retire", source=run.source_id, retired=list(links.retired), linked=inspected)
+        detections = _detections(run, document, links.photos)
+        images.replace_detections(run, detections, inspected=inspected, classes=classes - TRANSIENT)
+        store_links(run, entries, links)
+
+
+def _advice(image: _Image) -> str:
+    return " If Roboflow augmented them, export them without." if ".rf." in image.file_name else ""
 
 
 def _load(path: Stored) -> _Document:
@@ -108,7 +165,7 @@ def _check_not_corners(location: str, boxes: list[tuple[float, ...]]) -> None:
             raise InputError(f"{location} seems to give each bbox as two corners. COCO's are left, top, width, height.")
 
 
-def _detections(run: Ingestion, document: _Document, photos: dict[str, Row]) -> Iterator[dict[str, Any]]:
+def _detections(run: Ingestion, document: _Document, photos: dict[str, Photo]) -> Iterator[dict[str, Any]]:
     listed = {image.id: image for image in document.images}
     labels = {category.id: category.name for category in document.categories}
     boxes, faults, taken = [], [], 0
@@ -118,12 +175,12 @@ def _detections(run: Ingestion, document: _Document, photos: dict[str, Row]) -> 
             if annotation.image_id not in listed or annotation.category_id not in labels:
                 raise InputError("its image_id or category_id is not listed in the file")
             image, label = listed[annotation.image_id], labels[annotation.category_id]
-            if class_of(label) in TRANSIENT:
+            if document.classes[annotation.category_id] in TRANSIENT:
                 run.report.counts["not street objects"] += 1
                 continue
             if image.id not in photos:
                 raise InputError(f"its photo {image.file_name} is not in the region")
-            size = np.array([image.width or photos[image.id].width, image.height or photos[image.id].height])
+            size = _size(image, photos[image.id])
             shape = _shape(annotation, size, photos[image.id])
         except pydantic.ValidationError as error:
             faults.append((number, str(InputError.invalid(error))))
@@ -131,9 +188,10 @@ def _detections(run: Ingestion, document: _Document, photos: dict[str, Row]) -> 
             faults.append((number, str(error)))
         else:
             taken += 1
-            if annotation.bbox and not shape["outline"]:
+            if annotation.bbox and not shape["outline"] and not annotation.rotation_deg:
                 boxes.append(tuple(np.divide(annotation.bbox, np.tile(size, 2))))
-            named = {"class": class_of(label), "label": label, "score": annotation.score}
+            named: dict[str, Any] = {"class": document.classes[annotation.category_id], "label": label}
+            named |= {"score": annotation.score, "attributes": _as_json(annotation.attributes)}
             yield {"image_id": photos[image.id].id, **named, **shape}
     # Raising undoes the transaction, so the detections of an earlier reading stay.
     if faults and not taken:
@@ -143,7 +201,26 @@ def _detections(run: Ingestion, document: _Document, photos: dict[str, Row]) -> 
         run.report.skip(f"{run.location}, annotation {number}", fault)
 
 
-def _shape(annotation: _Annotation, size: Array, photo: Row) -> dict[str, Any]:
+def _as_json(attributes: Any) -> str | None:
+    """Text for a `jsonb` column, which takes no NUL, no half of a surrogate pair and no NaN."""
+
+    def cleaned(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {as_text(key): cleaned(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(cleaned, value))
+        if isinstance(value, float) and not np.isfinite(value):
+            return None
+        return as_text(value) if isinstance(value, str) else value
+
+    return json.dumps(cleaned(attributes)) if attributes else None
+
+
+def _size(image: _Image, photo: Photo) -> Array:
+    return np.array([image.width or photo.width, image.height or photo.height])
+
+
+def _shape(annotation: _Annotation, size: Array, photo: Photo) -> dict[str, Any]:
     """The box and outline as fractions of the upright photo, whether it was labelled resized or as stored."""
     parts = [part for part in _outlines(annotation.segmentation, size) if np.ptp(part, axis=0).all()]
     wraps = photo.is_whole_panorama
@@ -159,6 +236,10 @@ def _shape(annotation: _Annotation, size: Array, photo: Row) -> dict[str, Any]:
             raise InputError("its bbox has no area; a bbox is left, top, width and height")
         if corners.max() <= 1.5:
             raise InputError("its bbox is in fractions of the image, not in pixels")
+        if angle := np.radians(annotation.rotation_deg):
+            cos, sin = abs(np.cos(angle)), abs(np.sin(angle))
+            extent = np.array([cos * width + sin * height, sin * width + cos * height])
+            corners = corners.mean(axis=0) + np.array([-extent, extent]) / 2
     else:
         raise InputError("it has neither a bbox nor a segmentation")
 

@@ -139,12 +139,18 @@ class Table:
     row_word = "line"
 
     def __init__(
-        self, path: Readable | Path, expected: Collection[str], aliases: Mapping[str, str] | None = None
+        self,
+        path: Readable | Path,
+        expected: Collection[str],
+        aliases: Mapping[str, str] | None = None,
+        nfc: bool = True,
     ) -> None:
+        """Without `nfc`, text keeps its Unicode form, by which two file names may differ."""
         self.path: object = path
         self._aliases = aliases or {}
+        text = unicodedata.normalize("NFC", _read_text(path)) if nfc else _read_text(path)
         # The last line is empty, unless an open quote swallows it.
-        self._text = io.StringIO(_read_text(path) + "\n\n\n", newline=None).read()
+        self._text = io.StringIO(text + "\n\n\n", newline=None).read()
         self._last_line = self._text.count("\n")
         self._last_row = self._text.rstrip(",;|\t\n ").count("\n") + 1
         self._date_orders: dict[str, set[bool]] = {}
@@ -221,4 +227,4 @@ def _read_text(path: Readable | Path) -> str:
     unpadded = re.sub(r'(?<=\w)\0+(?=[,;|"\s])', "", str(text))  # Databases fill fixed-width fields with zeros.
     if text is None or "\0" in unpadded:
         raise InputError(f"{path} is not a text table. Save it as CSV in UTF-8.")
-    return unicodedata.normalize("NFC", unpadded)
+    return unpadded

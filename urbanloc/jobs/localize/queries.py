@@ -47,6 +47,8 @@ def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
     for folder in folders:
         for warning in (*folder.warnings, *(f"Cannot read {error.filename}" for error in folder.unreadable)):
             log.warning("Warning: %s", warning)
+        for path, fault in folder.faults:
+            log.warning("Skipped %s: %s", path, fault)
         found |= {file.url: (folder, key) for key, file in folder.files.items() if file.url not in found}
     if not found:
         raise InputError(f"There are no photos in {', '.join(locations) or 'no paths'}.")

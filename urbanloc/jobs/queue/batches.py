@@ -29,7 +29,7 @@ def through_store(session: Session, call: Call) -> Call:
     """Copies each local photo, and each `cameras.csv` that describes it, to an upload, under its whole path."""
     if not (paths := [Path(path) for path in call.paths if "://" not in path]):
         return call
-    photos = [photo.folder.paths[photo.key] for photo in list_photos(paths)]
+    photos = list(dict.fromkeys(photo.folder.paths[photo.key] for photo in list_photos(paths)))
     roots = {path.parent if path.is_file() else path for path in paths}
     folders = {folder for photo in photos for folder in photo.parents if roots & {folder, *folder.parents}}
     tables = [path for folder in folders for path in folder.iterdir() if path.name.casefold() == FILE_NAME]

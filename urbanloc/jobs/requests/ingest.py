@@ -40,7 +40,7 @@ class IngestPhotos(Ingest):
 
     kind = "photos"
     paths: Locations
-    """Folders of photos, or photos."""
+    """Folders or zips of photos, or photos."""
 
     def sources(self, session: "Session") -> Sources:
         from urbanloc.ingest.listing import is_file
@@ -48,7 +48,7 @@ class IngestPhotos(Ingest):
         folders: dict[str, set[str] | None] = {}
         for location in self.paths:
             folder, _, name = location.rpartition("/")
-            if not is_file(location):
+            if location.lower().endswith(".zip") or not is_file(location):
                 folders[location] = None
             elif (names := folders.setdefault(folder or "/", set())) is not None:
                 names.add(name)

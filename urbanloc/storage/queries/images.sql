@@ -49,16 +49,23 @@ select name, unlocated, lon, lat from image where source_id = %(source)s and lon
 -- prepare_detections --
 drop table if exists pg_temp.incoming_detection;
 create temporary table incoming_detection on commit drop as
-select image_id, uid, class, label, score, box, outline from detection with no data;
+select image_id, uid, class, label, score, box, outline, attributes from detection with no data;
 
 -- replace_detections --
 with removed as (
     delete from detection
     where source_id = %(source)s and (%(images)s::bigint[] is null or image_id = any(%(images)s))
       and not exists (select from incoming_detection new where (new.image_id, new.uid) = (detection.image_id, detection.uid))
+      and image_id not in (select image_id from inspection where source_id = %(source)s and is_retired)
+    returning 1
+), updated as (
+    update detection set attributes = new.attributes
+    from (select distinct on (image_id, uid) * from incoming_detection order by image_id, uid, ctid) new
+    where (detection.source_id, detection.image_id, detection.uid) = (%(source)s, new.image_id, new.uid)
+      and detection.attributes is distinct from new.attributes
     returning 1
 ), added as (
-    insert into detection (source_id, image_id, uid, class, label, score, box, outline)
+    insert into detection (source_id, image_id, uid, class, label, score, box, outline, attributes)
     select %(source)s, * from incoming_detection
     on conflict do nothing
     returning 1
@@ -66,13 +73,14 @@ with removed as (
 select
     (select count(*) from added) as added,
     (select count(*) from removed) as removed,
-    (select count(*) from incoming_detection) - (select count(*) from added) as unchanged;
+    (select count(*) from updated) as updated,
+    (select count(*) from incoming_detection) - (select count(*) from added) - (select count(*) from updated) as unchanged;
 
 -- replace_inspections --
 with removed as (
     delete from inspection
     where source_id = %(source)s and (%(images)s::bigint[] is null or image_id = any(%(images)s))
-      and image_id not in (select unnest(%(inspected)s::bigint[]))
+      and not is_retired and image_id not in (select unnest(%(inspected)s::bigint[]))
 )
 insert into inspection (image_id, source_id, classes)
 select distinct unnest(%(inspected)s::bigint[]), %(source)s, %(classes)s::text[]

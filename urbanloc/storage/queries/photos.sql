@@ -1,26 +1,21 @@
 -- named --
--- Where a name has been used again, the photo that has it now.
-select distinct on (name) id, name, uid, stamp, tags, blob, captured_at
+select id, name, uid, stamp, tags, blob, captured_at, lon, lat
 from image
-where source_id = %(source)s and name = any(%(names)s)
-order by name, id desc;
+where source_id = %(source)s and name = any(%(names)s) and not is_superseded;
 
 -- with_uid --
-select source_id, name, location
+select source_id, name, location, options -> 'only' as only
 from image
 join source on source.id = image.source_id
 where image.region_id = %(region)s and uid = %(uid)s;
 
 -- change_uid --
-update image set uid = %(uid)s where id = %(image)s;
+-- Not if the photo has just been found under another name.
+update image set uid = %(uid)s where id = %(image)s and name = %(name)s;
 
--- ending_in --
--- The images whose file name, in lower case and without its extension, is one of `stems`.
-select distinct on (source_id, name)
-    image.id, location || '/' || name as path, width, height, orientation,
-    camera_model = 'EQUIRECTANGULAR' and cardinality(camera_params) < 4 as is_whole_panorama
-from image
-join source on source.id = image.source_id
-where image.region_id = %(region)s
-  and lower(regexp_replace(name, '^.*/|\.[^./]*$', '', 'g')) in (select lower(unnest(%(stems)s::text[])))
-order by source_id, name, image.id desc;
+-- supersede --
+-- Without a clock, photos count as taken in the order of their names, so each set that had these names is a sequence.
+update image set is_superseded = true, sequence = sequence || case when captured_at is null then ' #' || (
+    select count(*) from image where source_id = %(source)s and name = %(name)s
+) else '' end
+where source_id = %(source)s and name = %(name)s and uid <> %(uid)s and not is_superseded;

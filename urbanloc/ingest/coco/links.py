@@ -1,0 +1,129 @@
+"""Links each entry of a label file to the photo that its labels were drawn on, whichever has that name today."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+
+from urbanloc.errors import InputError
+from urbanloc.ingest.coco.photo_names import Photo, PhotoNames
+from urbanloc.ingest.run import Ingestion
+
+SAME_BOX_IOU = 0.99
+"""A tool that saves a file again rounds its boxes, and no two drawn boxes agree so well."""
+ADJUSTED_BOX_IOU = 0.5
+"""The usual least overlap of two boxes around one object."""
+
+Boxes = Sequence[Sequence[float]]
+"""Left, top, right and bottom, in fractions of the photo."""
+
+
+class _Link(NamedTuple):
+    """What the file's last reading made of an entry."""
+
+    photo: Photo
+    """As it was then. An entry that states no size is in the pixels of that time."""
+    path: str
+    """Where the photo is now."""
+    has_lost_name: bool
+    boxes: Boxes
+
+
+@dataclass
+class Links:
+    photos: dict[str, Photo] = field(default_factory=dict)
+    """By the entry's id."""
+    retired: set[int] = field(default_factory=set)
+    """Photos whose entries now describe their successors. They keep the labels that they have."""
+
+
+def link_entries(
+    run: Ingestion, entries: Mapping[str, str], folder: str | None, boxes_on: Callable[[str, Photo], Boxes]
+) -> Links:
+    """`entries` has each one's `file_name` by its id, and `boxes_on` gives an entry's boxes if it is of that photo.
+
+    An entry stays with its photo for as long as it keeps most of its boxes. One that was drawn anew follows its name.
+    """
+    names = PhotoNames(set(entries.values()), run.location)
+    rows = run.stores.db.stream("labels.named_like", region=run.region.id, keys=names.search_keys)
+    named = names.match(Photo(*row) for row in rows if _is_in(folder, row.path))
+    earlier = _earlier_links(run, names)
+
+    overlaps: dict[str, tuple[float | None, _Link]] = {}
+    for key, name in entries.items():
+        # Labels that came before their photos may have gone to a namesake in another folder.
+        depth = max((names.shared_folders(name, photo) for photo in named[name]), default=0)
+        links = [
+            link
+            for link in earlier.get(name, ())
+            if _is_in(folder, link.photo.path, link.path) and names.shared_folders(name, link.photo) >= depth
+        ]
+        if any([link.photo] != named[name] for link in links):
+            scored = [(_overlap(link.boxes, boxes_on(key, link.photo)), link) for link in links]
+            overlaps[key] = max(scored, key=lambda each: each[0] or 0)
+
+    # The other entries tell whether one with no boxes, or with adjusted ones, belongs to a new set of labels.
+    votes = Counter(overlap >= SAME_BOX_IOU for overlap, _ in overlaps.values() if overlap is not None)
+    is_redrawn = votes[False] > votes[True]
+    least = SAME_BOX_IOU if is_redrawn else ADJUSTED_BOX_IOU
+    result, owners, left = Links(), {}, []
+    claimed = {photos[0].id: name for name, photos in named.items() if len(photos) == 1}
+    for key, (overlap, link) in overlaps.items():
+        stays = not is_redrawn if overlap is None else overlap >= least
+        if not stays:
+            left.append(link)
+        elif link.has_lost_name or claimed.get(link.photo.id, entries[key]) == entries[key]:
+            result.photos[key], owners[link.photo.id] = link.photo, entries[key]
+    for key, name in entries.items():
+        if key in result.photos or not (photos := named[name]):
+            continue
+        if len(photos) > 1:
+            raise InputError(
+                f"{run.location}: {name} may be {photos[0].path} or {photos[1].path}. Say which folder with --photos."
+            )
+        if owners.get(photos[0].id, name) == name:
+            result.photos[key] = photos[0]
+    if is_redrawn:
+        left = [link for links in earlier.values() for link in links]
+    result.retired = {link.photo.id for link in left if link.has_lost_name} - {p.id for p in result.photos.values()}
+    return result
+
+
+def store_links(run: Ingestion, entries: Mapping[str, str], links: Links) -> None:
+    """Call it once the source's inspections are stored."""
+    records = {photo.id: {"name": entries[key], "photo": photo._asdict()} for key, photo in links.photos.items()}
+    run.stores.db.execute("labels.link", source=run.source_id, entries=records)
+
+
+def _earlier_links(run: Ingestion, names: PhotoNames) -> dict[str, list[_Link]]:
+    links, unnamed = defaultdict(list), {}
+    for *columns, entry, is_superseded, boxes in run.stores.db.stream("labels.linked", source=run.source_id):
+        now = Photo(*columns)
+        then = Photo(**entry["photo"]) if entry else now
+        link = _Link(then, now.path, is_superseded or then.path != now.path, boxes or ())
+        if entry:
+            links[entry["name"]].append(link)
+        else:  # Version 0.1.0 recorded the photos of a file, and not their entries.
+            unnamed[now] = link
+    for name, photos in names.match(unnamed).items() if unnamed else ():
+        links[name] += [unnamed[photo] for photo in photos]
+    return links
+
+
+def _is_in(folder: str | None, *paths: str) -> bool:
+    return folder is None or any(PurePosixPath(path).is_relative_to(folder) for path in paths)
+
+
+def _overlap(old: Boxes, new: Boxes) -> float | None:
+    """The IoU that at least half of the smaller set's boxes reach with one of the other. None if `new` is empty."""
+    if not new or not old:
+        return 0.0 if new else None
+    fewer, more = (np.array(boxes) for boxes in sorted((old, new), key=len))
+    sides = np.minimum(fewer[:, None, 2:], more[:, 2:]) - np.maximum(fewer[:, None, :2], more[:, :2])
+    shared = sides.clip(0).prod(axis=2)
+    first, second = ((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (fewer, more))
+    best = (shared / np.maximum(first[:, None] + second - shared, 1e-12)).max(axis=1)
+    return float(np.sort(best)[len(best) // 2])

@@ -1,0 +1,126 @@
+"""The photos and `cameras.csv` files of a listing, loose or in zips, each under a name of its own."""
+
+import struct
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from urbanloc.errors import InputError
+from urbanloc.ingest import cameras_csv, pixels
+from urbanloc.ingest.listing import Listing, as_text, is_hidden, normal_name
+from urbanloc.ingest.stored import Stored, too_large
+
+MAX_UNPACKED_RATIO = 100
+"""Photos are compressed already, and even a plain TIFF packs to a tenth at best. A zip bomb packs to a thousandth."""
+SMALL_ZIP_BYTES = 2**24
+"""So few unpacked bytes do no harm, whatever their ratio."""
+
+_LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and of the extra field that follow it.
+_SUFFIXES = tuple(pixels.SUFFIXES)
+
+
+@dataclass(frozen=True, slots=True)
+class Zipped:
+    """A file in a zip."""
+
+    archive: Stored
+    entry: zipfile.ZipInfo
+    touched = 0
+
+    def __str__(self) -> str:
+        return self.url
+
+    @property
+    def url(self) -> str:
+        return f"{self.archive}/{self.entry.filename}"
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.entry.file_size}:{self.entry.CRC}"
+
+    def read(self, max_bytes: int) -> bytes:
+        """Never unpacks more than the size that the zip states."""
+        if self.entry.file_size > max_bytes:
+            raise too_large(max_bytes)
+        if self.entry.flag_bits & 1:
+            raise InputError("it is locked with a password; unpack it first")
+        # Python unpacks the other methods with no limit on memory.
+        if self.entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InputError("it is packed by another method than Deflate; unpack it first")
+        # A ZipFile would read the list of all members again for each of them.
+        with _as_zip(), self.archive.open() as file:
+            file.seek(self.entry.header_offset)
+            file.seek(sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))), 1)
+            return zipfile.ZipExtFile(file, "r", self.entry).read(self.entry.file_size)
+
+
+PhotoFile = Stored | Zipped
+
+
+@dataclass
+class PhotoFiles:
+    photos: dict[str, PhotoFile] = field(default_factory=dict)
+    tables: dict[str, PhotoFile] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+    """The paths of the files that are neither."""
+    faults: list[tuple[str, InputError]] = field(default_factory=list)
+    """Each file that cannot be used, and why."""
+
+
+def find_photo_files(listing: Listing, only: Collection[str] | None = None) -> PhotoFiles:
+    """A zip counts as a folder. Files that `only` names are taken whatever their suffix, and no other photos are."""
+    found, chosen = PhotoFiles(), set(only or ())
+    files: list[tuple[str, PhotoFile]] = []
+    for name, file in ({listing.only: listing.named} if listing.only else listing.files).items():
+        if only is not None and name not in chosen and not _is_table(name):
+            continue
+        if not name.lower().endswith(".zip"):
+            files.append((name, file))
+            continue
+        try:
+            prefix = "" if listing.only else f"{name}/"
+            files += [(prefix + member.entry.filename, member) for member in _members(file)]
+        except InputError as error:
+            found.faults.append((file.url, error))
+    photos = []
+    for name, each in files:
+        if _is_table(name):
+            found.tables[name] = each
+        elif name.lower().endswith(_SUFFIXES) or name in chosen:
+            photos.append((as_text(name), each))
+        else:
+            found.others.append(each.url)
+    claims = Counter(normal_name(name) for name, _ in photos)
+    for name, each in photos:
+        # Names that differ only in Unicode form or in their slashes keep their own spellings.
+        key = normal_name(name) if claims[normal_name(name)] == 1 else name
+        if found.photos.setdefault(key, each) is not each:
+            found.faults.append((each.url, InputError("another photo has the same name; rename it")))
+    return found
+
+
+def _is_table(name: str) -> bool:
+    return normal_name(name).rpartition("/")[2].casefold() == cameras_csv.FILE_NAME
+
+
+def _members(archive: Stored) -> list[Zipped]:
+    with _as_zip(), archive.open() as stream, zipfile.ZipFile(stream) as opened:
+        named = {entry: normal_name(entry.filename) for entry in opened.infolist()}
+    entries = [entry for entry, name in named.items() if not name.endswith("/") and not is_hidden(name)]
+    unpacked = sum(e.file_size for e in entries if e.filename.lower().endswith(_SUFFIXES) or _is_table(e.filename))
+    if unpacked > max(SMALL_ZIP_BYTES, MAX_UNPACKED_RATIO * archive.size):
+        raise InputError(f"it would unpack to over {MAX_UNPACKED_RATIO} times its size; unpack it first")
+    return [Zipped(archive, entry) for entry in sorted(entries, key=lambda entry: entry.filename)]
+
+
+@contextmanager
+def _as_zip() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, struct.error, EOFError, NotImplementedError, ValueError) as error:
+        raise InputError(f"the zip is damaged or not whole ({error})") from None
