@@ -142,7 +142,7 @@ def score_poses(found: Table, truth: Table, within_m: float = 2.0, within_deg: f
 def score_register(matches: Table, faults: Table) -> RegisterScore:
     """Whether `asset_matches` reports each planted fault at its place, and as what it is."""
     ours, planted = (read_table(table).assign(**{"class": lambda rows: rows["status"]}) for table in (matches, faults))
-    score = score_objects(ours[~ours["status"].isin(["matched", "not_looked_at"])], planted)
+    score = score_objects(ours[~ours["status"].isin(["matched", "uncertain", "unverified", "not_looked_at"])], planted)
     return RegisterScore(len(planted), score.hits, score.false)
 
 

@@ -30,7 +30,7 @@ def ingest(session: Session, region: str, sources: Iterable[Source], refresh: Re
 
 
 def remove_source(session: Session, region: str, source_id: int) -> None:
-    from urbanloc.ingest.pairing import pair_assets
+    from urbanloc.ingest.inventory import update_inventory
     from urbanloc.jobs.build.run import exclusively
 
     db, record = session.stores.db, session.region(region)
@@ -38,7 +38,7 @@ def remove_source(session: Session, region: str, source_id: int) -> None:
         if not db.row("regions.remove_source", region=record.id, source=source_id):
             raise NotFoundError(f"The region {region} has no source {source_id}. See `urbanloc source list`.")
         db.execute("sources.unsettle", region=record.id)  # Another source may hold the same photos.
-        pair_assets(db, record.id)
+        update_inventory(session.stores, record)
     session.stores.collect(record)
 
 

@@ -1,6 +1,7 @@
 """The squares of 64 m in which a region's inventory is out of date. Triggers note them in `stale_square`."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 
@@ -31,7 +32,11 @@ class Squares:
 def take_stale(db: Database, region_id: int, task: str) -> list[Squares]:
     """Return a task's stale squares in blocks. Call it in the transaction that does the task: those take turns."""
     db.execute("squares.lock", region=region_id)
+    return in_blocks(db.rows("squares.take", region=region_id, task=task))
+
+
+def in_blocks(indices: Iterable[tuple[int, int]]) -> list[Squares]:
     blocks = defaultdict(set)
-    for x, y in db.rows("squares.take", region=region_id, task=task):
+    for x, y in indices:
         blocks[x // BLOCK_SQUARES, y // BLOCK_SQUARES].add((x, y))
     return [Squares(frozenset(block)) for block in blocks.values()]

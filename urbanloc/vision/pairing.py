@@ -8,9 +8,11 @@ from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite
 from scipy.spatial import KDTree
 
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.register_shift import Shifts
 
 OTHER_LABEL_M = 0.5  # The cost of a different label, which tells apart the signs on one pole.
 PAIRS_AT_ONCE = 1000  # The solver's time is quadratic, so it is given a few connected components at a time.
+PLATES, POSTS = ("traffic_sign", "traffic_light"), ("pole", "street_light")
 
 
 class Assets(NamedTuple):
@@ -19,19 +21,41 @@ class Assets(NamedTuple):
     labels: Array
 
 
-def pair(entries: Assets, objects: Assets, within: Array, displaced: Array, sigma: Array) -> dict[str, Array]:
-    """Returns (entry, object) rows by status, each a minimum-cost bipartite matching of what earlier ones left."""
-    near = KDTree(entries.places).sparse_distance_matrix(KDTree(objects.places), displaced.max(), output_type="ndarray")
-    near = near[near["v"] <= displaced[near["i"]]]
+class Pairs(NamedTuple):
+    entry: Array
+    found: Array  # The index of each entry's object.
+    status: Array
+
+
+def pair(
+    entries: Assets, objects: Assets, within: Array, displaced: Array, sigma: Array, shifts: Shifts | None = None
+) -> Pairs:
+    """Pair near objects of an entry's class, then farther ones, then near ones of another class.
+
+    Each step is a minimum-cost bipartite matching of what earlier ones left. `within` and `displaced` are each entry's
+    tolerances in metres. An object's `sigma` widens neither: it decides whether a pair is `uncertain`.
+    """
+    places = entries.places + (np.nan_to_num(shifts.offsets) if shifts else 0)
+    near = KDTree(places).sparse_distance_matrix(KDTree(objects.places), displaced.max(), output_type="ndarray")
+    near = np.sort(near[near["v"] <= displaced[near["i"]]], order=["i", "j"])
     entry, found, distance = near["i"], near["j"], near["v"]
-    same_class = entries.classes[entry] == objects.classes[found]
-    is_close = distance <= np.maximum(within[entry], 2 * sigma[found])
+    sigma = shifts.relative_sigma(entry, sigma[found]) if shifts else sigma[found]
+    ours, theirs = entries.classes[entry], objects.classes[found]
+    is_close, is_precise = distance <= within[entry], sigma <= within[entry]
+    # A post that carries a sign is not that sign under another name.
+    is_carrier = np.isin(ours, PLATES) & np.isin(theirs, POSTS) | np.isin(ours, POSTS) & np.isin(theirs, PLATES)
     costs = distance + OTHER_LABEL_M * (entries.labels[entry] != objects.labels[found])
-    is_free, pairs = np.ones(len(near), bool), {}
-    for status, fits in {"matched": same_class & is_close, "displaced": same_class, "other_class": is_close}.items():
-        chosen = pairs[status] = _assign(entry[is_free & fits], found[is_free & fits], costs[is_free & fits])
-        is_free &= ~np.isin(entry, chosen[:, 0]) & ~np.isin(found, chosen[:, 1])
-    return pairs
+    is_free, chosen = np.ones(len(near), bool), np.zeros(len(near), bool)
+    for fits in (ours == theirs) & is_close, ours == theirs, is_close & is_precise & ~is_carrier:
+        taken = _assign(entry[is_free & fits], found[is_free & fits], costs[is_free & fits])
+        chosen |= np.isin(entry * len(objects.places) + found, taken @ (len(objects.places), 1))
+        is_free &= ~np.isin(entry, taken[:, 0]) & ~np.isin(found, taken[:, 1])
+    status = np.select(
+        [ours != theirs, is_close & is_precise, ~is_close & (distance > 2 * sigma)],
+        ["other_class", "matched", "displaced"],
+        "uncertain",
+    )
+    return Pairs(entry[chosen], found[chosen], status[chosen])
 
 
 def _assign(first: Array, second: Array, costs: Array) -> Array:

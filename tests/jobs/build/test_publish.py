@@ -4,6 +4,7 @@ import pytest
 from psycopg import sql
 
 from benchmarks.city import CRS, City, store
+from urbanloc.ingest.inventory import follow_objects
 from urbanloc.jobs.build.publish import publish_objects
 from urbanloc.storage.database import point
 
@@ -52,6 +53,7 @@ class Map:
         with self.db.transaction():
             publish_objects(self.db, self.record, 0)
             self.db.execute("build.flip", region=self.record.id, stages=["objects"])
+            follow_objects(self.db, self.record.id)
         return {round(row.x - X, 2): row.id for row in self.objects() if row.status == "present"}
 
     def candidate(self, result, column, size, east, detections, more=None):

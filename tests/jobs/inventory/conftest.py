@@ -2,8 +2,8 @@ import pytest
 from psycopg import sql
 
 from tests.ingest.mapillary.service import BBOX, LAT, LON, TOKEN, Service
+from urbanloc.ingest.inventory import follow_objects
 from urbanloc.ingest.mapillary import client
-from urbanloc.ingest.pairing import pair_assets
 from urbanloc.storage.database import point
 
 
@@ -44,7 +44,17 @@ def put_object(town, lonlat, stores):
         x, y = map(float, town._record.frame.from_lonlat(*lonlat(east, north)))
         values = {"kind": kind, "label": label or kind, "x": x, "y": y, "geom": point(*lonlat(east, north), 3)}
         number = stores.db.value(insert, region=town._record.id, **values)
-        pair_assets(stores.db, town._record.id)
+        follow_objects(stores.db, town._record.id)
         return number
 
     return put
+
+
+@pytest.fixture
+def register(tmp_path, lonlat):
+    def write(*entries, name="register.csv"):
+        lines = [",".join(map(str, (ref, kind, *lonlat(east, north)))) for ref, kind, east, north in entries]
+        (tmp_path / name).write_text("\n".join(["id,class,lon,lat", *lines]))
+        return tmp_path / name
+
+    return write

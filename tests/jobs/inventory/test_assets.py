@@ -12,16 +12,6 @@ from urbanloc.ingest.mapillary import tiles
 from urbanloc.vision.pairing import Assets, pair
 
 
-@pytest.fixture
-def register(tmp_path, lonlat):
-    def write(*entries, name="register.csv"):
-        lines = [",".join(map(str, (ref, kind, *lonlat(east, north)))) for ref, kind, east, north in entries]
-        (tmp_path / name).write_text("\n".join(["id,class,lon,lat", *lines]))
-        return tmp_path / name
-
-    return write
-
-
 def statuses(region):
     matches = region.layer("asset_matches")
     assert matches["id"].is_unique
@@ -47,7 +37,8 @@ def test_each_status(service, town, in_process, put_object, register, lonlat):
         "moved": "displaced",
         "mistaken": "other_class",
         "manhole": "unregistered",
-        **dict.fromkeys(("gone", "twin"), "missing"),
+        "gone": "missing",
+        "twin": "unverified",
         **dict.fromkeys(("behind", "aside", "unknown kind"), "not_looked_at"),
     }
     matches = town.layer("asset_matches").set_index("asset_id")
@@ -76,7 +67,7 @@ def test_pairing_is_best_as_a_whole_and_tells_signs_on_a_pole_apart():
     entries = things((0, "a"), (1.9, "a"), (50, "stop"), (50.1, "yield"))
     objects = things((1, "a"), (3.5, "a"), (50, "yield"), (50.1, "stop"))
     pairs = pair(entries, objects, np.full(4, 2.0), np.full(4, 10.0), np.zeros(4))
-    assert pairs["matched"].tolist() == [[0, 0], [1, 1], [2, 3], [3, 2]]
+    assert pairs.found.tolist() == [0, 1, 3, 2] and set(pairs.status) == {"matched"}
 
 
 @pytest.mark.parametrize("suffix", [".gpkg", ".shp", ".geojson", ".parquet", ".csv"])
@@ -149,7 +140,7 @@ def test_a_large_register_is_paired_as_a_small_one_is():
     places, same = np.column_stack([np.repeat(np.arange(2000) * 30.0, 2), np.tile([0, 1.9], 2000)]), np.zeros(4000)
     objects = Assets(places + np.array([0, 1.2]), same, same)
     pairs = pair(Assets(places, same, same), objects, same + 2, same + 10, same)
-    assert len(pairs["matched"]) == 4000 and (pairs["matched"][:, 0] == pairs["matched"][:, 1]).all()
+    assert (pairs.status == "matched").sum() == 4000 and (pairs.entry == pairs.found).all()
 
 
 def test_a_packed_table_is_read(town, register, tmp_path):

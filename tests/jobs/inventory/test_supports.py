@@ -4,7 +4,7 @@ import geopandas as gpd
 import pytest
 
 from tests.ingest.mapillary.service import detection
-from urbanloc.ingest.pairing import pair_assets
+from urbanloc.ingest.inventory import follow_objects
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def put(town, put_object, stores):
             "update object set above_ground_m = %s, height_m = %s, geom = st_translate(geom, 0, 0, %s) where id = %s",
             [above, height, above - 2, number],
         )
-        pair_assets(stores.db, town._record.id)
+        follow_objects(stores.db, town._record.id)
         return number
 
     return put

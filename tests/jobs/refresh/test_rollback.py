@@ -11,7 +11,19 @@ from urbanloc.errors import NotFoundError
 
 NOT_JOURNALED = {"build", "cell", "checkpoint", "input_change", "journal", "localization", "schedule", "stage_plan"}
 """These are logs, or follow from other tables."""
-KEPT_OR_REMADE = {"addition", "example", "mount", "pairing", "review", "source", "stale_square", "support", "verdict"}
+KEPT_OR_REMADE = {
+    "asset_shift",
+    "asset_visibility",
+    "addition",
+    "example",
+    "mount",
+    "pairing",
+    "review",
+    "source",
+    "stale_square",
+    "support",
+    "verdict",
+}
 
 
 def test_every_table_of_a_region_is_journaled(stores):

@@ -17,8 +17,8 @@ from urbanloc.ingest.assets.entries import MAPILLARY, Entry, Register, files_in,
 from urbanloc.ingest.classes import STREET_CLASSES, class_of
 from urbanloc.ingest.formats.table import column_name
 from urbanloc.ingest.georeference import place
+from urbanloc.ingest.inventory import update_inventory
 from urbanloc.ingest.options import AssetOptions
-from urbanloc.ingest.pairing import pair_assets
 from urbanloc.ingest.run import Ingestion
 from urbanloc.storage.database import point
 from urbanloc.vision.arrays import Array
@@ -47,7 +47,7 @@ def ingest(run: Ingestion, options: AssetOptions) -> None:
             "assets.replace", region=run.region.id, source=run.source_id, register=name, is_whole=register.is_whole
         )
         if counts.added or counts.updated or counts.removed:
-            pair_assets(db, run.region.id)
+            update_inventory(run.stores, run.region)
     run.report.counts.update(counts._asdict())
     if counts.kept:
         run.report.warn(f"{counts.kept} earlier entries of {run.location} are kept until all of it can be read.")

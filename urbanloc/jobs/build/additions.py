@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from urbanloc.ingest.pairing import pair_assets
 from urbanloc.storage.database import Database, point
 from urbanloc.storage.regions import RegionRecord
 
@@ -20,8 +19,6 @@ def follow_poses(db: Database, region: RegionRecord) -> None:
         if math.dist((x, y, z, sigma_m), (row.x, row.y, row.z, row.sigma_m)) > TOLERANCE_M:
             lon, lat = map(float, region.frame.to_lonlat(x, y))
             db.execute("examples.place", object=row.id, x=x, y=y, geom=point(lon, lat, z), sigma_m=sigma_m)
-            for place in (row.x, row.y), (x, y):
-                pair_assets(db, region.id, around=place)
 
 
 def inherit_added_ids(db: Database, region: RegionRecord, farthest_m: float) -> None:

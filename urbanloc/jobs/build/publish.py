@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from urbanloc.ingest.pairing import pair_assets
 from urbanloc.jobs.build.additions import follow_poses, inherit_added_ids
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
@@ -50,7 +49,6 @@ def publish_objects(db: Database, region: RegionRecord, build_id: int) -> MapCha
     db.execute("changes.retract")
     db.execute("changes.record", region=region.id, build=build_id, is_first=is_first)
     db.execute("changes.record_departures", build=build_id, reason="the photos of its place no longer bear it out")
-    pair_assets(db, region.id)
     return count_changes(db, region, total)
 
 

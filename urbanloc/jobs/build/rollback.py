@@ -7,13 +7,14 @@ from graphlib import TopologicalSorter
 from psycopg import sql
 
 from urbanloc.errors import BusyError, NotFoundError
-from urbanloc.ingest.pairing import pair_assets
+from urbanloc.ingest.inventory import update_inventory
 from urbanloc.jobs.build.additions import follow_poses
 from urbanloc.jobs.build.publish import MapChanges, count_changes
 from urbanloc.jobs.build.run import exclusively
 from urbanloc.storage import history
 from urbanloc.storage.database import Database, Row, query
 from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
 
 
 @dataclass
@@ -23,8 +24,9 @@ class RollbackReport:
     objects: MapChanges
 
 
-def roll_back(db: Database, region: RegionRecord) -> RollbackReport:
+def roll_back(stores: Stores, region: RegionRecord) -> RollbackReport:
     """Reviews and object ids are kept, and so is a source that was ingested by hand since."""
+    db = stores.db
     with exclusively(db, region), db.transaction():
         if not db.value("rollback.try_lock", region=region.id):
             raise BusyError(f"A refresh of {region.name} is running. Wait for it, or stop it.")
@@ -43,7 +45,7 @@ def roll_back(db: Database, region: RegionRecord) -> RollbackReport:
             db.execute(f"rollback.{step}")
         follow_poses(db, region)
         db.execute("changes.record_departures", build=build_id, reason="the refresh that found it was rolled back")
-        pair_assets(db, region.id)
+        update_inventory(stores, region)
         changes = count_changes(db, region, total)
         db.execute("rollback.finish", since=target.created_at, **where)
         db.execute("rollback.release_hold", region=region.id)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from urbanloc.errors import BusyError, ModelError, SetupError, UnavailableError
 from urbanloc.ingest.holds import Held, describe_loss, is_mass_change
+from urbanloc.ingest.inventory import update_inventory
 from urbanloc.ingest.run import TAGS_UPDATED
 from urbanloc.jobs import outage
 from urbanloc.jobs.build.execute import Assignment, check_lease, execute, record_failure
@@ -116,7 +117,7 @@ def _build(
                 done.seconds = time.perf_counter() - started
             units = {stage.stage: stage.built for stage in report.stages if stage.built}
             try:
-                _publish(db, region, build_id, names, units, order)
+                _publish(stores, region, build_id, names, units, order)
             except Held as held:
                 report.held = f"The build would {held}. The old map stays."
                 db.execute("build.hold", build=build_id, held=report.held, units=units)
@@ -130,9 +131,10 @@ def _build(
 
 
 def _publish(
-    db: Database, region: RegionRecord, build_id: int, stages: list[str], units: dict[str, int], order: BuildOrder
+    stores: Stores, region: RegionRecord, build_id: int, stages: list[str], units: dict[str, int], order: BuildOrder
 ) -> None:
     """Raises `Held` if a refresh would spoil the map. After that, any build is held until one accepts the change."""
+    db = stores.db
     is_held = db.value("build.is_held", region=region.id)
     with db.transaction():
         check_lease(db, region.id, build_id)
@@ -147,6 +149,7 @@ def _publish(
         db.execute("build.drop_unneeded", region=region.id, stages=stages)
         if db.execute("build.flip", region=region.id, stages=stages).rowcount:
             db.execute("history.note_changes", checkpoint=order.checkpoint)
+        update_inventory(stores, region)
         db.execute("history.finish", checkpoint=db.value("history.latest", region=region.id))
         db.execute("build.finish", build=build_id, units=units, **changes._asdict())
 

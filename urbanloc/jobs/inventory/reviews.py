@@ -7,7 +7,7 @@ from typing import Any
 
 from urbanloc.errors import InputError, NotFoundError
 from urbanloc.ingest.classes import STREET_CLASSES, class_of
-from urbanloc.ingest.pairing import pair_assets
+from urbanloc.ingest.inventory import follow_objects
 from urbanloc.jobs.inventory.examples import update_examples
 from urbanloc.jobs.settings import parse_settings
 from urbanloc.storage.database import Database, Row, point
@@ -33,8 +33,7 @@ def record(db: Database, region: RegionRecord, object_id: int, review: Callable[
         db.execute("reviews.add", object=target.id, **columns)
         now = _find(db, region, target.id)
         update_examples(db, region, now, str(columns["action"]))
-        for place in dict.fromkeys([(target.x, target.y), (now.x, now.y)]):
-            pair_assets(db, region.id, around=place)
+        follow_objects(db, region.id)
     return int(target.id)
 
 

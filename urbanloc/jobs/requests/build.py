@@ -80,4 +80,4 @@ class Rollback(Request):
     def run(self, session: "Session") -> "RollbackReport":
         from urbanloc.jobs.build.rollback import roll_back
 
-        return roll_back(session.stores.db, session.region(self.region))
+        return roll_back(session.stores, session.region(self.region))

@@ -39,29 +39,6 @@ join source on source.id = other.source_id
 where mine.source_id = %(source)s and other.source_id <> mine.source_id
 group by source.id;
 
--- registers --
-select register from unnest(array['own', 'mapillary']) register
-where exists (select from asset where region_id = %(region)s and asset.register = register.register);
-
--- unpair --
-delete from pairing
-using asset
-where asset.id = asset_id and region_id = %(region)s and asset.register = %(register)s
-  and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s);
-
--- entries --
-select id, class as kind, label, x, y, within_m, displaced_m
-from asset
-where region_id = %(region)s and register = %(register)s and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s)
-order by x, y, class, uid;
-
--- free_objects --
-select id, class as kind, label, x, y, sigma_m
-from reviewed_object object
-where region_id = %(region)s and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s)
-  and not exists (select from pairing where object_id = object.id and register = %(register)s)
-order by x, y, class;
-
 -- mapped_area --
 select st_asbinary(st_union(st_expand(extent, 0.0005)))
 from source
