@@ -190,7 +190,9 @@ def test_a_download_as_it_comes(region, save, tmp_path):
     save(citygml({}), "empty.gml")
     save({"licence": "open"}, "metadata.json")
     report = region.ingest_buildings(tmp_path)
-    assert (report.counts, report.warnings) == ({"added": 3}, [f"{tmp_path / 'empty.gml'} holds no buildings."])
+    empty, metadata, code_list = report.warnings
+    assert (report.counts, empty) == ({"added": 3}, f"{tmp_path / 'empty.gml'} holds no buildings.")
+    assert metadata.endswith("metadata.json") and code_list.endswith("tiles.zip/codelists/usage.xml")
 
 
 def test_entities_are_not_expanded(region, save):

@@ -200,7 +200,7 @@ def test_a_dated_name_and_augmented_copies_are_not_taken_for_the_photo(label, na
         label(BOX, images=names)
 
 
-@pytest.mark.parametrize(("degrees", "box"), [(90, [35, 10, 45, 50]), (330, [20.18, 15.67, 59.82, 44.33])])
+@pytest.mark.parametrize(("degrees", "box"), [(90, [35, 10, 45, 50]), ("330", [20.18, 15.67, 59.82, 44.33])])
 def test_a_rotated_box_gives_its_bounds(label, stored, degrees, box):
     label({"bbox": [20, 25, 40, 10], "attributes": {"rotation": degrees}})
     assert np.multiply(stored()[0].box, (80, 60, 80, 60)) == pytest.approx(box, abs=0.01)

@@ -104,6 +104,14 @@ def test_corrections_to_an_old_label_file_reach_the_old_photos(survey):
     assert survey.labels() == [(1, 0, 10), (1, 1, 10), (1, 1, 60), (1, 2, 13)]
 
 
+def test_old_labels_that_are_exported_again_under_other_names_stay(survey):
+    survey.shoot(2)
+    survey.refresh()
+    survey.label("first.json", {f"images/3fa85f64-{name}": [10.02] for name in NAMES})
+    survey.refresh()
+    assert survey.labels() == on(1, 10)
+
+
 def test_one_photo_is_replaced_and_labelled_anew(survey):
     survey.shoot(2, ["1.jpg"])
     survey.label("first.json", each(10) | {"1.jpg": [12]})

@@ -66,8 +66,10 @@ class _Annotation(_Entry):
     @property
     def rotation_deg(self) -> float:
         """CVAT turns a box clockwise about its centre."""
-        given = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
-        return given if isinstance(given, int | float) and abs(given) <= 720 else 0
+        with suppress(TypeError, KeyError, ValueError, OverflowError):
+            if np.isfinite(degrees := float(self.attributes["rotation"])):
+                return degrees
+        return 0
 
 
 class _Document(_Entry):

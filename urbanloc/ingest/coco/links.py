@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ SAME_BOX_IOU = 0.99
 """A tool that saves a file again rounds its boxes, and no two drawn boxes agree so well."""
 ADJUSTED_BOX_IOU = 0.5
 """The usual least overlap of two boxes around one object."""
+BATCH = 10_000
 
 Boxes = Sequence[Sequence[float]]
 """Left, top, right and bottom, in fractions of the photo."""
@@ -47,10 +49,10 @@ def link_entries(
 
     An entry stays with its photo for as long as it keeps most of its boxes. One that was drawn anew follows its name.
     """
-    names = PhotoNames(set(entries.values()), run.location)
+    names = PhotoNames(listed := set(entries.values()), run.location)
     rows = run.stores.db.stream("labels.named_like", region=run.region.id, keys=names.search_keys)
     named = names.match(Photo(*row) for row in rows if _is_in(folder, row.path))
-    earlier = _earlier_links(run, names)
+    earlier, every_link = _earlier_links(run, names, listed)
 
     overlaps: dict[str, tuple[float | None, _Link]] = {}
     for key, name in entries.items():
@@ -87,30 +89,33 @@ def link_entries(
         if owners.get(photos[0].id, name) == name:
             result.photos[key] = photos[0]
     if is_redrawn:
-        left = [link for links in earlier.values() for link in links]
+        left = every_link
     result.retired = {link.photo.id for link in left if link.has_lost_name} - {p.id for p in result.photos.values()}
     return result
 
 
 def store_links(run: Ingestion, entries: Mapping[str, str], links: Links) -> None:
     """Call it once the source's inspections are stored."""
-    records = {photo.id: {"name": entries[key], "photo": photo._asdict()} for key, photo in links.photos.items()}
-    run.stores.db.execute("labels.link", source=run.source_id, entries=records)
+    linked = iter(links.photos.items())
+    while batch := {photo.id: {"name": entries[key], "photo": photo._asdict()} for key, photo in islice(linked, BATCH)}:
+        run.stores.db.execute("labels.link", source=run.source_id, entries=batch)
 
 
-def _earlier_links(run: Ingestion, names: PhotoNames) -> dict[str, list[_Link]]:
-    links, unnamed = defaultdict(list), {}
+def _earlier_links(run: Ingestion, names: PhotoNames, listed: set[str]) -> tuple[dict[str, list[_Link]], list[_Link]]:
+    """Returns those of each `listed` name, and all of them."""
+    links, unlisted, every = defaultdict(list), {}, []
     for *columns, entry, is_superseded, boxes in run.stores.db.stream("labels.linked", source=run.source_id):
         now = Photo(*columns)
         then = Photo(**entry["photo"]) if entry else now
         link = _Link(then, now.path, is_superseded or then.path != now.path, boxes or ())
-        if entry:
+        every.append(link)
+        if entry and entry["name"] in listed:
             links[entry["name"]].append(link)
-        else:  # Version 0.1.0 recorded the photos of a file, and not their entries.
-            unnamed[now] = link
-    for name, photos in names.match(unnamed).items() if unnamed else ():
-        links[name] += [unnamed[photo] for photo in photos]
-    return links
+        else:  # A new export may spell the name otherwise, and version 0.1.0 recorded no names.
+            unlisted[then] = link
+    for name, photos in names.match(unlisted).items() if unlisted else ():
+        links[name] = links[name] or [unlisted[photo] for photo in photos]
+    return links, every
 
 
 def _is_in(folder: str | None, *paths: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -80,6 +81,7 @@ class PhotoNames:
         return _shared(self._location, PurePosixPath(photo.path).parts)
 
 
+@lru_cache(2**16)
 def _path(name: str) -> PurePosixPath:
     return PurePosixPath(normal_name(as_text(name)).strip().lower())
 

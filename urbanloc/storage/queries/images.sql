@@ -56,7 +56,7 @@ with removed as (
     delete from detection
     where source_id = %(source)s and (%(images)s::bigint[] is null or image_id = any(%(images)s))
       and not exists (select from incoming_detection new where (new.image_id, new.uid) = (detection.image_id, detection.uid))
-      and image_id not in (select image_id from inspection where source_id = %(source)s and is_retired)
+      and not exists (select from inspection where (image_id, source_id) = (detection.image_id, %(source)s) and is_retired)
     returning 1
 ), updated as (
     update detection set attributes = new.attributes
