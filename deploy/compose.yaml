@@ -33,6 +33,8 @@ services:
     command: [postgres, -c, max_connections=300, -c, shared_buffers=1GB, -c, work_mem=32MB, -c, max_wal_size=4GB, -c, random_page_cost=1.1]
     restart: unless-stopped
     shm_size: 1gb
+    ulimits:
+      data: 2147483648 # For each process, so that a greedy query fails alone. Shared buffers do not count.
     environment:
       POSTGRES_PASSWORD: ${ADMIN_PASSWORD:?put it in deploy/.env}
       DATABASE_PASSWORD: ${DATABASE_PASSWORD:?put it in deploy/.env}

@@ -1,5 +1,6 @@
 """The errors that users see. Each message names the cause and says what to do."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
@@ -66,4 +67,5 @@ def writing_to(target: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from None
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"Cannot write {target}: {cause}.") from None

@@ -12,7 +12,7 @@ from pathlib import Path
 import pydantic
 
 from urbanloc.errors import InputError, NotFoundError, writing_to
-from urbanloc.storage import dumps, readonly, schema
+from urbanloc.storage import dumps, reader_role, schema
 from urbanloc.storage.blobs import BACKUP_NAME, BlobStore, key_of
 from urbanloc.storage.database import query
 from urbanloc.storage.folders import scratch_folder
@@ -98,7 +98,7 @@ def restore(stores: Stores, location: str, reuse_store: bool, progress: Progress
         progress("database", 0, None)
         dumps.load(db, Path(scratch, DUMP))
     schema.migrate(db)
-    readonly.grant_views(db)
+    reader_role.set_up(db)
     db.execute("backup.analyze")
     return report
 

@@ -1,19 +1,22 @@
 """Users' own SQL, run by a role that can read the views and nothing else."""
 
+import math
+import os
 import re
-import secrets
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import psycopg
 from psycopg import sql
-from psycopg.conninfo import make_conninfo
 from psycopg.rows import tuple_row
 
-from urbanloc.errors import QueryError, SetupError
-from urbanloc.storage.database import Database, connect, query
+from urbanloc.errors import QueryError, SetupError, UnavailableError
+from urbanloc.storage import reader_role
+from urbanloc.storage.database import Database
+from urbanloc.storage.meter import Meter
 
 Params = Sequence[Any] | Mapping[str, Any] | None
 
@@ -26,95 +29,117 @@ class Answer:
     rows: Iterator[tuple[Any, ...]]
 
 
-def grant_views(db: Database) -> None:
-    """Let the reader see every view, creating that role first if the owner is allowed to."""
-    if not db.row("schema.reader") and db.value("schema.may_create_roles"):
-        # Roles belong to the whole server, so each database gets a name of its own.
-        name, password = f"urbanloc_reader_{secrets.token_hex(3)}", secrets.token_hex(24)
-        database = sql.Identifier(db.connection.info.dbname)
-        db.execute(
-            query("schema.create_reader").format(role=sql.Identifier(name), password=password, database=database)
-        )
-        db.execute("schema.forget_reader")
-        db.execute("schema.remember_reader", name=name, password=password)
-    if reader := db.row("schema.reader"):
-        role = sql.Identifier(reader.name)
-        for view in db.rows("schema.views"):
-            db.execute(query("schema.grant_view").format(view=sql.Identifier(view.name), role=role))
+@dataclass(frozen=True)
+class Limits:
+    timeout_s: float = 0
+    """For each batch of rows. 0 is no limit."""
+    is_timeout_for_all: bool = False
+    """The timeout is for the whole answer instead."""
+    batch_bytes: int = 2**27
+    """The most that one batch, and so one row or one error message, may have."""
+    is_kept: bool = False
+    """The caller keeps every row, so the answer may take only a share of the machine's memory."""
 
 
-def reader_conninfo(db: Database) -> str | None:
-    if not db.row("schema.reader"):  # The owner was given the right since, or a dump was restored on another server.
-        with db.transaction():
-            db.execute("schema.take_turn")
-            grant_views(db)
-    if (reader := db.row("schema.reader")) is None:
-        return None
-    return make_conninfo(db.url, user=reader.name, password=reader.password, dbname=db.connection.info.dbname)
+KEPT_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8
+"""A table or a data frame is made from a few copies of the rows."""
+_CELL_BYTES = 64
+"""About what Python needs for a value, beside its text."""
+_BATCH_ROWS, _BATCH_BYTES = 5000, 2**21
+_MESSAGE_CHARACTERS = 2000
+_BEGIN = (
+    "begin read only; set local search_path = public; set local timezone = 'UTC';"
+    "set local idle_in_transaction_session_timeout = 0"
+)
 
 
 @contextmanager
-def ask(
-    db: Database,
-    statement: str | sql.Composed,
-    params: Params = None,
-    timeout_s: float = 0,
-    first_rows: int | None = None,
-) -> Iterator[Answer]:
-    """Stream the answer to one statement, from a read-only transaction that is never committed.
-
-    The timeout is for each batch of rows. With `first_rows` there is just one, so it is for the whole answer.
-    """
-    leaving = ExitStack()
-    connection = leaving.enter_context(closing(_connect(db)))
-    try:
-        connection.execute("begin read only; set local search_path = public; set local timezone = 'UTC'")
-        connection.execute("select set_config('statement_timeout', %s, true)", [str(round(timeout_s * 1000))])
-        types = dict(connection.execute("select oid, typname from pg_type").fetchall())
-        cursor = _open(connection, statement, params)
-        described = cursor.description or []
-        rows = iter(cursor if described else ())
-        if first_rows and isinstance(cursor, psycopg.ServerCursor):
-            fetch = sql.SQL("fetch {} from answer").format(first_rows)
-            streamed = cast(Generator[Any], connection.cursor(row_factory=tuple_row).stream(fetch))
-            rows = leaving.enter_context(closing(streamed))
-        yield Answer([column.name for column in described], [types[column.type_code] for column in described], rows)
-    except psycopg.errors.UndefinedTable as error:
-        views = ", ".join(view.name for view in db.rows("schema.views"))
-        raise QueryError(f"{_explain(error)}\nThe views are: {views}.") from None
-    except psycopg.Error as error:
-        raise QueryError(_explain(error)) from None
-    finally:
-        leaving.close()
+def ask(db: Database, statement: str | sql.Composed, params: Params, limits: Limits) -> Iterator[Answer]:
+    """Stream the answer to one statement, from a read-only transaction that is never committed."""
+    with closing(_connect(db)) as reader:
+        connection, deadline = reader.connection, time.monotonic() + limits.timeout_s
+        text = statement if isinstance(statement, str) else statement.as_string(connection)
+        reader_role.check_calls(reader, text)
+        meter = Meter(connection.fileno(), 2**30)
+        try:
+            connection.execute(_BEGIN)
+            types = dict(connection.execute("select oid, typname from pg_type").fetchall())
+            _allow_batch(connection, meter, limits, deadline)
+            cursor = _open(connection, text, params)
+            columns = cursor.description or []
+            rows = _rows(cursor, meter, limits, deadline) if columns else iter(())
+            yield Answer([column.name for column in columns], [types[column.type_code] for column in columns], rows)
+        except psycopg.errors.UndefinedTable as error:
+            views = ", ".join(view.name for view in db.rows("schema.views"))
+            raise QueryError(f"{_explain(error)}\nThe views are: {views}.") from None
+        except psycopg.Error as error:
+            if meter.is_exceeded:
+                raise QueryError(
+                    f"The answer has a row, or a run of rows, that is larger than the limit of {limits.batch_bytes:,} "
+                    "bytes. Select smaller values."
+                ) from None
+            raise QueryError(_explain(error)) from None
 
 
-def _connect(db: Database) -> psycopg.Connection[Any]:
+def _allow_batch(connection: psycopg.Connection[Any], meter: Meter, limits: Limits, deadline: float) -> None:
+    """The timeout is set anew each time, because a query can change it."""
+    meter.allowed_bytes = meter.received_bytes + limits.batch_bytes
+    seconds = max(deadline - time.monotonic(), 0.001) if limits.is_timeout_for_all else limits.timeout_s
+    connection.execute(sql.SQL("set local statement_timeout = {}").format(math.ceil(seconds * 1000)))
+
+
+def _rows(cursor: psycopg.Cursor[Any], meter: Meter, limits: Limits, deadline: float) -> Iterator[tuple[Any, ...]]:
+    """Batches begin with one row, and grow for as long as they stay small in bytes."""
+    size, count, width = 1, 0, len(cursor.description or ())
+    while True:
+        _allow_batch(cursor.connection, meter, limits, deadline)
+        before = meter.received_bytes
+        batch = cursor.fetchmany(size)
+        count += len(batch)
+        if limits.is_kept and meter.received_bytes + count * (width + 1) * _CELL_BYTES > KEPT_BYTES:
+            raise QueryError(
+                f"The answer needs more than {KEPT_BYTES / 1e9:.1f} GB of memory, which is the limit on this machine. "
+                "Read it row by row, with `urbanloc sql --csv` or `Workspace.stream`."
+            )
+        yield from batch
+        if len(batch) < size:
+            return
+        size = max(1, min(16 * size, _BATCH_ROWS, size * _BATCH_BYTES // (meter.received_bytes - before + 1)))
+
+
+def _connect(db: Database) -> Database:
     """As the owner, where the server has no reader or does not admit it. Never as a superuser, who can write files."""
     try:
-        if conninfo := reader_conninfo(db):
-            return connect(conninfo)
+        if conninfo := reader_role.conninfo(db):
+            return _connected(conninfo)
     except SetupError as error:
+        if "too many connections for role" in str(error):
+            raise UnavailableError("The read-only role has too many sessions. Close some, and try again.") from None
         if db.connection.info.parameter_status("is_superuser") == "on":
             raise SetupError(
                 f"{error}. Queries run as that read-only role: admit it by password in pg_hba.conf, or put a role "
                 "that is not a superuser in URBANLOC_DATABASE_URL."
             ) from None
-    return connect(db.url)
+    return _connected(db.url)
 
 
-def _open(connection: psycopg.Connection[Any], statement: str | sql.Composed, params: Params) -> psycopg.Cursor[Any]:
+def _connected(url: str) -> Database:
+    db = Database(url)
+    _ = db.connection
+    return db
+
+
+def _open(connection: psycopg.Connection[Any], statement: str, params: Params) -> psycopg.Cursor[Any]:
     """Both ways take a single statement, so that none can end the transaction and then write."""
     try:
         with connection.transaction():
-            streaming = connection.cursor(name="answer", row_factory=tuple_row)
-            streaming.itersize = 5000
-            return streaming.execute(statement, params)
+            return connection.cursor(name="answer", row_factory=tuple_row).execute(statement, params)
     except UnicodeEncodeError:
         raise QueryError("The query is not valid text. Set the terminal to UTF-8.") from None
     except TypeError as error:
         raise QueryError(f"The parameters do not suit the query: {error}.") from None
     except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.DataError):
-        if re.match(r"(?is)(?!\s*explain\b).*\bdo\b", str(statement)):  # A DO block can catch its own timeout.
+        if re.match(r"(?is)(?!\s*explain\b).*\bdo\b", statement):  # A DO block can catch its own timeout.
             raise
         # A cursor cannot hold EXPLAIN or SHOW, and its errors quote more than the user typed.
         with connection.pipeline():
@@ -124,4 +149,6 @@ def _open(connection: psycopg.Connection[Any], statement: str | sql.Composed, pa
 def _explain(error: psycopg.Error) -> str:
     if isinstance(error, psycopg.errors.ReadOnlySqlTransaction | psycopg.errors.InsufficientPrivilege):
         return f"{error.diag.message_primary}. Queries can only read, and only the views."
-    return str(error).strip()
+    if isinstance(error, psycopg.errors.OutOfMemory | psycopg.errors.ConfigurationLimitExceeded):
+        return f"The query is too large for the server: {error.diag.message_primary}. Ask for less at once."
+    return str(error)[:_MESSAGE_CHARACTERS].strip()

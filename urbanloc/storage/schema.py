@@ -5,7 +5,7 @@ from importlib.resources import files
 import psycopg
 
 from urbanloc.errors import SetupError
-from urbanloc.storage import queue_schema, readonly
+from urbanloc.storage import queue_schema, reader_role
 from urbanloc.storage.database import Database
 
 
@@ -28,7 +28,7 @@ def migrate(db: Database) -> None:
             for number in sorted(scripts.keys() - _applied(db)):
                 db.connection.execute(scripts[number].read_bytes())
                 db.execute("schema.record", number=number)
-            readonly.grant_views(db)
+            reader_role.set_up(db)
     except (psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.errors.ReadOnlySqlTransaction) as error:
         raise SetupError(
             f"Cannot set up the database: {error.diag.message_primary}. urbanloc needs a database of its own, in "

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from psycopg import errors, pq, sql
 
 from urbanloc.errors import UnavailableError
 from urbanloc.storage.database import Database, query
 from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.snapshots import Snapshot
 
 if TYPE_CHECKING:
     from urbanloc.storage.blobs import BlobStore
@@ -22,6 +24,7 @@ class Stores:
         self.store_location = store_location
         self._aside = Database(database_url, revive)
         self._thread, self._aside_lock = threading.get_ident(), threading.Lock()
+        self._snapshots: WeakValueDictionary[tuple[str, str | None], Snapshot] = WeakValueDictionary()
 
     @cached_property
     def blobs(self) -> "BlobStore":
@@ -54,6 +57,14 @@ class Stores:
         """Spare the blobs that are written meanwhile, however long it takes until rows name them."""
         return self.reading(region)
 
+    def snapshot(self, blobs_of: RegionRecord | None = None) -> Snapshot:
+        """For a lazy read. It lasts until nothing refers to it, or until `close`. Reads of one moment share it."""
+        prefix = str(blobs_of.prefix) if blobs_of else None
+        key = self.db.value("layers.moment"), prefix
+        if (snapshot := self._snapshots.get(key)) is None:
+            snapshot = self._snapshots[key] = Snapshot(self.db.url, prefix)
+        return snapshot
+
     def named(self) -> sql.Composed:
         """A query for every key that a row names, as the column `blob`."""
         tables = (sql.Identifier(table) for (table,) in self.db.rows("blobs.tables"))
@@ -74,5 +85,8 @@ class Stores:
         return deleted
 
     def close(self) -> None:
+        for snapshot in list(self._snapshots.values()):
+            snapshot.close()
+        self._snapshots.clear()
         self.db.close()
         self._aside.close()

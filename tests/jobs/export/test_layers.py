@@ -1,5 +1,9 @@
 import csv
 import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
 
 import geopandas as gpd
 import numpy as np
@@ -9,7 +13,8 @@ import rasterio
 import shapely
 
 from tests.ingest.rasters.samples import NORTH, UTM, WEST, level, texture, write_raster
-from urbanloc.errors import InputError, NotFoundError
+from urbanloc import Workspace
+from urbanloc.errors import InputError, NotFoundError, QueryError, SetupError
 from urbanloc.jobs.export.views import View
 
 LONG_ID = 2**53 + 1
@@ -90,6 +95,65 @@ def test_an_export_sees_one_version_of_the_map(benches, stores):
     with View.open(stores.db, region._record, "objects").frozen() as view:
         stores.db.connection.execute("delete from object where region_id = %s", [region._record.id])
         assert sum(len(view.part(ids)) for ids in view.ranges()) == 25
+
+
+def test_a_lazy_layer_sees_one_version_of_the_map_for_as_long_as_it_is_kept(benches, stores):
+    region, ids = benches
+    with Workspace() as opened:
+        lazy = opened.region(region.name).lazy_layer("objects")
+        first = lazy.partitions[0].compute(scheduler="sync")
+        stores.db.connection.execute("delete from object where region_id = %s", [region._record.id])
+        assert [*first.id, *lazy.partitions[1:].compute(scheduler="sync").id] == ids
+        assert opened.region(region.name).lazy_layer("objects").compute(scheduler="sync").empty
+    with pytest.raises(SetupError, match="Begin the read again"):
+        for _ in range(100):  # The server ends the closed session a moment later.
+            lazy.compute(scheduler="sync")
+
+
+def test_a_lazy_raster_keeps_its_pixels_when_their_source_is_removed(region, tmp_path, in_process):
+    region.ingest_dsm(write_raster(tmp_path / "a.tif", level(5)))
+    mosaic = region.raster("dsm")
+    region.remove_source(region.sources()[0]["id"])
+    assert (mosaic.array.compute(scheduler="sync") == 5).all()
+
+
+def test_layers_that_are_exported_to_one_geopackage_are_all_kept(benches, tmp_path):
+    (region, ids), path = benches, tmp_path / "map.gpkg"
+    gpd.GeoDataFrame({"name": ["mine"]}, geometry=[shapely.Point(1, 2)], crs=4326).to_file(path, layer="notes")
+    commands = ([sys.executable, "-m", "urbanloc", "export", region.name, name, path] for name in ("tiles", "cameras"))
+    others = [subprocess.Popen(command) for command in commands]
+    region.export("objects", path)
+    assert [other.wait() for other in others] == [0, 0]
+    assert region.export("objects", path, where=f"id = {ids[0]}") == 1
+    counts = {name: len(gpd.read_file(path, layer=name)) for name, _ in pyogrio.list_layers(path)}
+    assert counts == {"notes": 1, "objects": 1, "tiles": 0, "cameras": 0}
+    assert 'Bänk "7"'.encode() not in path.read_bytes()
+
+    before = path.read_bytes()
+    with pytest.raises(QueryError):
+        region.export("objects", path, where="1 / (sightings - 3) = 1")
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_geopackage_that_another_program_has_open_keeps_its_edits(benches, tmp_path):
+    (region, _), path = benches, tmp_path / "map.gpkg"
+    region.export("cameras", path)
+    with closing(sqlite3.connect(path, isolation_level=None)) as editor:
+        editor.executescript(
+            "pragma journal_mode = wal; create table notes (note text); insert into notes values ('mine')"
+        )
+        region.export("objects", path)
+        assert editor.execute("select *, (select count(*) from objects) from notes").fetchall() == [("mine", 25)]
+    assert len(gpd.read_file(path, layer="objects")) == 25
+
+
+def test_a_damaged_geopackage_is_named_and_left_as_it_is(benches, tmp_path):
+    (region, _), path = benches, tmp_path / "map.gpkg"
+    region.export("objects", path)
+    path.write_bytes(damaged := path.read_bytes()[:9000])
+    with pytest.raises(InputError, match=r"map\.gpkg.*malformed"):
+        region.export("cameras", path)
+    assert path.read_bytes() == damaged
 
 
 def test_a_lazy_layer_is_computed_on_ray(benches):

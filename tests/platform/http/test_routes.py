@@ -49,6 +49,8 @@ def test_sql_keeps_values_and_text_as_they_are(service):
         ("select (repeat('[', 3000) || repeat(']', 3000))::jsonb", "Cast it to text"),
         ("copy (select 1) to stdout", "COPY"),
         ("select 'CIRCULARSTRING(0 0, 1 1, 2 0)'::geometry", "ST_AsText"),
+        ("select repeat(repeat('x', 1000), 40000)", "32,000,000 bytes"),
+        ("select pg_advisory_lock(7)", "only read"),
         ("select generate_series(1, 1001)", "limit of 1,000 rows"),
         ("select repeat('x', 100000) from generate_series(1, 20)", "1,000,000 characters"),
     ],

@@ -20,7 +20,7 @@ from urbanloc.jobs.build.publish import MapChanges, publish_objects
 from urbanloc.jobs.session import Session
 from urbanloc.jobs.stages.pipeline import stages_for
 from urbanloc.jobs.stages.stage import Stage
-from urbanloc.storage import history
+from urbanloc.storage import history, reader_role
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -156,6 +156,7 @@ def _publish(
 
 @contextmanager
 def exclusively(db: Database, region: RegionRecord) -> Iterator[None]:
+    reader_role.end_lock_holders(db)
     if not db.value("build.try_lock", region=region.id):
         raise BusyError(f"A build of {region.name} is running. Wait for it, or stop it.")
     try:

@@ -1,5 +1,8 @@
 """A raster layer as one cloud-optimised GeoTIFF, written block by block."""
 
+import errno
+import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +48,29 @@ def export_cog(session: Session, mosaic: Mosaic, path: Path) -> int:
             # Deflate, because every reader of GeoTIFF has it.
             packing = {"compress": "deflate", "level": 1, "predictor": "yes", "bigtiff": "if_safer"}
             rasterio.shutil.copy(draft, path, driver="COG", overview_resampling="average", **packing)
-    except CPLE_BaseError as error:
+            # GDAL may not report a failed write, and it has deleted its overviews, a third of the draft, by now.
+            _check_free(draft, 0.5)
+            _check_whole(path)
+    except (CPLE_BaseError, SystemError) as error:  # rasterio raises the second where GDAL fails without a message.
+        # GDAL has deleted its unfinished copy by now, so the disk may no longer look full.
+        _check_free(draft, 2)
         raise OSError(str(error)) from error
     return grid.height
+
+
+def _check_free(draft: Path, times_its_size: float) -> None:
+    if draft.exists() and shutil.disk_usage(draft).free < times_its_size * draft.stat().st_size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _check_whole(path: Path) -> None:
+    """A quota does not show in the free space. The last blocks in the file are those of the finest level."""
+    size = path.stat().st_size
+    with rasterio.open(path) as tiff:
+        for (row, column), _ in tiff.block_windows(1):
+            offset, length = (tiff.get_tag_item(f"BLOCK_{tag}_{column}_{row}", "TIFF", 1) for tag in ("OFFSET", "SIZE"))
+            if not (offset and length) or int(offset) + int(length) > size:
+                raise OSError("GDAL could not finish it. The disk may be full")
 
 
 def _with_heights(mosaic: Mosaic) -> pyproj.CRS:

@@ -1,6 +1,5 @@
 """Writing a region's layers to files."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from urbanloc.errors import InputError
 from urbanloc.geo import heights
 from urbanloc.geo.frame import parse_crs
 from urbanloc.jobs.export import mosaics
-from urbanloc.jobs.export.drafts import folder_beside
+from urbanloc.jobs.export.drafts import folder_beside, put_in_place
 from urbanloc.jobs.session import Session
 from urbanloc.storage.regions import RegionRecord
 
@@ -44,12 +43,14 @@ def export(
 
             mosaic = mosaics.open_mosaic(session.stores, region, layer, bbox, resolution, target_crs)
             count = export_cog(session, mosaic, draft)
+        elif path.suffix.lower() == ".gpkg":
+            from urbanloc.jobs.export.geopackage import updating
+
+            with updating(path, draft):
+                return _export_view(session, region, layer, draft, target_crs or WGS84, where)
         else:
             count = _export_view(session, region, layer, draft, target_crs or WGS84, where)
-        if draft.is_dir():
-            shutil.copytree(draft, path, dirs_exist_ok=True, copy_function=shutil.move)
-        else:
-            draft.replace(path)
+        put_in_place(draft, path)
     return count
 
 

@@ -18,7 +18,9 @@ from urbanloc.geo.placement import operation_at, pipeline
 from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.geo.tiles import Bounds
 from urbanloc.storage import rasters
+from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.snapshots import Snapshot
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
 
@@ -39,6 +41,7 @@ class _Reader:
 
     database_url: str = field(repr=False)
     store_location: str
+    snapshot: Snapshot
     region: RegionRecord
     layer: Layer
     resolution_m: float
@@ -48,6 +51,7 @@ class _Reader:
     def __call__(self, grid: Grid) -> Array:
         stores = Stores(self.database_url, self.store_location)
         with closing(stores.db):
+            self.snapshot.begin_in(stores.db)
             raster = self._read(stores, grid) or Raster.empty(grid, self.layer)
         return np.dstack([raster.values, raster.valid * np.uint8(255)]) if self.layer == "ortho" else raster.values
 
@@ -113,7 +117,10 @@ def open_mosaic(
     if resolution is not None and not 1e-3 <= resolution <= 1e4:
         raise InputError(f"A resolution is the size of a pixel in metres, from 0.001 to 10,000, not {resolution}.")
     layer = cast(Layer, name)
-    boxes, sizes = _stored(stores, region, layer, bbox)
+    snapshot = stores.snapshot(blobs_of=region)
+    with closing(Database(stores.db.url)) as db:
+        snapshot.begin_in(db)
+        boxes, sizes = _stored(db, region, layer, bbox)
     resolution, stored_pixels = resolution or float(sizes.min()), (shapely.area(boxes) / sizes**2).sum()
     target, from_region, pixel = region.frame.crs, None, resolution
     if crs is not None and not crs.equals(target):
@@ -127,15 +134,15 @@ def open_mosaic(
         raise InputError(f"{target.name} cannot hold the region. Choose another CRS.")
     grid = Grid.covering(Bounds(*bounds), pixel)
     _check_size(layer, grid, resolution, stored_pixels)
-    reader = _Reader(stores.db.url, stores.store_location, region, layer, resolution, from_region)
+    reader = _Reader(stores.db.url, stores.store_location, snapshot, region, layer, resolution, from_region)
     return Mosaic(grid, target, region.height_reference, reader, shapely.STRtree(boxes))
 
 
-def _stored(stores: Stores, region: RegionRecord, layer: Layer, bbox: Sequence[float] | None) -> tuple[Array, Array]:
+def _stored(db: Database, region: RegionRecord, layer: Layer, bbox: Sequence[float] | None) -> tuple[Array, Array]:
     """The box and the pixel size of each tile, as far as it is inside `bbox`."""
     from urbanloc.ingest.area import read_area
 
-    if not (rows := stores.db.rows("rasters.boxes", region=region.id, layer=layer)):
+    if not (rows := db.rows("rasters.boxes", region=region.id, layer=layer)):
         command = {"ortho": "`ingest ortho`", "dsm": "`ingest dsm` or `ingest lidar`"}.get(layer)
         advice = command or "`ingest lidar` or `ingest dsm --terrain`"
         raise NotFoundError(f"The region {region.name} has no {layer} yet. Add one with {advice}.")

@@ -1,5 +1,6 @@
 """From a table of cameras to images, and to their files."""
 
+import io
 import logging
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -132,7 +133,10 @@ def _write(view: View, stem: str, folder: Path) -> dict[str, Any]:
         is_picture = layer in ("color", "silhouette")
         written[layer] = path = folder / layer / f"{stem}.{'png' if is_picture else 'tif'}"
         picture = Image.fromarray(image).convert("RGB" if layer == "color" else "L" if is_picture else None)
+        # libtiff does not say why a write to a file failed.
+        encoded, compression = io.BytesIO(), "tiff_adobe_deflate" if layer == "ids" else None
+        picture.save(encoded, "PNG" if is_picture else "TIFF", compress_level=1, compression=compression)
         with writing_to(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            picture.save(path, compress_level=1, compression="tiff_adobe_deflate" if layer == "ids" else None)
+            path.write_bytes(encoded.getbuffer())
     return written

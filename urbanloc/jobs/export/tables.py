@@ -32,12 +32,17 @@ def export_csv(view: View, path: Path, crs: pyproj.CRS) -> None:
 
 def export_geopackage(view: View, path: Path, crs: pyproj.CRS) -> None:
     import pyogrio
+    from pyogrio._err import CPLE_BaseError
+    from pyogrio.errors import DataLayerError, DataSourceError
 
     failures: list[Exception] = []
+    rows = 0
 
     def batches() -> Iterator[pa.RecordBatch]:
+        nonlocal rows
         try:
             for part in _parts(view, crs):
+                rows += len(part)
                 yield from _to_arrow(part).to_batches()
         except Exception as error:  # GDAL would swallow it.
             failures.append(error)
@@ -45,9 +50,18 @@ def export_geopackage(view: View, path: Path, crs: pyproj.CRS) -> None:
     kinds = _geometry_types(view)
     shapes = {"geometry_name": view.geometry, "geometry_type": kinds[0] if len(kinds) == 1 else "Unknown"}
     reader = pa.RecordBatchReader.from_batches(_to_arrow(view.empty()).schema, batches())
-    pyogrio.write_arrow(reader, path, layer=view.name, **(shapes | {"crs": crs.to_wkt()} if view.geometry else {}))
+    try:
+        if path.exists():
+            pyogrio.list_layers(path)  # pyogrio would replace a file that it cannot read.
+        pyogrio.write_arrow(reader, path, layer=view.name, **(shapes | {"crs": crs.to_wkt()} if view.geometry else {}))
+        # GDAL writes the last rows and the spatial index as it closes the file, and reports no failure then.
+        written = pyogrio.read_info(path, layer=view.name)
+    except (DataSourceError, DataLayerError, CPLE_BaseError) as error:
+        raise OSError(str(error).rpartition("failed: ")[2].rstrip(".")) from error
     if failures:
         raise failures[0]
+    if written["features"] != rows or (view.geometry and not written["capabilities"]["fast_spatial_filter"]):
+        raise OSError("GDAL could not finish it. The disk may be full")
 
 
 def export_parquet(session: Session, view: View, path: Path, crs: pyproj.CRS) -> None:

@@ -12,10 +12,11 @@ from psycopg.rows import tuple_row
 
 from urbanloc.errors import NotFoundError, QueryError
 from urbanloc.jobs.export.frames import to_plain_frame
-from urbanloc.storage import readonly
+from urbanloc.storage import reader_role
 from urbanloc.storage.database import Database, query
 from urbanloc.storage.readonly import Answer
 from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.snapshots import Snapshot
 
 if TYPE_CHECKING:
     import dask_geopandas
@@ -35,7 +36,7 @@ class View:
     types: list[str]
     where: str | None = None
     """A user's condition on its rows."""
-    snapshot: str | None = None
+    snapshot: Snapshot | None = None
 
     @classmethod
     def open(cls, db: Database, region: RegionRecord, name: str, where: str | None = None) -> Self:
@@ -43,8 +44,10 @@ class View:
         if name not in layers:
             raise NotFoundError(f"There is no layer {name!r}. Use one of: {', '.join(layers)}.")
         columns, types = zip(*db.rows("layers.columns", view=name), strict=True)
-        # A condition runs with the rights of any other query of a user's.
-        url = db.url if where is None else readonly.reader_conninfo(db) or db.url
+        url = db.url
+        if where is not None:  # A condition runs with the rights of any other query of a user's.
+            with closing(Database(url := reader_role.conninfo(db) or url)) as reader:
+                reader_role.check_calls(reader, where)
         return cls(url, region.name, name, list(columns), list(types), where)
 
     @property
@@ -63,19 +66,20 @@ class View:
     @contextmanager
     def frozen(self) -> Iterator[Self]:
         """The view as it is now, for every worker, even if a build publishes meanwhile."""
-        with self.connected() as db:
-            yield replace(self, snapshot=db.value("layers.share_snapshot"))
+        with closing(Snapshot(self.database_url)) as snapshot:
+            yield replace(self, snapshot=snapshot)
 
     @contextmanager
     def connected(self) -> Iterator[Database]:
         with closing(Database(self.database_url)) as db:
-            db.execute("layers.begin")
             if self.snapshot:
-                db.execute(query("layers.use_snapshot").format(snapshot=self.snapshot))
+                self.snapshot.begin_in(db)
+            else:
+                db.execute("layers.begin")
             try:
                 yield db
-            except (psycopg.ProgrammingError, psycopg.DataError, psycopg.InternalError) as error:
-                if self.where is None:
+            except psycopg.DatabaseError as error:
+                if self.where is None or not error.sqlstate:
                     raise
                 raise QueryError(
                     f"Cannot pick rows of {self.name} by that condition: {error.diag.message_primary}."
@@ -89,7 +93,7 @@ class View:
             yield Answer(self.columns, self.types, iter(cursor))
 
     def ranges(self) -> list[IdRange]:
-        """At least one. Together they hold every id, so rows that arrive later are not lost between them."""
+        """At least one. Together they hold every id."""
         with self.connected() as db:
             starts = [row.id for row in db.rows(self.statement("part_starts"), region=self.region, rows=PART_ROWS)]
         return list(zip([_EVERY_ID[0], *starts], [*(start - 1 for start in starts), _EVERY_ID[1]], strict=True))
@@ -101,8 +105,9 @@ class View:
     def empty(self) -> pd.DataFrame:
         return to_plain_frame(Answer(self.columns, self.types, iter(())), ())
 
-    def lazy(self) -> "dask_geopandas.GeoDataFrame":
+    def lazy(self, snapshot: Snapshot) -> "dask_geopandas.GeoDataFrame":
         import dask.dataframe
         import dask_geopandas  # noqa: F401  Makes Dask wrap GeoDataFrames in its own kind.
 
-        return dask.dataframe.from_map(self.part, self.ranges(), meta=self.empty(), enforce_metadata=False)
+        view = replace(self, snapshot=snapshot)
+        return dask.dataframe.from_map(view.part, view.ranges(), meta=view.empty(), enforce_metadata=False)

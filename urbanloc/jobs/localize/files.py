@@ -16,7 +16,7 @@ from urbanloc.errors import InputError
 from urbanloc.geo.attitude import join_side_tilt
 from urbanloc.geo.frame import parse_crs
 from urbanloc.ingest.cameras_csv import FILE_NAME
-from urbanloc.jobs.export.drafts import folder_beside
+from urbanloc.jobs.export.drafts import folder_beside, put_in_place
 from urbanloc.jobs.export.frames import with_nones
 from urbanloc.jobs.export.spreadsheet import write_csv
 from urbanloc.jobs.localize.options import ResultOptions
@@ -70,7 +70,7 @@ class ResultFile:
                 results = _with_placeholders(results, scratch / f"{self._path.stem}.refused.csv")
             _WRITERS[self._kind](results, scratch / self._path.name)
             for draft in scratch.iterdir():
-                draft.replace(self._path.with_name(draft.name))
+                put_in_place(draft, self._path.with_name(draft.name))
 
 
 def _csv(results: gpd.GeoDataFrame, path: Path) -> None:

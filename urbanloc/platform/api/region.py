@@ -96,11 +96,12 @@ class Region:
             return to_frame(answer, answer.rows)
 
     def lazy_layer(self, name: str) -> "dask_geopandas.GeoDataFrame":
-        """Like `layer`, but read part by part on Ray when it is computed. Arrays and JSON come as text."""
+        """Like `layer`, as it is now, but read part by part on Ray when computed. Arrays and JSON come as text."""
         from urbanloc.jobs.export.views import View
 
         dask_scheduler.make_default(self._session)
-        return View.open(self._session.stores.db, self._record, name).lazy()
+        stores = self._session.stores
+        return View.open(stores.db, self._record, name).lazy(stores.snapshot())
 
     def raster(self, layer: str, **options: Any) -> "Mosaic":
         """`ortho`, `dsm` or `ground`, whose `array` is read on Ray. The options are `crs`, `bbox` and `resolution`."""

@@ -10,8 +10,8 @@ from urbanloc.jobs.environment import read_settings
 from urbanloc.jobs.session import Session
 from urbanloc.options import PathLike
 from urbanloc.platform.cluster.ray_cluster import RayCluster
-from urbanloc.storage import readonly, regions
-from urbanloc.storage.readonly import Answer, Params
+from urbanloc.storage import reader_role, readonly, regions
+from urbanloc.storage.readonly import Answer, Limits, Params
 from urbanloc.storage.tokens import Tokens
 from urbanloc.storage.work import Progress
 
@@ -117,16 +117,21 @@ class Workspace:
         """Run one read-only statement on the views. The result is a GeoDataFrame if it has a geometry."""
         from urbanloc.jobs.export.frames import to_frame
 
-        with self.stream(query, params) as answer:
+        with self._ask(query, params, is_kept=True) as answer:
             return to_frame(answer, answer.rows)
 
     def stream(self, query: str, params: Params = None) -> AbstractContextManager[Answer]:
         """Like `sql`, but row by row and in constant memory."""
-        return readonly.ask(self._session.stores.db, query, params, self._session.settings.sql_timeout_s)
+        return self._ask(query, params, is_kept=False)
+
+    def _ask(self, query: str, params: Params, is_kept: bool) -> AbstractContextManager[Answer]:
+        limits = Limits(self._session.settings.sql_timeout_s, is_kept=is_kept)
+        return readonly.ask(self._session.stores.db, query, params, limits)
 
     def read_only_url(self) -> str:
         """For psql and QGIS. With the embedded server, it works for as long as this workspace is open."""
-        conninfo = readonly.reader_conninfo(self._session.stores.db)
+        reader_role.set_up(self._session.stores.db)  # An administrator may have allowed more of its limits since.
+        conninfo = reader_role.conninfo(self._session.stores.db)
         if conninfo is None:
             raise SetupError("The role in URBANLOC_DATABASE_URL may not create a read-only role. Grant it CREATEROLE.")
         parts = {name: str(value) for name, value in conninfo_to_dict(conninfo).items()}

@@ -1,5 +1,6 @@
 """The `urbanloc` command. Only the module of the command that is given is imported, which keeps each start quick."""
 
+import errno
 import io
 import sys
 from collections.abc import Container
@@ -66,10 +67,14 @@ def main() -> None:
     try:
         program([word for word in sys.argv[1:] if word != "--"][:1])(prog_name="urbanloc")
     except Exception as error:
-        if not isinstance(error, UrbanlocError) and not _is_lost_connection(error):
+        if not isinstance(error, UrbanlocError) and not _is_full_disk(error) and not _is_lost_connection(error):
             raise
         tell(f"Error: {error}", "red")
         sys.exit(1)
+
+
+def _is_full_disk(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def _is_lost_connection(error: Exception) -> bool:

@@ -17,11 +17,14 @@ def command(
 ) -> None:
     from urbanloc.jobs.answers import readable
 
-    with workspace() as opened, opened.stream(query) as answer:
+    with workspace() as opened, opened._ask(query, None, is_kept=not (as_csv or as_json)) as answer:
         rows = readable(answer)
         if as_json:
-            keys = _distinct(answer.columns)
-            print(to_json([dict(zip(keys, row, strict=True)) for row in rows]))
+            keys, is_empty = _distinct(answer.columns), True
+            for number, row in enumerate(rows):
+                print(", " if number else "[", to_json(dict(zip(keys, row, strict=True))), sep="", end="")
+                is_empty = False
+            print("[]" if is_empty else "]")
         elif as_csv:
             write_csv(sys.stdout, chain([answer.columns], rows))
         else:

@@ -7,6 +7,8 @@ order by attnum;
 
 -- begin --
 begin isolation level repeatable read read only;
+set local statement_timeout = 0;
+set local idle_in_transaction_session_timeout = 0;
 
 -- share_snapshot --
 select pg_export_snapshot();
@@ -34,3 +36,7 @@ where region = %(region)s and {geometry} is not null;
 
 -- count --
 select count(*) from {view} where region = %(region)s;
+
+-- moment --
+-- The same for as long as nothing commits.
+select pg_postmaster_start_time() || pg_current_snapshot()::text;

@@ -28,24 +28,3 @@ join pg_class source on source.oid = dependency.refobjid
 where view.relnamespace = 'public'::regnamespace and source.relnamespace = 'urbanloc'::regnamespace
   and pg_has_role(view.relowner, 'usage')
 order by 1;
-
--- reader --
-select name, password from reader where name in (select rolname from pg_roles);
-
--- may_create_roles --
-select rolsuper or rolcreaterole from pg_roles where rolname = current_user;
-
--- forget_reader --
-delete from reader;
-
--- remember_reader --
-insert into reader (name, password) values (%(name)s, %(password)s);
-
--- create_reader --
-create role {role} login password {password};
-alter role {role} set default_transaction_read_only = on;
-grant connect on database {database} to {role};
-grant usage on schema public to {role};
-
--- grant_view --
-grant select on public.{view} to {role};

@@ -17,6 +17,8 @@ from urbanloc.storage import readonly
 
 MAX_ROWS = 100_000
 MAX_CHARACTERS = 32_000_000
+MAX_BATCH_BYTES = 32_000_000
+"""No larger row could be part of an answer, so none is taken from the database."""
 TIMEOUT_S = 30.0
 
 router = APIRouter(tags=["sql"])
@@ -46,9 +48,10 @@ async def sql(statement: Statement, request: Request, format: Literal["json", "c
 
 
 def _answer(session: Session, statement: Statement, format: str) -> Response:
-    session, text = session, io.StringIO()
+    text = io.StringIO()
     timeout_s = min(session.settings.sql_timeout_s or math.inf, TIMEOUT_S)
-    with readonly.ask(session.stores.db, statement.query, statement.params, timeout_s, MAX_ROWS + 1) as answer:
+    limits = readonly.Limits(timeout_s, is_timeout_for_all=True, batch_bytes=MAX_BATCH_BYTES)
+    with readonly.ask(session.stores.db, statement.query, statement.params, limits) as answer:
         rows = _within_limits(readable(answer), text)
         if format == "csv":
             write_csv(text, [answer.columns])
