@@ -2,8 +2,9 @@
 
     python -m benchmarks.detect [MODEL]
 
-Both start from the JPEG files' bytes and end with boxes, after a warm-up. The pipeline's boxes are the reference for
-accuracy: a box agrees when the other side has one of the same label with an IoU of at least 0.7.
+Both start from the JPEG files' bytes and end with boxes, after a warm-up, and see each photo whole, in no tiles.
+The pipeline's boxes are the reference for accuracy: a box agrees when the other side has one of the same label
+with an IoU of at least 0.7.
 """
 
 import io
@@ -22,14 +23,17 @@ from urbanloc.jobs.settings import RegionSettings
 from urbanloc.jobs.stages.detect import Photo, detect, load_detector
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.detection.found import Found, distinct
-from urbanloc.vision.detection.models import DISTRACTORS, BoxDetector, Detector
+from urbanloc.vision.detection.models import BoxDetector, Detector
+from urbanloc.vision.detection.vocabulary import DISTRACTORS, PHRASES
+
+MIN_SCORE = 0.1
 
 Runner = Callable[[list[bytes]], list[list[Found]]]
 
 
 def ours(detector: Detector) -> Runner:
     camera = Camera.from_colmap("SIMPLE_PINHOLE", [1, 1, 1], 2, 2)
-    return lambda files: list(detect(detector, [Photo(file, camera) for file in files], None))
+    return lambda files: list(detect(detector, [Photo(file, camera) for file in files], MIN_SCORE, 1))
 
 
 def peer(model: str, detector: Detector) -> Runner:
@@ -37,7 +41,11 @@ def peer(model: str, detector: Detector) -> Runner:
     pipeline = transformers.pipeline(
         "object-detection" if is_closed else "zero-shot-object-detection", model, device=detector.device
     )
-    labels = {f"a photo of a {name}": name for name in (*prompts_for(CLASSES), *DISTRACTORS)}
+    labels = {
+        f"a photo of a {phrase}": name
+        for name in (*prompts_for(CLASSES), *DISTRACTORS)
+        for phrase in PHRASES.get(name, [name])
+    }
     arguments = {} if is_closed else {"candidate_labels": list(labels)}
 
     def run(file: bytes) -> list[Found]:
@@ -48,7 +56,7 @@ def peer(model: str, detector: Detector) -> Runner:
                 each["score"],
                 (np.array(list(each["box"].values())) / (image.size * 2)).clip(0, 1),
             )
-            for each in pipeline(image, threshold=detector.usual_min_score, **arguments)
+            for each in pipeline(image, threshold=MIN_SCORE, **arguments)
         ]
         return distinct([each for each in found if each.label in detector.labels])
 

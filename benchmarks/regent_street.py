@@ -7,8 +7,7 @@ import pandas as pd
 
 from urbanloc.geo.frame import frame_of, utm_crs
 from urbanloc.vision.camera import PANORAMA, Camera
-from urbanloc.vision.fusion import Points, Views
-from urbanloc.vision.fusion.class_priors import get_class_priors
+from urbanloc.vision.fusion import Points, SecondLooks, Views
 from urbanloc.vision.fusion.model import UNKNOWN
 from urbanloc.vision.fusion.pipeline import fuse_rays
 from urbanloc.vision.fusion.rays import make_rays
@@ -42,6 +41,6 @@ def locate(path: Path) -> pd.DataFrame:
     rays["log_range"] = np.log(found.depth * MERCATOR_M_PER_DEPTH * np.cos(np.radians(found.lat)))
     rays["range_sigma"] = DEPTH_ERROR
     searched, usable = np.ones((len(places), 1), bool), np.ones(len(rays), bool)
-    objects = fuse_rays(views, rays, get_class_priors(["traffic_light"]), searched, usable, Points()).objects
+    objects = fuse_rays(views, rays, np.array(["traffic_light"]), searched, usable, Points(), SecondLooks()).objects
     lon, lat = frame.to_lonlat(*objects["position"][:, :2].T)
     return pd.DataFrame({"class": "traffic_light", "lon": lon, "lat": lat, "sigma_m": objects["sigma_m"]})

@@ -18,16 +18,18 @@ DATA = Path(os.environ.get("URBANLOC_TEST_DATA", REPOSITORY.parent / "shared/dat
 _region_numbers = itertools.count(1)
 _FETCH_FROM_HUB = """
 from huggingface_hub import try_to_load_from_cache
-from urbanloc.vision.models.weights import DINOV2, OWL_VIT
-DINOV2.file(), OWL_VIT.file()
+from urbanloc.vision.models.weights import DINOV2, OWL_VIT, SIGLIP
+DINOV2.file(), OWL_VIT.file(), SIGLIP.file()
 files = ("config.json", "vocab.json")
 if not all(try_to_load_from_cache(OWL_VIT.name, file, revision=OWL_VIT.revision) for file in files):
     OWL_VIT.pretrained("AutoConfig"), OWL_VIT.pretrained("AutoProcessor")
+if not try_to_load_from_cache(SIGLIP.name, "tokenizer.json", revision=SIGLIP.revision):
+    SIGLIP.pretrained("AutoConfig"), SIGLIP.pretrained("PreTrainedTokenizerFast")
 """
 
 
 def pytest_configure():
-    """The Hub's two models are fetched first, so that no test downloads weights. The others come with the test data."""
+    """The Hub's models are fetched first, so that no test downloads weights. The others come with the test data."""
     if "HF_HUB_OFFLINE" not in os.environ:
         subprocess.run([sys.executable, "-c", _FETCH_FROM_HUB], cwd=REPOSITORY, check=False)
     os.environ["HF_HUB_OFFLINE"] = "1"

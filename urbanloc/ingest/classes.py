@@ -15,8 +15,12 @@ _SYNONYMS = {
     "manhole": "manhole_cover",
     "catch_basin": "drain storm_drain gully",
     "advertisement": "billboard",
+    "fire_hydrant": "hydrant fireplug",
+    "bollard": "",
 }
-CLASSES = tuple(_SYNONYMS)
+MINOR_CLASSES = ("fire_hydrant", "bollard")
+"""By default a model looks for these too, but runs on no photo for their sake alone. Few sources label them."""
+CLASSES = tuple(name for name in _SYNONYMS if name not in MINOR_CLASSES)
 _BY_NAME = {name: known for known, synonyms in _SYNONYMS.items() for name in (known, *synonyms.split())}
 _PROMPTS = {
     "pole": "utility pole",
@@ -45,7 +49,8 @@ _MAPILLARY |= {
         *("mailbox", "phone_booth", "cctv_camera", "parking_meter", "water_valve"),
     )
 }
-STREET_CLASSES = tuple(_MAPILLARY)
+MAPILLARY_CLASSES = tuple(_MAPILLARY)
+STREET_CLASSES = (*MAPILLARY_CLASSES, "bollard")
 """Ours, and the other fixed furniture that Mapillary's detections and general-purpose models name."""
 
 

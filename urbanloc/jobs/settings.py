@@ -7,8 +7,8 @@ from typing import Any, Literal
 import pydantic
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.classes import CLASSES, class_of
-from urbanloc.vision.models.weights import OWL_VIT
+from urbanloc.ingest.classes import CLASSES, MINOR_CLASSES, class_of
+from urbanloc.vision.models.weights import OWL_VIT, SIGLIP
 
 
 class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attribute_docstrings=True):
@@ -26,10 +26,18 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     """Photos are shrunk to this on their longer side, and panoramas to twice this."""
     detector: str = pydantic.Field(OWL_VIT.name, min_length=1)
     """The Hugging Face model, by name, NAME@REVISION or folder, for classes that no labels cover; or `none`."""
-    detect_classes: str = pydantic.Field(",".join(CLASSES), pattern=r"^[\w ,-]*[^\W_][\w ,-]*$", max_length=1000)
+    detect_classes: str = pydantic.Field(
+        ",".join(CLASSES + MINOR_CLASSES), pattern=r"^[\w ,-]*[^\W_][\w ,-]*$", max_length=1000
+    )
     """What the detector looks for, separated by commas."""
     min_score: float | None = pydantic.Field(None, ge=0, le=1)
     """The least score at which a model's detection is kept. By default, what suits its kind."""
+    detect_tiles: int | None = pydantic.Field(None, ge=1, le=8)
+    """How many tiles across a photo the detector sees, besides the whole. By default, what suits its kind."""
+    detect_spacing_m: float = pydantic.Field(2, ge=0, le=100)
+    """Of the photos that one pass takes this near each other, facing one way, one is searched. With 0, all are."""
+    verifier: str = pydantic.Field(SIGLIP.name, min_length=1)
+    """The SigLIP model, named as the detector is, that takes a second look at what that is unsure of; or `none`."""
     reference_pixel_m: float = pydantic.Field(0.3, ge=0.02, le=100)
     """The finest pixel of the references that aerial photos are sought among. Half of it is four times the work."""
     segmenter: str = pydantic.Field("own", pattern=r"^(own|none|from:.+)$")
@@ -53,7 +61,7 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
             raise ValueError("LightGlue needs features=aliked")
         return matcher
 
-    @pydantic.field_validator("detector")
+    @pydantic.field_validator("detector", "verifier")
     @classmethod
     def _whole_path(cls, name: str) -> str:
         if name.strip().casefold() == "none":
@@ -64,6 +72,11 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, map(class_of, self.detect_classes.split(",")))))
+
+    @property
+    def needed_classes(self) -> tuple[str, ...]:
+        """The detector runs on the photos whose labels do not cover one of these."""
+        return self.classes if "detect_classes" in self.model_fields_set else CLASSES
 
     @property
     def level(self) -> int:

@@ -7,7 +7,7 @@ def fetch(detector: str | None = None, learned: bool = False) -> Iterator[str]:
     """Download and load each program and model, and yield its name. `learned` adds ALIKED and LightGlue."""
     from urbanloc.ingest.rasters import pdal
     from urbanloc.jobs.settings import parse_settings
-    from urbanloc.jobs.stages import detect
+    from urbanloc.jobs.stages import detect, verify
     from urbanloc.storage import embedded, programs
     from urbanloc.vision.models.backbone import backbone
     from urbanloc.vision.models.weights import DINOV2, detector_weights, has_xfeat
@@ -23,6 +23,8 @@ def fetch(detector: str | None = None, learned: bool = False) -> Iterator[str]:
     if settings.detector != "none":
         detect.load_detector(settings.detector, settings.classes, detector_weights(settings.detector).identity())
         yield settings.detector
+        verify.load_verifier(settings.verifier, settings.classes)
+        yield settings.verifier
     if learned:
         from urbanloc.vision.models.learned import aliked, lightglue
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ LABELS = {0: "sky", 1: "Street Light", 2: "stop sign", 3: "street sign"}
 def photos(tmp_path, region, in_process, monkeypatch):
     """Three located photos in a region whose build is `detect` alone."""
     monkeypatch.setitem(pipeline.PRODUCTS, "objects", "detect")
+    monkeypatch.setattr(pipeline, "STAGES", [replace(stage, after=()) for stage in pipeline.STAGES])
     folder, generator = tmp_path / "photos", np.random.default_rng(0)
     folder.mkdir()
     for name in "abc":
@@ -145,7 +147,7 @@ def test_a_model_that_cannot_be_loaded_fails_once(region, photos, tmp_path):
 
 @pytest.mark.parametrize(("stages", "needed"), [("detect", {"cv2"}), ("align, coverage, objects", set())])
 def test_stages_import_only_the_heavy_libraries_that_they_need(stages, needed):
-    script = f"import sys; from urbanloc.jobs import {stages}; print(*sys.modules)"
+    script = f"import sys; from urbanloc.jobs.stages import {stages}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert {"torch", "transformers", "kornia", "pycolmap", "cv2"} & set(loaded) == needed
 
@@ -154,7 +156,7 @@ def test_the_default_model_finds_a_bin_in_a_real_panorama(data):
     path = min((data / "street/panoramas").glob("*.jpg"))
     photo = detect.Photo(path.read_bytes(), Camera.from_colmap("EQUIRECTANGULAR", [], *Image.open(path).size))
     detector = detect.load_detector(RegionSettings().detector, CLASSES)
-    found, damaged = detect.detect(detector, [photo, photo._replace(data=b"no pixels")], None)
+    found, damaged = detect.detect(detector, [photo, photo._replace(data=b"no pixels")], 0.1, 1)
     detect.load_detector.cache_clear()
     assert found[0].label == "trash can" and found[0].box == pytest.approx([0.005, 0.635, 0.078, 0.78], abs=0.015)
     assert len(detector.labels) == len(CLASSES) and isinstance(damaged, Exception)

@@ -112,6 +112,7 @@ def judge(recorded, today):
 def today(region, stores, tmp_path, in_process, monkeypatch):
     # Reduced precision depends on the processor, so the record is of float32 on a CPU.
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "DEFAULT")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     town = Town(21, 1)
     files = write_survey(tmp_path, town, straight_street(town, frames=10, step_m=2.5))

@@ -5,7 +5,7 @@ import shapely
 from urbanloc.errors import InputError
 from urbanloc.ingest import images
 from urbanloc.ingest.area import read_area
-from urbanloc.ingest.classes import STREET_CLASSES
+from urbanloc.ingest.classes import MAPILLARY_CLASSES
 from urbanloc.ingest.mapillary import listing
 from urbanloc.ingest.mapillary.client import Client
 from urbanloc.ingest.mapillary.sync import Sync
@@ -25,7 +25,7 @@ def ingest(run: Ingestion, options: MapillaryOptions) -> None:
         sync.fetch_wanted()
     finally:
         images.place(run)
-    run.stores.db.execute("mapillary.mark_inspected", source=run.source_id, classes=sorted(STREET_CLASSES))
+    run.stores.db.execute("mapillary.mark_inspected", source=run.source_id, classes=sorted(MAPILLARY_CLASSES))
     sync.forget_gone()
     if run.report.complete and not run.stores.db.value(
         "mapillary.has_images", region=run.region.id, source=run.source_id

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import images, pixels
-from urbanloc.ingest.classes import STREET_CLASSES
+from urbanloc.ingest.classes import MAPILLARY_CLASSES
 from urbanloc.ingest.mapillary.client import BATCH, THREADS, Client, Record, ServiceError, UnknownIdError
 from urbanloc.ingest.mapillary.detections import street_objects
 from urbanloc.ingest.mapillary.records import Image
@@ -84,7 +84,7 @@ class _Fetch:
                     detections += [{"image_id": row["id"], **detection} for detection in found]
                     stored.append(row["id"])
                     inspected += [row["id"]] * bool(fetched.detections)
-            images.replace_detections(self, detections, stored, inspected=inspected, classes=STREET_CLASSES)
+            images.replace_detections(self, detections, stored, inspected=inspected, classes=MAPILLARY_CLASSES)
         return self._delivery
 
     def _records(self, threads: ThreadPoolExecutor, uids: list[str], fields: Sequence[str]) -> list[Record]:

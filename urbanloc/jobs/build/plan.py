@@ -68,4 +68,5 @@ def plan_query(stage: Stage) -> sql.SQL:
 def plan_parameters(region: RegionRecord, stage: Stage) -> dict[str, Any]:
     settings = parse_settings(region.settings)
     known = {"region": region.id, "level": settings.level, "constants": stage.constants(settings)}
-    return settings.model_dump() | {"classes": list(settings.classes)} | halos.AS_PARAMETERS | known
+    classes = {"classes": list(settings.classes), "needed_classes": list(settings.needed_classes)}
+    return settings.model_dump() | classes | halos.AS_PARAMETERS | known

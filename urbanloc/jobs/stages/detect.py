@@ -15,7 +15,7 @@ from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.vision import threads
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
-from urbanloc.vision.detection import panorama
+from urbanloc.vision.detection import panorama, tiles
 from urbanloc.vision.detection.found import Found, distinct
 from urbanloc.vision.models.weights import detector_weights, loading
 
@@ -47,7 +47,8 @@ def compute_batch(tasks: list[Task]) -> Iterator[Output | Exception]:
         )
         for row in rows
     ]
-    for task, row, found in zip(tasks, rows, detect(detector, photos, settings.min_score), strict=True):
+    results = detect(detector, photos, settings.min_score, settings.detect_tiles)
+    for task, row, found in zip(tasks, rows, results, strict=True):
         if isinstance(found, Exception):
             yield found
         else:
@@ -74,13 +75,16 @@ def load_detector(name: str, classes: tuple[str, ...], identity: str | None = No
     return detector
 
 
-def detect(detector: "Detector", photos: Sequence[Photo], min_score: float | None) -> Iterator[list[Found] | Exception]:
-    """What is in each photo. Later photos are decoded while the model works on earlier ones."""
+def detect(
+    detector: "Detector", photos: Sequence[Photo], min_score: float | None, tiles_across: int | None = None
+) -> Iterator[list[Found] | Exception]:
+    """Yield what is in each photo. The next photos are decoded while the model works on earlier ones."""
+    across = tiles_across or detector.usual_tiles
     with ThreadPoolExecutor(threads.count()) as decoders:
-        decoded = zip(photos, decoders.map(partial(_views, detector), photos), strict=True)
-        while batch := list(islice(decoded, PHOTOS_AT_ONCE)):
+        decoded = zip(photos, decoders.map(partial(_views, detector, across), photos), strict=True)
+        while batch := list(islice(decoded, max(1, PHOTOS_AT_ONCE // across))):
             images = [view for _, views in batch if isinstance(views, dict) for view in views.values()]
-            results = iter(detector.detect(images, min_score))
+            results = iter(_detect_in_tiles(detector, images, min_score, across))
             for photo, views in batch:
                 if isinstance(views, Exception):
                     yield views
@@ -90,12 +94,28 @@ def detect(detector: "Detector", photos: Sequence[Photo], min_score: float | Non
                     yield distinct(next(results))
 
 
-def _views(detector: "Detector", photo: Photo) -> dict[float, Array] | Exception:
-    """By yaw."""
+def _detect_in_tiles(
+    detector: "Detector", images: list[Array], min_score: float | None, across: int
+) -> list[list[Found]]:
+    layouts = [tiles.layout(image.shape[1], image.shape[0], across) for image in images]
+    cut = [
+        image[top:bottom, left:right]
+        for image, windows in zip(images, layouts, strict=True)
+        for left, top, right, bottom in windows
+    ]
+    found = iter(detector.detect(cut, min_score))
+    lamps = {label for label in detector.labels if class_of(label) == "street_light"}
+    return [list(tiles.restore(list(islice(found, len(windows))), windows, lamps)) for windows in layouts]
+
+
+def _views(detector: "Detector", across: int, photo: Photo) -> dict[float, Array] | Exception:
+    """Decode a photo as finely as its tiles can show, and return its views by their yaw."""
     try:
         if photo.camera.projection == SPHERICAL:
-            return panorama.cut(pixels.decode(photo.data, 4 * detector.side), photo.camera, detector.side)
-        return {0.0: pixels.decode(photo.data, detector.longest_side)}
+            whole = pixels.decode(photo.data, 4 * detector.side * across)
+            side = min(detector.side * across, max(detector.side, panorama.native_side(photo.camera)))
+            return panorama.cut(whole, photo.camera, side)
+        return {0.0: pixels.decode(photo.data, max(detector.longest_side, detector.side * across))}
     except Exception as error:
         return error
 

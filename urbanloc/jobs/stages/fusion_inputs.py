@@ -12,16 +12,18 @@ from urbanloc.geo.frame import Frame
 from urbanloc.jobs.stages.halos import OBJECTS_M
 from urbanloc.jobs.stages.reconstruction_io import load_reconstruction
 from urbanloc.jobs.stages.stage import Task
+from urbanloc.storage.blobs import pack, unpack
 from urbanloc.storage.database import Row
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.fusion import Detections, Points, Views
+from urbanloc.vision.fusion import Detections, Points, SecondLooks, Views
 from urbanloc.vision.priors import SENSORS
 
 # Labels such as Mapillary's `object--traffic-sign--back`, `general--traffic-sign--g1` and `...-upright-side`.
 _VAGUE = re.compile(r"traffic.sign|[\W_](back|side)\W*$", re.IGNORECASE)
 _BACK = re.compile(r"[\W_]back\W*$", re.IGNORECASE)
 _UNMEASURED_TILT_DEG = 8.0
+_VOUCHED_SCORE = 0.3  # A source has chosen its own threshold, so none of its scores counts as less than this.
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class FusionInputs:
     detections: Detections
     points: Points
     detection_ids: Array
+    by_model: Array  # A mask of the detections that the stage `detect` made.
+    image_ids: list[int]  # Each view has one.
 
 
 def load_fusion_inputs(task: Task) -> FusionInputs | None:
@@ -44,14 +48,27 @@ def load_fusion_inputs(task: Task) -> FusionInputs | None:
     if not found:
         return None
     found.sort(key=lambda row: view_of[row.image_id])
-    ids, image_ids, classes, labels, scores, boxes, outlines = zip(*found, strict=True)
+    ids, image_ids, classes, labels, scores, boxes, outlines, by_model = zip(*found, strict=True)
+    scores = np.where(by_model, np.array(scores, float), np.maximum(np.array(scores, float), _VOUCHED_SCORE))
     view = np.array([view_of[image] for image in image_ids])
-    detections = make_detections(view, np.array(classes), np.array(labels), np.array(scores, float), boxes, outlines)
+    detections = make_detections(view, np.array(classes), np.array(labels), scores, boxes, outlines)
     searched = dict(task.within("objects.inspections", OBJECTS_M))
     views = make_views(task.region.frame, images, poses, searched)
-    return FusionInputs(
-        views, detections, _load_points(task, {image: view_of[image] for image in poses}), np.array(ids)
-    )
+    points = _load_points(task, {image: view_of[image] for image in poses})
+    return FusionInputs(views, detections, points, np.array(ids), np.array(by_model), list(view_of))
+
+
+def pack_looks(detection_ids: Array, classes: Sequence[str], log_odds: Array) -> bytes:
+    return pack({"detection_ids": detection_ids, "classes": np.array(classes), "log_odds": log_odds.round(2)})
+
+
+def load_looks(task: Task, inputs: FusionInputs) -> SecondLooks:
+    """Return what the stage `verify` made of this tile. If it failed, its last result may name older detections."""
+    if not (key := task.neighbours("verify", rings=0).get(task.tile)):
+        return SecondLooks()
+    blob = unpack(task.stores.blobs.get(key))
+    _, detection, row = np.intersect1d(inputs.detection_ids, blob["detection_ids"], return_indices=True)
+    return SecondLooks(detection, blob["classes"], blob["log_odds"][row])
 
 
 def make_detections(

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from urbanloc.geo.frame import Frame
-from urbanloc.jobs.stages.fusion_inputs import FusionInputs, load_fusion_inputs
+from urbanloc.jobs.stages.fusion_inputs import FusionInputs, load_fusion_inputs, load_looks
 from urbanloc.jobs.stages.halos import CANDIDATES_M
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage import rasters
@@ -22,10 +22,10 @@ MEASURES = ("sigma_m", "confidence", "width_m", "depth_m", "height_m", "above_gr
 
 
 def compute(task: Task) -> Output:
-    inputs = load_fusion_inputs(task)
-    candidates = (
-        _candidates(task, inputs, fuse_detections(inputs.views, inputs.detections, inputs.points)) if inputs else []
-    )
+    candidates = []
+    if inputs := load_fusion_inputs(task):
+        fused = fuse_detections(inputs.views, inputs.detections, inputs.points, load_looks(task, inputs))
+        candidates = _candidates(task, inputs, fused)
     standing = sum(row["inset_m"] >= 0 and "gone" not in row["changes"] for row in candidates)
     return Output(rows={"candidate": candidates}, summary={"objects": standing})
 

@@ -6,16 +6,33 @@ with labelled as (
     join image on image.id = image_id, unnest(classes) as class
     where region_id = %(region)s and inspection.source_id is not null and class = any(%(classes)s::text[])
     group by image_id
+), unlabelled as (
+    select image.*, classes
+    from image
+    left join labelled on labelled.image_id = image.id
+    where region_id = %(region)s and blob is not null and x is not null and %(detector)s <> 'none'
+      and not coalesce(classes @> %(needed_classes)s::text[], false)
+), repeated as (
+    -- A photo adds no view if SfM puts an earlier one of its pass in the same cell, facing the same way.
+    select image.id, row_number() over (
+        partition by
+            sequence, classes, width, height, floor(extract(epoch from captured_at) / 600),
+            floor(pose.x / nullif(%(detect_spacing_m)s::float8, 0)), floor(pose.y / nullif(%(detect_spacing_m)s::float8, 0)),
+            floor(pose.heading / 20), round(pose.pitch / 20)
+        order by captured_at, uid collate "C"
+    ) > 1 as is_repeat
+    from unlabelled image
+    join owned_pose pose on pose.image_id = image.id and pose.is_current
+    where %(detect_spacing_m)s::float8 > 0
 )
 select id as image_id,
     jsonb_strip_nulls(jsonb_build_object(
         'pixels', md5(blob || case when camera_model = 'EQUIRECTANGULAR' then camera_params::text else '' end),
         'classes', (select jsonb_agg(class) from unnest(%(classes)s::text[]) as class where class <> all(classes))
     )) as inputs
-from image
-left join labelled on labelled.image_id = image.id
-where region_id = %(region)s and blob is not null and x is not null and %(detector)s <> 'none'
-  and not coalesce(classes @> %(classes)s::text[], false);
+from unlabelled
+left join repeated using (id)
+where is_repeat is not true;
 
 -- latest_summary --
 select summary

@@ -35,6 +35,12 @@ with seen as (
 )
 select %(level)s::int as level, x, y, jsonb_build_object(
     'images', images, 'poses', poses, 'detections', detections, 'points', points.digest,
+    'looks', (
+        select result.digest
+        from unit
+        join result on result.id = unit.result_id
+        where region_id = %(region)s and stage = 'verify' and (level, unit.x, unit.y) = (%(level)s, tile.x, tile.y)
+    ),
     'ground', (
         select sum(digest)
         from raster_tile
@@ -54,7 +60,8 @@ join owned_pose pose on pose.image_id = image.id and pose.is_current
 where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s);
 
 -- detections --
-select detection.id, image_id, class as name, label, score, box, case when %(outlines)s then outline end as outline
+select detection.id, image_id, class as name, label, score, box, case when %(outlines)s then outline end as outline,
+    result_id is not null as by_model
 from image
 join current_detection detection on detection.image_id = image.id
 where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s)

@@ -11,12 +11,14 @@ from transformers.image_transforms import center_to_corners_format
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.detection.found import Found, in_mask
+from urbanloc.vision.detection.vocabulary import DISTRACTORS, PHRASES
 from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.encoder import accelerate
 from urbanloc.vision.models.weights import Weights
 
 GPU_BATCH = 16
-DISTRACTORS = ("car", "person", "tree", "window", "door", "building")
-"""Asked for as well, so that an open-vocabulary model has a better name for them than one of ours."""
+DISTRACTOR_MARGIN = 1.5
+"""A box is dropped if a distractor scores this many times more. A thin object's box shows what is behind it."""
 
 
 class Detector(ABC):
@@ -24,6 +26,8 @@ class Detector(ABC):
 
     auto_class: str
     usual_min_score = 0.5
+    usual_tiles = 1
+    """How many tiles across a photo it needs to see small objects."""
 
     def __init__(self, weights: Weights, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> None:
         self.device = best_device()
@@ -109,22 +113,33 @@ class _OpenVocabulary(Detector):
     auto_class = "AutoModelForZeroShotObjectDetection"
 
     def _vocabulary(self, prompts: Sequence[str]) -> dict[int, str]:
-        return dict(enumerate(dict.fromkeys([*prompts, *DISTRACTORS])))
+        self._phrases = {phrase: label for label in prompts for phrase in PHRASES.get(label, ())}
+        self._phrases |= {label: label for label in (*prompts, *DISTRACTORS)}
+        self._weights = torch.tensor(
+            [1 if each in prompts else 1 / DISTRACTOR_MARGIN for each in self._phrases.values()]
+        )
+        return dict(enumerate(self._phrases.values()))
+
+    def _best(self, scores: torch.Tensor, boxes: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
+        """Name each box from a batch's scores for each box and phrase."""
+        best, indices = (scores.cpu() * self._weights).max(dim=-1)
+        for image_scores, image_indices, image_boxes in zip(best, indices, boxes.cpu(), strict=True):
+            kept = image_scores > threshold
+            yield _found([self._names[i] for i in image_indices[kept].tolist()], image_scores[kept], image_boxes[kept])
 
 
 class GroundingDino(_OpenVocabulary):
     usual_min_score = 0.3
 
     def _detect(self, pixels: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
-        names = list(self._names.values())
-        outputs = self._forward(pixels, text=[". ".join(names) + "."] * len(pixels))
+        outputs = self._forward(pixels, text=[". ".join(self._phrases) + "."] * len(pixels))
         # The library's own decoding joins words of different prompts, so each prompt is scored by its tokens here.
         tokens = outputs.input_ids[0]
         is_stop = tokens == self._processor.tokenizer.convert_tokens_to_ids(".")
         prompt_of = is_stop.cumsum(0).masked_fill(is_stop, -1)[1:-1]
         by_token = outputs.logits[..., 1 : len(tokens) - 1].sigmoid()
         scores = torch.stack([by_token[..., prompt_of == index].amax(-1) for index in self._names], dim=-1)
-        yield from _best(names, scores, center_to_corners_format(outputs.pred_boxes), threshold)
+        yield from self._best(scores, center_to_corners_format(outputs.pred_boxes), threshold)
 
 
 class Owl(_OpenVocabulary):
@@ -136,7 +151,7 @@ class Owl(_OpenVocabulary):
         super().__init__(weights, prompts, is_wanted)
         encoders = getattr(self._model, self._model.config.model_type)
         text = self._processor.tokenizer(
-            [f"a photo of a {label}" for label in self._names.values()],
+            [f"a photo of a {phrase}" for phrase in self._phrases],
             padding=True,
             truncation=True,
             return_tensors="pt",
@@ -144,20 +159,21 @@ class Owl(_OpenVocabulary):
         with torch.inference_mode():
             self._queries = encoders.text_projection(encoders.text_model(**text.to(self.device)).pooler_output)[None]
         del encoders.text_model
-        self._precision = _fastest_precision(self.device)
-        encoders.vision_model.to(self._precision)
-        self._model.layer_norm.to(self._precision)
+        accelerate(encoders.vision_model.encoder, self.device)
+        if self._model.config.model_type == "owlvit":
+            # A sign is often smaller than one of its patches, and its scores are low even when it is right.
+            self.usual_tiles, self.usual_min_score = 3, 0.02
 
     def _detect(self, pixels: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
         inputs = self._image_processor(images=pixels, return_tensors="pt")["pixel_values"]
-        grid = self._model.image_embedder(inputs.to(self._precision))[0].float()
+        grid = self._model.image_embedder(inputs)[0]
         patches = grid.flatten(1, 2)
         scores = self._model.class_predictor(patches, self._queries.expand(len(patches), -1, -1))[0].sigmoid()
         boxes = center_to_corners_format(self._model.box_predictor(patches, grid))
         if self._model.config.model_type == "owlv2":  # It pads to a square, where the first version stretches.
             height, width = pixels.shape[2:]
             boxes *= max(height, width) / boxes.new_tensor([width, height] * 2)
-        yield from _best(list(self._names.values()), scores, boxes, threshold)
+        yield from self._best(scores, boxes, threshold)
 
 
 def load(weights: Weights, prompts: Sequence[str], is_wanted: Callable[[str], bool]) -> Detector:
@@ -180,22 +196,8 @@ def load(weights: Weights, prompts: Sequence[str], is_wanted: Callable[[str], bo
     raise ValueError(f"{architecture} is not a kind of detector that urbanloc can run")
 
 
-def _fastest_precision(device: torch.device) -> torch.dtype:
-    if device.type == "cuda":
-        return torch.float16
-    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-
-
 def _sizes(pixels: torch.Tensor) -> list[tuple[int, ...]]:
     return [tuple(pixels.shape[2:])] * len(pixels)
-
-
-def _best(names: list[str], scores: torch.Tensor, boxes: torch.Tensor, threshold: float) -> Iterator[list[Found]]:
-    """From a batch's scores for each box and name."""
-    best, indices = scores.max(dim=-1)
-    for image_scores, image_indices, image_boxes in zip(best.cpu(), indices.cpu(), boxes.cpu(), strict=True):
-        kept = image_scores > threshold
-        yield _found([names[index] for index in image_indices[kept].tolist()], image_scores[kept], image_boxes[kept])
 
 
 def _found(labels: list[str], scores: torch.Tensor, boxes: torch.Tensor) -> list[Found]:

@@ -24,6 +24,11 @@ def cut(pixels: Array, camera: Camera, side: int) -> dict[float, Array]:
     return {yaw: cv2.remap(pixels, *maps, cv2.INTER_LINEAR) for yaw, maps in _maps(camera, side).items()}
 
 
+def native_side(camera: Camera) -> int:
+    """Return the side of a view whose middle is as fine as the panorama."""
+    return round(2 * REACH * camera.lens[0])
+
+
 def restore(found: list[Found], camera: Camera, yaw: float) -> list[Found]:
     """From the view at `yaw` into the panorama."""
     size, restored = np.array([camera.width, camera.height]), []

@@ -1,6 +1,6 @@
 """Object fusion: detections in posed images become objects in 3D. See docs/objects.md."""
 
-from urbanloc.vision.fusion.inputs import Detections, Points, Views
-from urbanloc.vision.fusion.pipeline import FusionResult, fuse_detections
+from urbanloc.vision.fusion.inputs import Detections, Points, SecondLooks, Views
+from urbanloc.vision.fusion.pipeline import FusionResult, choose_second_looks, fuse_detections
 
-__all__ = ["Detections", "FusionResult", "Points", "Views", "fuse_detections"]
+__all__ = ["Detections", "FusionResult", "Points", "SecondLooks", "Views", "choose_second_looks", "fuse_detections"]

@@ -39,8 +39,11 @@ class _Absence(NamedTuple):
     missed: Array  # The time of the drive nearest to `seen` that missed it.
 
 
-def detect_changes(objects: Hypotheses, visibility: Visibility, prior: Array, is_low: Array) -> History:
-    """Select real objects and date their changes. `prior` has log odds. A vehicle can hide what `is_low`."""
+def detect_changes(objects: Hypotheses, visibility: Visibility, prior: Array, chance: Array, is_low: Array) -> History:
+    """Select real objects and date their changes. A vehicle can hide what `is_low`.
+
+    `prior` has the log odds that something is there, and `chance` the probability that it is then of its class.
+    """
     count, obj = len(objects), visibility.obj
     best = groups.quantiles(obj, visibility.log_odds, 1, count)[obj]
     detected = (visibility.log_odds > np.minimum(CHANGES.detected_score, best / 2)) | (visibility.log_odds == best)
@@ -79,7 +82,7 @@ def detect_changes(objects: Hypotheses, visibility: Visibility, prior: Array, is
         score[now] += score[was]
         earlier_odds[now], life["appeared"][now] = earlier_odds[was], life["appeared"][was]
         latest[latest == was] = now
-    life["confidence"] = expit(score + earlier_odds + after.log_odds.clip(CHANGES.min_absence_score))
+    life["confidence"] = chance * expit(score + earlier_odds + after.log_odds.clip(CHANGES.min_absence_score))
     accepted = ((life["confidence"] >= 0.5) | has_end & (score + earlier_odds >= 0))[latest]
     number = np.append(np.cumsum(accepted) - 1, -1)
     return History(accepted, life[accepted], number[successor[accepted]], number[latest[accepted]])

@@ -1,34 +1,45 @@
 """What is known of each class beforehand. The ranges are wide: they only tell the absurd from the rest."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from urbanloc.vision.arrays import Array
 
+
+class _Prior(NamedTuple):
+    size_m: tuple[float, float] = (0.05, 20.0)
+    above_ground_m: tuple[float, float] = (0.0, 20.0)
+    size_sigma: float = 0.25  # How much its apparent size varies, as a fraction, with the side that is seen.
+    max_width_m: float = 20.0
+    flat: bool = False  # It lies on the ground, so its size is its width. Any other's is its height.
+    standing: bool = False  # It reaches down to the ground.
+    faced: bool = False  # It has a front, and may go undetected from behind.
+    headed: bool = False  # It is boxed with or without its post, so it is located by its head.
+
+
 CLASS_PRIOR = np.dtype(
-    [
-        ("flat", "?"),  # Lies on the ground, so its size is its width. Any other's is its height.
-        ("standing", "?"),  # Reaches down to the ground.
-        ("faced", "?"),  # Has a front, and may go undetected from behind.
-        ("size_m", "f8", 2),
-        ("above_ground_m", "f8", 2),
-        ("size_sigma", "f8"),  # How much its apparent size varies, as a fraction, with the side that is seen.
-    ]
+    [(name, np.asarray(value).dtype, np.shape(value)) for name, value in zip(_Prior._fields, _Prior(), strict=True)]
 )
 
 _PRIORS = {
-    "traffic_sign": (False, False, True, (0.15, 1.6), (0.5, 7.0), 0.12),
-    "traffic_light": (False, False, True, (0.3, 1.8), (1.5, 7.5), 0.15),
-    "advertisement": (False, False, True, (0.4, 6.0), (0.5, 15.0), 0.15),
-    "street_light": (False, False, False, (0.15, 14.0), (1.5, 14.0), 0.25),  # The lamp alone, or with its post.
-    "pole": (False, True, False, (0.7, 15.0), (0.3, 8.0), 0.2),
-    "bench": (False, True, False, (0.35, 1.5), (0.2, 0.7), 0.25),
-    "trash_can": (False, True, False, (0.4, 1.6), (0.2, 1.3), 0.18),
-    "manhole": (True, False, False, (0.3, 1.4), (0.0, 0.0), 0.2),
-    "catch_basin": (True, False, False, (0.25, 1.4), (0.0, 0.0), 0.25),
+    "traffic_sign": _Prior((0.15, 1.6), (1.0, 7.0), 0.12, 4.0, faced=True),
+    "traffic_light": _Prior((0.3, 1.8), (2.0, 7.5), 0.15, 1.5, faced=True),
+    "advertisement": _Prior((0.4, 6.0), (0.5, 15.0), 0.15, faced=True),
+    "street_light": _Prior((0.1, 14.0), (3.3, 14.0), 0.25, 3.0, headed=True),
+    "pole": _Prior((0.7, 15.0), (0.3, 8.0), 0.2, 2.5, standing=True),
+    "bench": _Prior((0.35, 1.5), (0.2, 0.7), 0.25, 4.0, standing=True),
+    "trash_can": _Prior((0.4, 1.6), (0.2, 1.3), 0.18, 1.5, standing=True),
+    "manhole": _Prior((0.3, 1.4), (0.0, 0.0), 0.2, flat=True),
+    "catch_basin": _Prior((0.25, 1.4), (0.0, 0.0), 0.25, flat=True),
+    "fire_hydrant": _Prior((0.4, 1.3), (0.2, 0.7), 0.15, 0.7, standing=True),
+    "bollard": _Prior((0.4, 1.4), (0.2, 0.7), 0.15, 0.5, standing=True),
 }
-_UNKNOWN = (False, False, False, (0.05, 20.0), (0.0, 20.0), 0.25)
+
+LOOK_ALIKES = {"catch_basin": "manhole", "traffic_light": "traffic_sign", "advertisement": "traffic_sign"}
+"""A detector that is unsure calls one object by either name, so its boxes are tracked under the second."""
 
 
 def get_class_priors(classes: Array) -> Array:
     """Return the `CLASS_PRIOR` of each class name, with a very wide one for an unknown class."""
-    return np.array([_PRIORS.get(name, _UNKNOWN) for name in classes], CLASS_PRIOR)
+    return np.array([tuple(_PRIORS.get(name, _Prior())) for name in classes], CLASS_PRIOR)

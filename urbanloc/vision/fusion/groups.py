@@ -38,6 +38,14 @@ def is_max(group: Array, scores: Array) -> Array:
     return is_best
 
 
+def ranks(group: Array, scores: Array) -> Array:
+    """Return each row's place in its group, from 0 for the highest score."""
+    order = np.lexsort((-scores, group))
+    places = np.empty(len(group), int)
+    places[order] = np.arange(len(group)) - np.searchsorted(group[order], group[order])
+    return places
+
+
 def match_greedily(left: Array, right: Array, scores: Array) -> Array:
     """Mask a one-to-one matching among the pairs (`left`, `right`), in which higher scores choose first."""
     chosen, rows = np.zeros(len(left), bool), np.arange(len(left))

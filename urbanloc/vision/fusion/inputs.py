@@ -48,6 +48,15 @@ class Detections:
 
 
 @dataclass(frozen=True)
+class SecondLooks:
+    """What a classifier made of a few detections' crops."""
+
+    detection: Array = field(default_factory=lambda: np.zeros(0, int))  # Indices (N,) into `Detections`.
+    classes: Array = field(default_factory=lambda: np.zeros(0, str))  # The names (K,) that it was offered.
+    log_odds: Array = field(default_factory=lambda: np.zeros((0, 0)))  # Each class's (N, K) against its distractors.
+
+
+@dataclass(frozen=True)
 class Points:
     """One row for each observation of a 3D point."""
 

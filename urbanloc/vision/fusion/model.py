@@ -24,14 +24,18 @@ RAY = np.dtype(
         ("size_sigma", "f8"),
         ("log_range", "f8"),
         ("range_sigma", "f8"),
+        ("foot_slope", "f8"),  # The fall in each metre towards the point where it would touch the ground, or NaN.
         ("prior_log_size", "f8"),  # The median among the hypotheses of its class.
         ("prior_sigma", "f8"),
         ("max_range", "f8"),  # The range past which its class is seldom detected.
+        ("log_prior", "f8"),  # At most 0: the log odds against a box that its detector gave a low score.
         ("fov", "f8"),  # The camera's horizontal field of view, over which clutter spreads.
         ("width", "f8"),  # At a range of one metre. NaN where it is unknown or cut off.
         ("height", "f8"),
         ("view", "i8"),
-        ("class_id", "i8"),
+        ("class_id", "i8"),  # The class that it is tracked under.
+        ("named_class", "i8"),  # The class that its detector gave it.
+        ("score", "f8"),  # Its detector's, or NaN.
         ("label", "i8"),  # 0 if it is vague.
         ("side", "f8"),  # 1 if it shows a front, and -1 a back.
     ]
@@ -101,7 +105,7 @@ def log_ratio(ray: Array, state: Array, label: int) -> float:
     if chi2 > 40:
         return -UNKNOWN
     chi2 += (ray["log_size"] + math.log(distance) - state[3]) ** 2 / variances[2]
-    total = _max_log_ratio(ray, variances) - (_DOF + 3) / 2 * math.log1p(chi2 / _DOF)
+    total = float(ray["log_prior"]) + _max_log_ratio(ray, variances) - (_DOF + 3) / 2 * math.log1p(chi2 / _DOF)
     total -= math.log1p((distance / ray["max_range"]) ** _FALLOFF_POWER)
     if ray["range_sigma"] < UNKNOWN:
         total += math.log((1 - _RANGE_INLIER_RATE) * (1 + _range_ratio(ray, distance)))

@@ -18,6 +18,23 @@ class RayOptions:
     box_sigma_fraction: float = 0.08  # The centre of a larger box is uncertain by this fraction of its size.
     range_sigma: float = 0.05  # This is relative: an SfM point lies on the surface, and not at the centre.
     duplicate_iou: float = 0.7  # Two boxes of one class that overlap more show one object.
+    post_aspect: float = 1.6  # The box of a lamp that is this many times taller than wide holds its post too.
+    head_aspect: float = 0.6  # The head at the top of such a box is about this much of its width in height.
+    head_sigma_fraction: float = 0.05  # The top of such a box is uncertain by this fraction of its height.
+    head_size_sigma: float = 0.4  # Its width is loose, since it takes in more or less of the arm.
+    sure_score: float = 0.3  # A box with a lower score is clutter more often, in proportion.
+
+
+@dataclass(frozen=True)
+class GroundOptions:
+    usual_mount_m: float = 2.0  # This is a camera's height above the road, where nothing measures it.
+    min_mount_m: float = 0.5  # Points nearer below a camera are on its vehicle, or on a parked one.
+    road_radius_m: float = 3.0  # SfM points this near a camera's path are mostly on the road.
+    min_road_points: int = 30  # Fewer could all be on one hedge.
+    height_sigma_m: float = 0.15  # A kerb or the camber moves the ground this far from the road under the cameras.
+    guessed_sigma_m: float = 0.7  # The ground is this uncertain where no SfM points measure it.
+    slope_sigma: float = 0.03  # Away from the cameras' path, the ground may rise or fall at this rate.
+    foot_sigma_rad: float = 0.008  # This allows for the pose's tilt and for the edge of a box.
 
 
 @dataclass(frozen=True)
@@ -53,6 +70,32 @@ class AssociationOptions:
     factor_log_sigma: float = 0.3  # This prior keeps a few hypotheses from overruling a stated accuracy.
     min_class_count: int = 5  # Fewer hypotheses do not show a class's usual size or range.
     min_size_sigma: float = 0.12  # A class's sizes vary by at least this fraction, however alike a few are.
+
+
+@dataclass(frozen=True)
+class AppearanceOptions:
+    """Scores other than a detector's are log odds."""
+
+    sure_score: float = 0.5  # A detector is taken at its word from this score up.
+    even_score: float = 0.2  # With no second look, about half of the hypotheses with this score are right.
+    score_weight: float = 2.0  # The odds grow with this power of the score.
+    looks: int = 2  # A hypothesis gets a second look in this many views. More add little, since they are alike.
+    max_look_range_m: float = 25.0  # From further away, street furniture is too few pixels to tell.
+    cut_box_merit: float = 0.5  # A box that the frame cuts shows less than its size suggests.
+    hopeless_score: float = -6.0  # No second look could make up for less, so none is taken.
+    neutral_look: float = -3.0  # A crop shows its surroundings too, so distractors lead by this much on a true one.
+    look_weight: float = 0.8  # The verifier is overconfident, and repeats some of the detector's mistakes.
+    log_size_sigma: float = 0.2  # A size is measured to about this fraction.
+    max_shape_penalty: float = 4.0  # A class has giants and dwarfs.
+
+
+@dataclass(frozen=True)
+class DuplicateOptions:
+    radius_m: float = 1.5  # Two hypotheses of one object are placed this near each other.
+    ghost_radius_m: float = 30.0  # Unsure boxes of one object may also meet far along the line of sight.
+    overlap: float = 0.7  # A box lies on an object if they are this much of the way from concentric to touching.
+    max_size_ratio: float = 1.6  # One object has about one size under two names. A sign on a pole does not.
+    lamp_spacing_m: float = 2.5  # An unsure lamp this near a better one is its post or its arm.
 
 
 @dataclass(frozen=True)
@@ -101,10 +144,13 @@ class AnchorOptions:
 
 DRIVES = DriveOptions()
 RAYS = RayOptions()
+GROUND = GroundOptions()
 TRACKING = TrackingOptions()
 DRIFT = DriftOptions()
 MERGE = MergeOptions()
 ASSOCIATION = AssociationOptions()
+APPEARANCE = AppearanceOptions()
+DUPLICATES = DuplicateOptions()
 VISIBILITY = VisibilityOptions()
 CHANGES = ChangeOptions()
 ANCHOR = AnchorOptions()

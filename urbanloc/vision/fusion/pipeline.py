@@ -1,21 +1,26 @@
 """The steps of fusion: track along each drive, correct drift, merge, associate the rest, and weigh visibility."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import groups
 from urbanloc.vision.fusion.anchor import estimate_datum_shift
+from urbanloc.vision.fusion.appearance import appearance_log_odds, best_scores, choose_views, classify, shape_log_odds
 from urbanloc.vision.fusion.changes import EVENT, History, detect_changes
-from urbanloc.vision.fusion.class_priors import get_class_priors
+from urbanloc.vision.fusion.class_priors import LOOK_ALIKES, get_class_priors
 from urbanloc.vision.fusion.drift import Drift, Tracks, match_tracks
 from urbanloc.vision.fusion.drives import Drives, split_drives
-from urbanloc.vision.fusion.extents import estimate_extents, estimate_heights
+from urbanloc.vision.fusion.duplicates import find_duplicate_objects
+from urbanloc.vision.fusion.extents import estimate_extents
+from urbanloc.vision.fusion.ground import add_ground_ranges, estimate_heights, measure_mounts
 from urbanloc.vision.fusion.hypotheses import Hypotheses
-from urbanloc.vision.fusion.inputs import Detections, Points, Views
+from urbanloc.vision.fusion.inputs import Detections, Points, SecondLooks, Views
 from urbanloc.vision.fusion.merge import assign_rays, merge_hypotheses, reject_outliers
-from urbanloc.vision.fusion.options import DRIFT, TRACKING, VISIBILITY
+from urbanloc.vision.fusion.options import APPEARANCE, DRIFT, GROUND, TRACKING, VISIBILITY
 from urbanloc.vision.fusion.rays import add_ranges, back_project, find_duplicates
 from urbanloc.vision.fusion.tracks import find_tracks
 from urbanloc.vision.fusion.unassociated import associate_remaining
@@ -48,19 +53,57 @@ class FusionResult:
     assignment: Array  # Each detection's object, or -1.
 
 
-def fuse_detections(views: Views, detections: Detections, points: Points | None = None) -> FusionResult:
+@dataclass(frozen=True)
+class Association:
+    """The hypotheses that rays meet at, before any is judged."""
+
+    objects: Hypotheses
+    rays: Array
+    drives: Drives  # Its centres are corrected for drift.
+    shifts: Array  # Each view's correction (V, 3).
+    shared: Array  # The variances (R, 2) in plan and height that a ray's view may share with its neighbours.
+    heights: Array  # Each hypothesis's height over the road.
+    height_sigmas: Array
+
+
+def fuse_detections(
+    views: Views, detections: Detections, points: Points | None = None, looks: SecondLooks | None = None
+) -> FusionResult:
     """Triangulate objects from detections in posed views, by multi-view data association."""
     if not len(detections.view):
         return FusionResult(np.zeros(0, OBJECT), np.zeros(0, int))
-    classes, class_id = np.unique(detections.classes, return_inverse=True)
-    priors = get_class_priors(classes)
+    classes, rays, usable = _make_rays(views, detections, points)
     searched = _searched_classes(views, classes)
-    rays = back_project(views, detections, priors[class_id])
-    rays["class_id"] = class_id
+    return fuse_rays(views, rays, classes, searched, usable, points or Points(), looks or SecondLooks())
+
+
+def choose_second_looks(
+    views: Views, detections: Detections, points: Points, can_look: Array, is_wanted: Callable[[Array], Array]
+) -> Array:
+    """Return the detections, among those that `can_look` masks, whose crops would settle the doubtful hypotheses.
+
+    `is_wanted` masks the positions (H, 3) that matter.
+    """
+    classes, rays, usable = _make_rays(views, detections, points)
+    priors = get_class_priors(classes)
+    found = associate_rays(views, rays, priors, usable, points)
+    objects = found.objects
+    shape = shape_log_odds(objects, found.rays, priors[objects.class_id], found.heights, found.height_sigmas)
+    return choose_views(objects, found.rays, np.where(is_wanted(objects.positions), shape, -np.inf), can_look)
+
+
+def _make_rays(views: Views, detections: Detections, points: Points | None) -> tuple[Array, Array, Array]:
+    """Return the names of the classes, a ray for each detection, and a mask of those that are no duplicates."""
+    classes, class_id = np.unique(detections.classes, return_inverse=True)
+    rays = back_project(views, detections, get_class_priors(classes)[class_id])
+    names = classes.tolist()
+    tracked_as = np.array([names.index(alike if (alike := LOOK_ALIKES.get(name)) in names else name) for name in names])
+    is_unsure = detections.scores < APPEARANCE.sure_score
+    rays["named_class"], rays["class_id"] = class_id, np.where(is_unsure, tracked_as[class_id], class_id)
+    rays["label"][is_unsure] = 0
     if points:
         add_ranges(rays, views, detections, points)
-    usable = ~find_duplicates(detections, class_id) & np.isfinite(rays["ahead"]).all(axis=1)
-    return fuse_rays(views, rays, priors, searched, usable, points or Points())
+    return classes, rays, ~find_duplicates(detections, rays["class_id"]) & np.isfinite(rays["ahead"]).all(axis=1)
 
 
 def _searched_classes(views: Views, classes: Array) -> Array:
@@ -69,11 +112,14 @@ def _searched_classes(views: Views, classes: Array) -> Array:
     return np.array([rows[names] for names in lists])
 
 
-def fuse_rays(views: Views, rays: Array, priors: Array, searched: Array, usable: Array, points: Points) -> FusionResult:
-    """Fuse the `usable` ones of some `RAY`s. `priors` has a row, and `searched` (V, C) a column, for each class."""
+def associate_rays(views: Views, rays: Array, priors: Array, usable: Array, points: Points) -> Association:
+    """Group the `usable` ones of some `RAY`s into hypotheses. `priors` has a row for each class."""
     drives, rays = split_drives(views), rays.copy()
     view = rays["view"]
     rays["origin"] = drives.centers[view]
+    mounts = measure_mounts(drives, points.positions, GROUND.road_radius_m, GROUND.min_road_points)
+    mounts[drives.drive[~views.rigid]] = np.nan  # Only the cameras that saw the points share their heights.
+    add_ground_ranges(rays, drives, mounts)
     active = usable & drives.is_keyframe[view]
     tracks = Hypotheses.fit(rays, *find_tracks(rays, active, drives.chainage[:, None]))
 
@@ -91,12 +137,24 @@ def fuse_rays(views: Views, rays: Array, priors: Array, searched: Array, usable:
     objects = _merge_across_classes(objects, rays, active, priors, unshared)
 
     objects = objects.select((objects.sigma_m < TRACKING.max_sigma_m) & (objects.ray_counts > 1), rays)
+    heights = estimate_heights(objects, drives, priors[objects.class_id], mounts)
+    return Association(objects, rays, drives, shifts, shared, *heights)
+
+
+def fuse_rays(
+    views: Views, rays: Array, classes: Array, searched: Array, usable: Array, points: Points, looks: SecondLooks
+) -> FusionResult:
+    """Fuse the `usable` ones of some `RAY`s. `searched` (V, C) has a column for each of the `classes`."""
+    priors = get_class_priors(classes)
+    found = associate_rays(views, rays, priors, usable, points)
+    drives, shifts, shared = found.drives, found.shifts, found.shared
+    objects, rays, heights, chance = _keep_by_appearance(found, classes, priors, looks)
     if len(objects):
-        heights = estimate_heights(objects, rays, drives, priors[objects.class_id], points.positions)
         history = detect_changes(
             objects,
             compute_visibility(objects, rays, views, drives, priors[objects.class_id], searched, points),
             prior_log_odds(objects, rays, drives, priors[objects.class_id], heights),
+            chance,
             is_low=heights < VISIBILITY.vehicle_height_m,
         )
         objects = objects.select(history.accepted, rays)
@@ -108,7 +166,25 @@ def fuse_rays(views: Views, rays: Array, priors: Array, searched: Array, usable:
     pose_variance = np.maximum(drift_m**2, 2 * objects.weighted_mean(shared[:, 0], rays))
     records["sigma_m"] = np.sqrt(pose_variance + objects.sigma_m**2 + 0.05**2)
     assignment = assign_rays(objects, np.ones(len(objects), bool), rays, usable & (objects.assignment < 0))
-    return _collapse_moves(records, assignment, history, views.seconds[view])
+    return _collapse_moves(records, assignment, history, views.seconds[rays["view"]])
+
+
+def _keep_by_appearance(
+    found: Association, classes: Array, priors: Array, looks: SecondLooks
+) -> tuple[Hypotheses, Array, Array, Array]:
+    """Drop what is something else, or a duplicate. Return the rest, the rays, the heights and the probabilities."""
+    objects, rays = found.objects, found.rays.copy()
+    class_id, look_odds = classify(objects, rays, classes, looks)
+    is_unsure = best_scores(objects, rays) < APPEARANCE.sure_score
+    renamed = is_unsure[objects.member_of]
+    rays["class_id"][objects.members[renamed]] = class_id[objects.member_of[renamed]]
+    shape = shape_log_odds(objects, rays, priors[class_id], found.heights, found.height_sigmas)
+    log_odds = appearance_log_odds(objects, rays, look_odds, shape)
+    (kept,) = np.nonzero(log_odds > 0)
+    objects = objects.select(log_odds > 0, rays)
+    is_distinct = ~find_duplicate_objects(objects, rays, priors[objects.class_id], log_odds[kept], is_unsure[kept])
+    kept = kept[is_distinct]
+    return objects.select(is_distinct, rays), rays, found.heights[kept], expit(log_odds[kept])
 
 
 def _collapse_moves(records: Array, assignment: Array, history: History, seconds: Array) -> FusionResult:
@@ -172,7 +248,7 @@ def _describe_objects(objects: Hypotheses, rays: Array, priors: Array, above_gro
     records["facing"] = np.degrees(facing)
     records["above_ground_m"] = np.where(priors["flat"], 0, np.fmax(above_ground, records["height_m"] / 2))
     members, obj = objects.members, objects.member_of
-    same_class = rays["class_id"][members] == objects.class_id[obj]
+    same_class = rays["named_class"][members] == objects.class_id[obj]
     is_typical = 2.0 * same_class + (rays["label"][members] == objects.label[obj])
     typical = members[groups.is_max(obj, is_typical)]
     records["example"][objects.assignment[typical]] = typical

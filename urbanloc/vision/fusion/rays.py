@@ -23,7 +23,7 @@ def make_rays(views: Views, view: Array, directions: Array) -> Array:
     rays["right_rad"], rays["up_rad"] = views.heading_rad[view], views.tilt_rad[view]
     rays["origin_m"] = rays["origin_z_m"] = views.jitter_m[view]
     rays["size_sigma"] = rays["range_sigma"] = rays["prior_sigma"] = rays["max_range"] = UNKNOWN
-    rays["width"] = rays["height"] = np.nan
+    rays["width"] = rays["height"] = rays["foot_slope"] = rays["score"] = np.nan
     return rays
 
 
@@ -64,6 +64,31 @@ def back_project(views: Views, detections: Detections, priors: Array) -> Array:
     rays["log_size"] = np.log(size)
     error = np.sqrt(priors["size_sigma"] ** 2 + ((RAYS.box_sigma_px * pixel) ** 2 + (0.6 * bulk) ** 2) / size**2)
     rays["size_sigma"] = np.where(is_truncated, 0.8, error)
+    rays["score"] = detections.scores
+    rays["log_prior"] = np.log(np.fmin(detections.scores / RAYS.sure_score, 1).clip(0.01))
+
+    on_post = priors["headed"] & upright & (height > RAYS.post_aspect * width)
+    has_foot = priors["flat"] | upright & (priors["standing"] | on_post) & (detections.boxes[:, 3] < 0.995)
+    foot = np.where(priors["flat"][:, None], middle, bottom)
+    rays["foot_slope"] = np.where(has_foot, -foot[:, 2] / np.hypot(*foot[:, :2].T).clip(1e-3), np.nan)
+    rays[on_post] = _aim_at_heads(
+        rays[on_post], views, top[on_post], width[on_post], height[on_post], detections.boxes[on_post, 1] < 0.01
+    )
+    return rays
+
+
+def _aim_at_heads(rays: Array, views: Views, top: Array, width: Array, height: Array, is_cut: Array) -> Array:
+    """Turn the rays of lamps that were boxed with their posts to the heads, where a box of the head alone points."""
+    head = RAYS.head_aspect * width
+    aimed = make_rays(views, rays["view"], top - np.outer(head / 2, (0, 0, 1)))
+    for field in ("ahead", "right", "up"):
+        rays[field] = aimed[field]
+    # A head above the frame is somewhere over the box.
+    rays["up_rad"] = np.hypot(
+        aimed["up_rad"], np.hypot(head / 3, np.where(is_cut, 0.3, RAYS.head_sigma_fraction) * height)
+    )
+    rays["right_rad"] = np.hypot(rays["right_rad"], width / 6)
+    rays["log_size"], rays["size_sigma"] = np.log(head), np.where(is_cut, 0.8, RAYS.head_size_sigma)
     return rays
 
 

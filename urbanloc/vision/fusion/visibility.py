@@ -7,6 +7,7 @@ import numpy as np
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.coverage import STREET_M
 from urbanloc.vision.fusion import groups
+from urbanloc.vision.fusion.appearance import distance_outside
 from urbanloc.vision.fusion.drives import Drives
 from urbanloc.vision.fusion.hypotheses import Hypotheses
 from urbanloc.vision.fusion.inputs import Points, Views
@@ -136,13 +137,9 @@ def _sector(offsets: Array) -> Array:
 
 def _plausibility(objects: Hypotheses, rays: Array, priors: Array, above_ground: Array) -> Array:
     """Return log odds that are zero within the class's ranges of size and height, and fall outside them."""
-    size = _distance_outside(objects.states[:, 3], np.log(priors["size_m"])) / 0.25 * objects.has_size(rays)
-    height = _distance_outside(above_ground, priors["above_ground_m"]) / np.sqrt(0.7**2 + objects.covariances[:, 2, 2])
+    size = distance_outside(objects.states[:, 3], np.log(priors["size_m"])) / 0.25 * objects.has_size(rays)
+    height = distance_outside(above_ground, priors["above_ground_m"]) / np.sqrt(0.7**2 + objects.covariances[:, 2, 2])
     return np.asarray(-np.minimum(size**2 / 2, 5) - np.minimum(height**2 / 2, 5))
-
-
-def _distance_outside(values: Array, limits: Array) -> Array:
-    return np.asarray(np.abs(values - values.clip(limits[:, 0], limits[:, 1])))
 
 
 def _count_lane_crossings(objects: Hypotheses, rays: Array, drives: Drives) -> Array:

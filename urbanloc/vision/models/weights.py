@@ -120,6 +120,11 @@ OWL_VIT = Weights(
     "4dbe0399f0b7d7c8dddf1535a98769cc30743bebc877aea681998c8d984ce52b",
     revision="cbc355fb364588351c5d51c7f74465e8e7ec6f72",
 )
+SIGLIP = Weights(
+    "google/siglip-base-patch16-224",
+    "2c63cb7d1f2e95ba501893cbb8faeb4ea9a3af295498d35097126228659c2af8",
+    revision="7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+)
 ALIKED = Weights(
     "aliked-n16rot.pth",
     "ddf3abbf38e86f6a74540d214e1a9712c54b2d8551abc864542199f2347d7332",
@@ -171,7 +176,7 @@ def aliked_weights(file: str) -> Weights:
 def detector_weights(name: str) -> Weights:
     """From a folder's absolute path, a name on the Hub, or NAME@REVISION."""
     repository, _, revision = (name, "", "") if Path(name).is_absolute() else name.partition("@")
-    return OWL_VIT if name == OWL_VIT.name else Weights(repository, revision=revision or None)
+    return {OWL_VIT.name: OWL_VIT, SIGLIP.name: SIGLIP}.get(name) or Weights(repository, revision=revision or None)
 
 
 @contextmanager

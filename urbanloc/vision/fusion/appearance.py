@@ -1,0 +1,78 @@
+"""Whether a hypothesis is what its detector called it.
+
+Rays that meet show that something is there. They cannot show that it is a sign, because a detector that takes a window
+for one does so from every side. So this is judged once, from the best scores, a second look, and the size and height.
+"""
+
+import numpy as np
+
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.fusion import groups
+from urbanloc.vision.fusion.hypotheses import Hypotheses
+from urbanloc.vision.fusion.inputs import SecondLooks
+from urbanloc.vision.fusion.options import APPEARANCE
+
+
+def best_scores(objects: Hypotheses, rays: Array) -> Array:
+    """Return the mean of each hypothesis's two best scores, or 1 if one of its detections has none."""
+    scores = np.nan_to_num(rays["score"][objects.members], nan=2).clip(1e-3)
+    best = groups.ranks(objects.member_of, scores) < 2
+    return groups.means(objects.member_of, scores, best.astype(float), len(objects)).clip(None, 1)
+
+
+def choose_views(objects: Hypotheses, rays: Array, shape_odds: Array, can_look: Array) -> Array:
+    """Return the rays whose crops are worth a second look: the nearest and surest of each doubtful hypothesis."""
+    scores, obj, ranges = best_scores(objects, rays), objects.member_of, objects.ranges(rays)
+    is_doubtful = (scores < APPEARANCE.sure_score) & (_score_odds(scores) + shape_odds > APPEARANCE.hopeless_score)
+    own = rays[objects.members]
+    usable = is_doubtful[obj] & can_look[objects.members] & (ranges < APPEARANCE.max_look_range_m)
+    is_cut = np.isnan(own["width"] + own["height"])
+    merit = np.sqrt(own["score"]) / ranges * np.where(is_cut, APPEARANCE.cut_box_merit, 1)
+    return np.asarray(objects.members[usable][groups.ranks(obj[usable], merit[usable]) < APPEARANCE.looks])
+
+
+def classify(objects: Hypotheses, rays: Array, classes: Array, looks: SecondLooks) -> tuple[Array, Array]:
+    """Return each hypothesis's class, among those that its boxes were given, and the log odds of a second look at it.
+
+    The log odds are NaN where there was no second look.
+    """
+    count, own = len(objects), rays[objects.members]
+    votes = np.zeros((count, len(classes)))
+    np.add.at(votes, (objects.member_of, own["named_class"]), np.nan_to_num(own["score"], nan=1))
+    offered, column = np.nonzero(classes[:, None] == looks.classes)
+    log_odds = np.full((len(looks.detection), len(classes)), -np.inf)
+    log_odds[:, offered] = looks.log_odds[:, column]
+    obj = objects.assignment[looks.detection]
+    mean = groups.means(obj[obj >= 0], log_odds[obj >= 0], np.ones((obj >= 0).sum()), count)
+    with np.errstate(divide="ignore"):
+        by_look = np.log(votes) + np.nan_to_num(mean, neginf=-1e3)
+    class_id = np.where(best_scores(objects, rays) < APPEARANCE.sure_score, by_look.argmax(axis=1), objects.class_id)
+    return class_id, np.where(np.isfinite(odds := mean[np.arange(count), class_id]), odds, np.nan)
+
+
+def appearance_log_odds(objects: Hypotheses, rays: Array, look_odds: Array, shape_odds: Array) -> Array:
+    """Return the log odds that each hypothesis is of its class. They are infinite for labels that have no scores."""
+    by_look = APPEARANCE.look_weight * np.nan_to_num(look_odds - APPEARANCE.neutral_look)
+    return np.asarray(_score_odds(best_scores(objects, rays)) + by_look + shape_odds)
+
+
+def shape_log_odds(objects: Hypotheses, rays: Array, priors: Array, heights: Array, height_sigmas: Array) -> Array:
+    """Return log odds that are zero within the class's ranges of size, width and height, and fall outside them."""
+    widths = groups.quantiles(
+        objects.member_of, rays["width"][objects.members] * objects.ranges(rays), 0.5, len(objects)
+    )
+    errors = (
+        distance_outside(objects.states[:, 3], np.log(priors["size_m"])) / APPEARANCE.log_size_sigma,
+        np.log(np.fmax(widths / priors["max_width_m"], 1)) / APPEARANCE.log_size_sigma,
+        distance_outside(heights, priors["above_ground_m"]) / np.sqrt(height_sigmas**2 + objects.covariances[:, 2, 2]),
+    )
+    return np.asarray(-np.minimum(np.square(errors) / 2, APPEARANCE.max_shape_penalty).sum(axis=0))
+
+
+def distance_outside(values: Array, limits: Array) -> Array:
+    return np.asarray(np.abs(values - values.clip(limits[:, 0], limits[:, 1])))
+
+
+def _score_odds(scores: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.asarray(APPEARANCE.score_weight * np.log(scores / APPEARANCE.even_score) - np.log1p(-scores))
