@@ -1,9 +1,11 @@
+-- `region_id + 0` holds a lookup to its spatial index, even in a table that was just filled and has no statistics.
+
 -- entries --
 select entry.*, east_m, north_m
 from unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
 cross join lateral (
     select id, register, uid, class as kind, label, x, y, within_m, displaced_m
-    from asset where in_square(x, y, square.x, square.y) and region_id = %(region)s offset 0
+    from asset where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s offset 0
 ) entry
 left join lateral (select * from asset_shift where asset_id = entry.id offset 0) shift on true
 order by register, entry.x, entry.y, kind, uid;
@@ -16,7 +18,7 @@ select object.*, exists (select from pairing where object_id = object.id and reg
 from unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
 cross join lateral (
     select id, class as kind, label, x, y, sigma_m
-    from reviewed_object where in_square(x, y, square.x, square.y) and region_id = %(region)s offset 0
+    from reviewed_object where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s offset 0
 ) object
 order by object.x, object.y, kind;
 
@@ -25,13 +27,11 @@ delete from asset_shift where asset_id = any(%(ids)s::bigint[]);
 
 -- forget_visibility --
 delete from asset_visibility
-where asset_id = any(array(
-    select entry.id
-    from unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
-    cross join lateral (
-        select id from asset where in_square(x, y, square.x, square.y) and region_id = %(region)s offset 0
-    ) entry
-));
+using unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
+cross join lateral (
+    select id from asset where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s offset 0
+) entry
+where asset_id = entry.id;
 
 -- covered_entries --
 -- Each at its place on the map, with the time of the last published photo of that.
@@ -39,10 +39,10 @@ select
     entry.id, entry.class as kind, entry.x + coalesce(east_m, 0) as x, entry.y + coalesce(north_m, 0) as y,
     coalesce(east_m, 0) as east_m, coalesce(north_m, 0) as north_m, searched.last_seen
 from unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
-cross join lateral (select * from asset where in_square(x, y, square.x, square.y) and region_id = %(region)s offset 0) entry
+cross join lateral (select * from asset where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s offset 0) entry
 cross join lateral (
     select max(last_seen) as last_seen from published_coverage covered
-    where covered.region_id = %(region)s and st_intersects(covered.geom, entry.geom) and entry.class = any(classes)
+    where covered.region_id + 0 = %(region)s and st_intersects(covered.geom, entry.geom) and entry.class = any(classes)
     having count(*) > 0
 ) searched
 left join lateral (select * from asset_shift where asset_id = entry.id offset 0) shift on true;
@@ -66,7 +66,7 @@ select
 from image
 left join lateral (select * from owned_pose where image_id = image.id and is_published offset 0) pose on true
 left join result on result.id = pose.result_id
-where region_id = %(region)s and inside(image.x, image.y, %(west)s - 20, %(south)s - 20, %(east)s + 20, %(north)s + 20)
+where region_id + 0 = %(region)s and inside(image.x, image.y, %(west)s - 20, %(south)s - 20, %(east)s + 20, %(north)s + 20)
   and inside(coalesce(pose.x, image.x), coalesce(pose.y, image.y), %(west)s, %(south)s, %(east)s, %(north)s)
   and (pose.image_id is not null or pose_source = 'mapillary')
 order by uid collate "C";
@@ -81,29 +81,29 @@ where image_id = any(%(images)s::bigint[]) and class = any(%(classes)s)
 -- footprints --
 select st_asbinary(st_force2d(geom))
 from current_building
-where region_id = %(region)s and bounds && box(point(%(west)s, %(south)s), point(%(east)s, %(north)s));
+where region_id + 0 = %(region)s and bounds && box(point(%(west)s, %(south)s), point(%(east)s, %(north)s));
 
 -- evidence --
--- The searches for objects are made only for the entries that have none. `|| ''` holds them to the spatial index.
+-- The searches for objects are made only for the entries that have none.
 select
     entry.id, entry.register, entry.class as kind, entry.x, entry.y, seen.sight, seen.has_detections, seen.is_by_model,
     seen.status, seen.reason, paired.status as pair,
     east_m is null and 2 * seen.sigma_m > displaced_m as is_place_uncertain,
     paired.status is null and exists (
         select from object
-        where point(x, y) <@ circle(place, within_m) and region_id = %(region)s and class || '' = entry.class
+        where point(x, y) <@ circle(place, within_m) and region_id + 0 = %(region)s and class = entry.class
           and status = 'gone'
     ) as has_gone,
     paired.status is null and exists (
         select from reviewed_object
-        where point(x, y) <@ circle(place, within_m) and region_id = %(region)s and class || '' = entry.class
+        where point(x, y) <@ circle(place, within_m) and region_id + 0 = %(region)s and class = entry.class
     ) as shares_place,
     paired.status is null and sight = 'clear' and not is_by_model and exists (
         select from reviewed_object
-        where point(x, y) <@ circle(place, %(radius)s) and region_id = %(region)s and class || '' = entry.class
+        where point(x, y) <@ circle(place, %(radius)s) and region_id + 0 = %(region)s and class = entry.class
     ) as is_class_found
 from unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
-cross join lateral (select * from asset where in_square(x, y, square.x, square.y) and region_id = %(region)s offset 0) entry
+cross join lateral (select * from asset where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s offset 0) entry
 cross join lateral (select * from asset_visibility where asset_id = entry.id offset 0) seen
 left join lateral (select * from asset_shift where asset_id = entry.id offset 0) shift on true
 left join lateral (select status from pairing where asset_id = entry.id offset 0) paired on true

@@ -1,3 +1,5 @@
+-- `region_id + 0` holds a lookup to its spatial index, even in a table that was just filled and has no statistics.
+
 -- objects --
 select object.*, (select support_id from mount where object_id = object.id)
 from unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
@@ -6,7 +8,7 @@ cross join lateral (
         id, class as kind, x, y, st_x(geom) as lon, st_y(geom) as lat, st_z(geom) as alt, sigma_m, height_m,
         above_ground_m
     from reviewed_object
-    where in_square(x, y, square.x, square.y) and region_id = %(region)s and class = any(%(classes)s)
+    where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s and class = any(%(classes)s)
     offset 0
 ) object
 order by object.x, object.y, alt, kind, id;
@@ -15,7 +17,7 @@ order by object.x, object.y, alt, kind, id;
 select support.*
 from unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
 cross join lateral (
-    select id, founder_id, x, y from support where in_square(x, y, square.x, square.y) and region_id = %(region)s offset 0
+    select id, founder_id, x, y from support where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s offset 0
 ) support
 order by id;
 
@@ -36,9 +38,8 @@ where (support.object_ids, support.pole_id, support.signs, support.lamps, suppor
         excluded.object_ids, excluded.pole_id, excluded.signs, excluded.lamps, excluded.geom, excluded.sigma_m,
         excluded.height_m
     );
-delete from mount
-where support_id = any(array(select id from incoming_support))
-  and object_id <> all((select object_ids from support where id = support_id)::bigint[]);
+analyze incoming_support (id);
+delete from mount using incoming_support new where support_id = new.id and object_id <> all(new.object_ids);
 insert into mount select unnest(object_ids), id from incoming_support
 on conflict (object_id) do update set support_id = excluded.support_id where mount.support_id <> excluded.support_id;
 drop table incoming_support;
