@@ -71,6 +71,13 @@ def region(new_region):
     return new_region()
 
 
+@pytest.fixture
+def viewer(workspace):
+    """The headers of a viewer's token. While it exists, every build runs the stage `blur`."""
+    yield {"Authorization": f"Bearer {workspace.tokens.add('viewer')}"}
+    workspace.tokens.revoke("viewer")
+
+
 @pytest.fixture(scope="session")
 def data():
     """Public data sets, which are not part of the project."""

@@ -37,17 +37,20 @@ def ingest(run: Ingestion, options: PhotoOptions) -> None:
         run.report.warn(warning)
     revision.read_outdated(run, folder.rows)
     names, originals = list(folder.files), _Originals(run.source_id, folder)
+    deleted = _Deleted(db.rows("deleted_photos.list", region=run.region.id))
     with ThreadPoolExecutor() as threads:
         for start in range(0, len(names), BATCH):
             batch = names[start : start + BATCH]
             known = {row.name: row for row in db.rows("photos.named", source=run.source_id, names=batch)}
             changed = [name for name in batch if name not in known or known[name].stamp != _stamp(folder, name)]
-            readings = list(threads.map(partial(_read, run, folder, known), changed))
+            readings = list(threads.map(partial(_read, run, folder, known, deleted), changed))
             run.report.counts.update(["unchanged"] * (len(batch) - len(changed)))
             with db.transaction():
                 for name, reading in zip(changed, readings, strict=True):
                     if isinstance(reading, InputError):
                         run.report.skip(str(folder.files[name]), reading)
+                    elif reading is None:
+                        run.report.counts["deleted earlier"] += 1
                     else:
                         run.report.counts[_store(run, name, reading, originals)] += 1
             run.progress("photos", start + len(batch), len(names))
@@ -63,6 +66,15 @@ class _Reading(NamedTuple):
     """The photo's row, or None if it lies outside the region's area."""
     edit_of: Row | None
     """The stored photo of this name, if the file still shows the same shot."""
+
+
+class _Deleted:
+    def __init__(self, rows: list[Row]) -> None:
+        self._uids = {row.uid for row in rows}
+        self._shots = {(row.name, row.captured_at) for row in rows if row.captured_at}
+
+    def holds(self, uid: str, name: str, photo: PhotoTags) -> bool:
+        return uid in self._uids or (name, photo.captured_at) in self._shots
 
 
 class _Originals:
@@ -93,7 +105,10 @@ def _stamp(folder: PhotoFolder, name: str) -> str:
     return f"{file.stamp}:{file.touched} {hashlib.sha256(folder.row_text(name).encode()).hexdigest()[:16]}"
 
 
-def _read(run: Ingestion, folder: PhotoFolder, known: dict[str, Row], name: str) -> _Reading | InputError:
+def _read(
+    run: Ingestion, folder: PhotoFolder, known: dict[str, Row], deleted: _Deleted, name: str
+) -> _Reading | InputError | None:
+    """None for a photo that was deleted for good, whose bytes must not be stored again."""
     stamp, data = _stamp(folder, name), None
     try:
         if (old := known.get(name)) and old.stamp.rpartition(" ")[0] == stamp.rpartition(" ")[0]:
@@ -104,6 +119,8 @@ def _read(run: Ingestion, folder: PhotoFolder, known: dict[str, Row], name: str)
         photo = folder.describe(name, tags)
     except InputError as error:
         return error
+    if deleted.holds(uid, name, photo):
+        return None
     is_same = old and (data is None or old.uid == uid or _shows_same_shot(run, old, data, tags, photo))
     area, edit_of = run.region.area, old if is_same else None
     if area and photo.lon is not None and not shapely.intersects_xy(area, photo.lon, photo.lat):

@@ -42,6 +42,23 @@ def remove_source(session: Session, region: str, source_id: int) -> None:
     session.stores.collect(record)
 
 
+def delete_photo(session: Session, region: str, photo: str) -> str:
+    """Returns its name."""
+    from urbanloc.jobs.build.run import exclusively
+
+    db, record = session.stores.db, session.region(region)
+    with exclusively(db, record), db.transaction():
+        if not (found := db.rows("deleted_photos.find", region=record.id, photo=photo)):
+            raise NotFoundError(f"The region {region} has no photo {photo!r}. The view `cameras` lists their names.")
+        if len(found) > 1:
+            raise InputError(f"{photo} names several photos. Give one's id: {', '.join(str(row.id) for row in found)}.")
+        for step in ("note", "forget", "delete"):
+            db.execute(f"deleted_photos.{step}", region=record.id, image=found[0].id)
+        db.execute("deleted_photos.release_blobs", prefix=str(record.prefix))
+    session.stores.collect(record)
+    return str(found[0].name)
+
+
 def _raise_footprints(session: Session, region: str, report: IngestReport) -> None:
     """New heights move the footprints that stand on them, so the order of ingests does not matter."""
     db, region_id = session.stores.db, session.region(region).id

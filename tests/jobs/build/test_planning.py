@@ -26,7 +26,8 @@ def test_every_table_that_a_plan_reads_is_watched_or_holds_results(stage, stores
             """
         ).fetchall()
     assert tables
-    assert {name for name, is_covered in tables if not is_covered} <= {"unit", "result"}
+    # A source's kind never changes, and its rows are watched.
+    assert {name for name, is_covered in tables if not is_covered} <= {"unit", "result", "source"}
 
 
 def test_only_a_change_has_a_stage_planned_again(region, stores, tmp_path, monkeypatch, in_process):

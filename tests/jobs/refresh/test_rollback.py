@@ -15,6 +15,7 @@ KEPT_OR_REMADE = {
     "asset_shift",
     "asset_visibility",
     "addition",
+    "deleted_photo",
     "example",
     "mount",
     "pairing",
@@ -122,3 +123,24 @@ def test_every_kind_of_source_is_restored(new_region, tmp_path, in_process):
     assert content(region) == before and len(region.sources()) == sources
     region.refresh()
     assert content(region) == after
+
+
+def test_a_deleted_photo_is_gone_for_good(workspace, town, street, stores, service):
+    def is_gone():
+        stored = map(stores.blobs.get, stores.blobs.keys(town._record.prefix))
+        return "day1/03.jpg" not in {*town.layer("cameras")["name"]} and not {*versions} & {*stored}
+
+    file = street.photos / "day1/03.jpg"
+    versions = [file.read_bytes() + edit for edit in (b"", b"\0", b"\0\0")]
+    file.write_bytes(versions[1])
+    assert workspace.refresh(town.name).read.counts["updated"] == 1
+    assert town.delete_photo("day1/03.jpg") == "day1/03.jpg" and is_gone()
+    town.rollback()
+    assert is_gone()
+    for version in versions:
+        file.write_bytes(version)
+        report = workspace.refresh(town.name)
+        assert report.successful and report.read.complete and is_gone(), report
+    assert len(town.layer("objects")) == SIGNS
+    path = f"/regions/{town.name}/photos/{town.layer('cameras').id[0]}"
+    assert [service.delete(path).status_code for _ in range(2)] == [204, 404]

@@ -109,7 +109,7 @@ def judge(recorded, today):
 
 
 @pytest.fixture
-def today(region, stores, tmp_path, in_process, monkeypatch):
+def today(region, stores, viewer, tmp_path, in_process, monkeypatch):
     # Reduced precision depends on the processor, so the record is of float32 on a CPU.
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "DEFAULT")

@@ -1,5 +1,7 @@
 from typing import TYPE_CHECKING
 
+import pydantic
+
 from urbanloc.errors import InputError
 from urbanloc.jobs.requests import Request
 from urbanloc.options import Location, Numbers
@@ -33,3 +35,17 @@ class AddRegion(Request):
         with db.transaction():
             record = regions.ensure(db, self.region, horizontal, limit)
             db.execute("regions.set_height_reference", region=record.id, height_reference=vertical)
+
+
+class DeletePhoto(Request):
+    """Delete one photo and its labels for good. No refresh or rollback brings it back."""
+
+    positional = ("photo",)
+
+    photo: str = pydantic.Field(coerce_numbers_to_str=True, pattern=r"^[^\x00]+$")
+    """Its name or its id in the view cameras."""
+
+    def run(self, session: "Session") -> str:
+        from urbanloc.jobs.sources import delete_photo
+
+        return delete_photo(session, self.region, self.photo)

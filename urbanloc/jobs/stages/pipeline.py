@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from urbanloc.errors import InputError
 from urbanloc.jobs.stages.stage import Stage
-from urbanloc.vision.models.weights import DINOV2, LIGHTGLUE, aliked_weights, detector_weights
+from urbanloc.vision.models.weights import DINOV2, LIGHTGLUE, OWL_VIT, aliked_weights, detector_weights
 
 STAGES = (
     Stage(
@@ -54,9 +54,17 @@ STAGES = (
     Stage("instances", "tile", 1, after=("patches",), settings=("features",)),
     Stage("references", "tile", 1, weights=lambda _: DINOV2, batch=8, gpu=True),
     Stage("segmenter", "region", 1, settings=("segmenter_views", "segmenter_seed"), weights=lambda _: DINOV2, gpu=True),
+    Stage("blur", "image", 1, weights=lambda _: OWL_VIT, batch=16, gpu=True),
 )
 
-PRODUCTS = {"poses": "align", "objects": "objects", "street": "instances", "ortho": "references", "lod": "segmenter"}
+PRODUCTS = {
+    "poses": "align",
+    "objects": "objects",
+    "street": "instances",
+    "ortho": "references",
+    "lod": "segmenter",
+    "blur": "blur",
+}
 """Each product's last stage."""
 
 

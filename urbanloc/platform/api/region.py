@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from urbanloc.errors import InputError
 from urbanloc.jobs.requests import Request, build, export, ingest, localize, reviews
+from urbanloc.jobs.requests.regions import DeletePhoto
 from urbanloc.jobs.session import Session
 from urbanloc.platform.cluster import dask_scheduler
 from urbanloc.storage import regions
@@ -73,6 +74,7 @@ class Region:
     ingest_assets = _method(ingest.IngestAssets)
     refresh = _method(build.RefreshSources)
     rollback = _method(build.Rollback)
+    delete_photo = _method(DeletePhoto)
     plan = _method(build.Plan)
     build = _method(build.Build)
     localize = _method(localize.Localize)

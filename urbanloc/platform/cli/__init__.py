@@ -20,6 +20,7 @@ COMMANDS = {
         "rollback": "Return a region to its map and inputs before its last refresh.",
         "region": "Create, inspect, configure and remove regions.",
         "source": "List, read again and remove a region's sources.",
+        "photo": "Delete a photo for good.",
     },
     "Use it": {
         "sql": "Query the map, read-only.",

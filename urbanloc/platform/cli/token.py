@@ -31,6 +31,8 @@ def add(
     with workspace() as opened:
         print(opened.tokens.add(name, role))
     tell(f"Give this token to {name} now. It cannot be shown again.")
+    if role != "admin":
+        tell("Its holder sees faces and plates blurred. Builds now search for them, at about half a second a photo.")
 
 
 @command.command("list")

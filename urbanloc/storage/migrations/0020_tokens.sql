@@ -6,3 +6,4 @@ create table token (
     sha256 bytea not null unique, -- The token itself is never stored, so a backup reveals none.
     created_at timestamptz not null default now()
 );
+call watch('token', 'select id from region');

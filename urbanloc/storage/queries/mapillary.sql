@@ -42,6 +42,7 @@ select listed.uid, count(*) over () as total
 from listed_image listed
 left join image on image.region_id = %(region)s and image.uid = listed.uid
 where listed.source_id = %(source)s and set_aside is null
+  and not exists (select from deleted_photo where (region_id, uid) = (%(region)s, listed.uid))
   and (image.id is null or image.source_id = listed.source_id and outdated)
   and coalesce(listed.captured_at >= %(start)s::timestamptz, true)
   and coalesce(listed.captured_at < %(end)s::timestamptz, true)

@@ -73,7 +73,7 @@ where object.id = %(object)s and object.region_id = %(region)s
 order by image.blob is null, (box[3] - box[1]) * (box[4] - box[2]) * width * height desc, detection.id;
 
 -- sighting --
-select blob, width, height, camera_model, box
+select image_id, box
 from detection
 join image on image.id = detection.image_id
 where detection.id = %(sighting)s and region_id = %(region)s;

@@ -1,13 +1,20 @@
 import io
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from tests.ingest.photos.make import photo
 from tests.platform.http.web.places import HOSTILE, LONG_ID
-from urbanloc.platform.http.crops import COLOUR, boxed_photo
+from urbanloc.errors import ModelError
+from urbanloc.jobs.export import photos
+from urbanloc.jobs.export.crops import COLOUR, boxed_photo
+from urbanloc.jobs.export.photos import Photo
+
+PLATE = np.s_[484:497, 620:674]
+"""The rows and columns of a number plate in a photo of Lund. It came blurred, so the test letters it."""
 
 
 def bounds_of(jpeg, colour):
@@ -27,7 +34,7 @@ def test_the_box_is_drawn_around_the_object(box, orientation, whole):
     left, top, right, bottom = np.round(np.multiply(box, [2000, 1000] * 2)).astype(int)
     pixels[top:bottom, np.arange(left, right) % 2000] = 0, 0, 255
     stored = photo(image=Image.fromarray(np.rot90(pixels, orientation == 6)), tags={274: orientation})
-    drawn = boxed_photo(stored, (2000, 1000), box, wraps=right > 2000, whole=whole)
+    drawn = boxed_photo(Photo("", stored, (2000, 1000), right > 2000, False, None), box, whole=whole)
     assert bounds_of(drawn, COLOUR) == pytest.approx(bounds_of(drawn, (0, 0, 255)), abs=11)
     assert max(Image.open(io.BytesIO(drawn)).size) == (1600 if whole else 480)
 
@@ -70,3 +77,39 @@ def test_a_review_carries_the_name_of_its_token(service, workspace, town, put_ob
     service.post(path, json={"action": "confirm", "reviewer": "Roads"}, headers=headers)
     workspace.tokens.revoke("Lighting")
     assert town.layer("reviews").reviewer.tolist() == ["Lighting"]
+
+
+def test_only_an_admin_can_read_a_plate(service, region, data, viewer, sql, in_process, monkeypatch, tmp_path):
+    def contrast_of_plate(**request):
+        picture = Image.open(io.BytesIO(service.get(path, **request).content)).convert("L")
+        return np.abs(np.diff(np.asarray(picture, float)[PLATE], axis=1)).mean()
+
+    def fail(_):
+        raise ModelError("Cannot load the model.")
+
+    original = Image.open(data / "street/lund/19.jpg")
+    pixels = np.array(original)
+    pixels[PLATE] = 230
+    cv2.putText(pixels, "ABC 123", (621, 495), cv2.FONT_HERSHEY_SIMPLEX, 0.38, (0, 0, 0))
+    Image.fromarray(pixels).save(tmp_path / "car.jpg", exif=original.getexif(), quality=95)
+    region.ingest_photos(tmp_path / "car.jpg")
+    (sighting,) = sql(
+        "insert into detection (source_id, image_id, uid, class, label, box) select source_id, id, 1, 'pole', 'pole', "
+        "'{0.1, 0.1, 0.2, 0.2}' from image where region_id = %s returning id",
+        [region._record.id],
+    ).fetchone()
+    path = f"/regions/{region.name}/sightings/{sighting}.jpg?whole=true"
+    with monkeypatch.context() as patch:
+        patch.setattr(photos, "find_private_areas", fail)
+        assert "withheld" in service.get(path, headers=viewer).json()["detail"]
+        assert region.build("blur").stages[0].built == 1
+        assert contrast_of_plate() > 20 > 3 > (built := contrast_of_plate(headers=viewer))
+    sql("delete from unit where region_id = %s", [region._record.id])
+    assert contrast_of_plate(headers=viewer) == pytest.approx(built, abs=0.2)
+
+
+def test_mapillarys_photos_are_not_blurred_again(service, town, lamp, viewer):
+    best = service.get(f"/regions/{town.name}/objects/{lamp}/photos").json()[0]
+    path = f"/regions/{town.name}/sightings/{best['sighting']}.jpg"
+    assert service.get(path, headers=viewer).content == service.get(path).content
+    assert not town.plan("blur").stages[0].to_run

@@ -10,11 +10,13 @@ from fastapi.responses import JSONResponse
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import cameras_csv, pixels
+from urbanloc.jobs.export.crops import as_jpeg
+from urbanloc.jobs.export.photos import blurred_picture
 from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.jobs.localize.run import COLUMNS, TEXTS
 from urbanloc.platform.http.geopose import geopose, offset_to_ellipsoid
 from urbanloc.platform.http.localizers import Upload
-from urbanloc.platform.http.security import needs
+from urbanloc.platform.http.security import Calling, needs
 from urbanloc.storage import regions
 from urbanloc.storage.regions import RegionRecord
 
@@ -68,7 +70,7 @@ Localization = pydantic.create_model("Localization", **_COLUMNS, overlay=(str | 
     openapi_extra={"requestBody": _PHOTO} | needs("reviewer"),
     max_body_size=MAX_BYTES,
 )
-async def localize(region: str, options: Annotated[Parameters, Query()], request: Request) -> Any:
+async def localize(region: str, options: Annotated[Parameters, Query()], request: Request, caller: Calling) -> Any:
     """Find where the photo in the body was taken. A refusal is a result, except in GeoPose, which cannot state one."""
     state = request.app.state
     with state.photos.place():
@@ -81,6 +83,8 @@ async def localize(region: str, options: Annotated[Parameters, Query()], request
             address, record, data, options.camera(), options.name, LocalizeOptions(**shared), options.overlay
         )
         row, overlay = await state.localizers.localize(upload)
+        if overlay and not caller.may("admin"):
+            overlay = as_jpeg(await run_in_threadpool(blurred_picture, overlay))
     state.metrics.localizations.labels(region, row["status"]).inc()
     if options.format != "json":
         return await run_in_threadpool(_as_geopose, record, row, options)

@@ -6,18 +6,20 @@ from operator import or_
 from typing import Annotated, Any, Literal
 
 import pydantic
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
 from urbanloc.errors import NotFoundError
+from urbanloc.jobs.export.crops import boxed_photo
+from urbanloc.jobs.export.photos import load_photo
 from urbanloc.jobs.requests.reviews import REVIEWS, AddObject
 from urbanloc.platform.http.bodies import body_of
-from urbanloc.platform.http.crops import boxed_photo
 from urbanloc.platform.http.gis.pages import MAX_ID
 from urbanloc.platform.http.security import Calling, needs
 from urbanloc.platform.http.sessions import LentSession, LentStores
 from urbanloc.storage import regions
+from urbanloc.storage.stores import Stores
 from urbanloc.storage.tokens import Caller
-from urbanloc.vision.camera import PANORAMA
 
 router = APIRouter(tags=["objects"])
 
@@ -59,15 +61,24 @@ def list_photos(region: str, object_id: Id, stores: LentStores) -> list[Photo]:
 
 
 @router.get("/regions/{region}/sightings/{sighting}.jpg", response_class=JPEGResponse)
-def get_photo(
-    region: str, sighting: Id, stores: LentStores, whole: Annotated[bool, Query(description="Do not crop.")] = False
+async def get_photo(
+    request: Request,
+    region: str,
+    sighting: Id,
+    caller: Calling,
+    whole: Annotated[bool, Query(description="Do not crop.")] = False,
 ) -> Response:
-    """The photo around a sighting, with its box."""
-    found = stores.db.row("web_map.sighting", region=regions.get(stores.db, region).id, sighting=sighting)
-    if not (found and found.blob):
-        raise NotFoundError(f"The region {region} has no stored photo of a sighting {sighting}.")
-    data, size = stores.blobs.get(found.blob), (found.width, found.height)
-    return JPEGResponse(boxed_photo(data, size, found.box, wraps=found.camera_model == PANORAMA, whole=whole))
+    """The photo around a sighting, with its box. Faces and plates are blurred for anyone but an admin."""
+
+    def load(stores: Stores) -> tuple[Any, list[float]]:
+        record = regions.get(stores.db, region)
+        if not (found := stores.db.row("web_map.sighting", region=record.id, sighting=sighting)):
+            raise NotFoundError(f"The region {region} has no sighting {sighting}.")
+        return load_photo(stores, record, found.image_id, blurred=not caller.may("admin")), found.box
+
+    async with request.app.state.sessions.lend() as session:  # Blurring may take a second, and needs no connection.
+        photo, box = await run_in_threadpool(load, session.stores)
+    return JPEGResponse(await run_in_threadpool(boxed_photo, photo, box, whole=whole))
 
 
 @router.post("/regions/{region}/objects/{object_id}/reviews", status_code=201, openapi_extra=needs("reviewer"))

@@ -4,6 +4,7 @@ import pydantic
 from fastapi import APIRouter
 
 from urbanloc.jobs.requests.build import Rollback
+from urbanloc.jobs.requests.regions import DeletePhoto
 from urbanloc.platform.http.sessions import LentSession, LentStores
 from urbanloc.storage import regions
 
@@ -36,3 +37,9 @@ def describe_region(region: str, stores: LentStores) -> RegionSummary:
 def roll_back(region: str, session: LentSession) -> dict[str, datetime]:
     """Return to the map and inputs before the last refresh that changed them."""
     return {"restored_to": Rollback.parse(region=region).run(session).restored_to}
+
+
+@router.delete("/regions/{region}/photos/{photo}", status_code=204)
+def delete_photo(region: str, photo: int, session: LentSession) -> None:
+    """Delete a photo, by its id in `cameras`, and its labels for good."""
+    DeletePhoto.parse(region=region, photo=photo).run(session)

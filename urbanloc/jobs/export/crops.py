@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from urbanloc.ingest.pixels import decode
+from urbanloc.jobs.export.photos import Photo
+from urbanloc.vision.arrays import Array
 
 CROP_PX, WHOLE_PX = 480, 1600
 ASPECT = 4 / 3
@@ -16,18 +17,18 @@ NARROWEST_PX = 120
 COLOUR, SHADOW = (255, 214, 10), (20, 20, 20)
 
 
-def boxed_photo(data: bytes, size: tuple[int, int], box: Sequence[float], *, wraps: bool, whole: bool) -> bytes:
-    """A JPEG. The `box` is in fractions of the photo's `size`, and may cross the seam of one that `wraps`."""
-    extent = np.array(size, float)
+def boxed_photo(photo: Photo, box: Sequence[float], *, whole: bool = False) -> bytes:
+    """A JPEG. The `box` is in fractions of the photo's size, and may cross a panorama's seam."""
+    extent = np.array(photo.size, float)
     corners = np.reshape(box, (2, 2)) * extent
     width, height = MARGIN * (corners[1] - corners[0])
     width = max(width, height * ASPECT, NARROWEST_PX)
     window = extent if whole else np.minimum([width, width / ASPECT], extent)
     centred = corners.mean(axis=0) - window / 2
-    origin = np.where([wraps, False], centred, centred.clip(0, extent - window))
+    origin = np.where([photo.wraps, False], centred, centred.clip(0, extent - window))
     scale = min(WHOLE_PX / extent.max(), 1) if whole else CROP_PX / window.max()
 
-    pixels = decode(data, math.ceil(extent.max() * scale))
+    pixels = photo.pixels(math.ceil(extent.max() * scale))
     in_decoded = np.array([origin, origin + window]) * pixels.shape[1::-1] / extent
     (left, top), (right, bottom) = np.round(in_decoded).astype(int)
     part = pixels[top : max(bottom, top + 1)].take(range(left, max(right, left + 1)), axis=1, mode="wrap")
@@ -35,4 +36,8 @@ def boxed_photo(data: bytes, size: tuple[int, int], box: Sequence[float], *, wra
     first, last = np.round((corners - origin) * scale + [[-5], [5]]).astype(int)  # Just outside, to hide none of it.
     cv2.rectangle(picture, first, last, SHADOW, 7)
     cv2.rectangle(picture, first, last, COLOUR, 4)
-    return cv2.imencode(".jpg", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+    return as_jpeg(picture)
+
+
+def as_jpeg(rgb: Array) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
