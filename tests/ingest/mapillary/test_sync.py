@@ -150,6 +150,17 @@ class TestInProcess:
         assert names(town) == [kept]
         assert [stores.blobs.get(key) for key in blobs(town, stores)] == [service.files[kept]]
 
+    def test_a_mass_deletion_is_held_and_no_rollback_undoes_it(self, service, town):
+        uids = [service.add() for _ in range(20)]
+        town.ingest_mapillary(images=False)
+        service.deleted.update(uids[:8])
+        assert "no longer has 8 of its 20 images" in town.refresh().held[0] and names(town) == uids
+        added = service.add()
+        assert town.refresh(accept=True).complete and names(town) == [*uids[8:], added]
+        town.rollback()
+        assert names(town) == uids[8:]
+        assert town.refresh().complete and names(town) == [*uids[8:], added]
+
     @pytest.mark.parametrize("reply", [UNKNOWN, (200, {"data": []}), error(500, 2), error(401, 190), LOGIN])
     def test_a_failing_service_deletes_nothing(self, service, town, reply):
         uids = [service.add() for _ in range(3)]
