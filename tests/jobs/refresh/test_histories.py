@@ -45,6 +45,7 @@ class History:
         self.root, self.random, self.create_database = root, Random(seed), create_database
         self.street, self.day, self.restores = Street(root), 0, 0
         self.drawn, self.whole, self.reviews, self.signs, self.saved = {}, {}, [], {}, None
+        self.folders = {}
         self.workspace = Workspace(root / "home", database_url=create_database())
         self.add()
         self.street.write_register()
@@ -67,6 +68,7 @@ class History:
         photos = [digest((self.street.photos / image["file_name"]).read_bytes()) for image in coco["images"]]
         labels = {(photos[each["image_id"]], *map(round, each["bbox"][:2])) for each in coco["annotations"]}
         self.drawn[file] = Inputs(frozenset(photos), frozenset(labels))
+        self.folders[file] = self.street.photos / coco["images"][0]["file_name"].partition("/")[0]
 
     def overwrite(self):
         self.add(self.folder().name)
@@ -103,7 +105,7 @@ class History:
         report = self.workspace.refresh("town")
         if not self.whole:
             assert report.successful, report
-            assert self.on_disk() <= self.inputs().photos
+            assert self.on_disk(self.street.photos) <= self.inputs().photos
 
     def kill(self):
         self.withdraw_orphaned_labels()
@@ -134,15 +136,18 @@ class History:
         assert (self.inputs(), {*self.town.layer("objects").id}) == (self.owed, self.objects)
 
     def withdraw_orphaned_labels(self):
-        """Nothing can tell what a label file was drawn on if it is first read after its photos were overwritten."""
-        inputs, on_disk = self.inputs(), self.on_disk()
+        """Nothing can tell what a label file was drawn on if it is first read after its photos were replaced."""
+        inputs = self.inputs()
         for file, drawn in self.drawn.items():
-            if not (drawn.labels <= inputs.labels or drawn.photos <= on_disk) and file.exists():
+            if (
+                not (drawn.labels <= inputs.labels or drawn.photos <= self.on_disk(self.folders[file]))
+                and file.exists()
+            ):
                 self.whole.pop(file, None)
                 file.unlink()
 
-    def on_disk(self):
-        return {digest(self.whole.get(file) or file.read_bytes()) for file in self.street.photos.glob("*/*.jpg")}
+    def on_disk(self, folder):
+        return {digest(self.whole.get(file) or file.read_bytes()) for file in folder.rglob("*.jpg")}
 
     def inputs(self):
         stores = self.workspace._session.stores

@@ -28,7 +28,7 @@ RECORD = Path(__file__).with_name("versions.json")
 SETTINGS = {"max_image_px": 400, "min_score": 0.02, "segmenter_views": 16}
 TOLERANCES = defaultdict(lambda: 0.01, inputs=0.001, features=0.003, patches=0.003, segmenter=0.05)
 """The share by which a figure may differ. Stages that sample or train amplify the rounding of another CPU."""
-IDS = ("id", "ids", "digest", "keys", "recipe", "summary.features", "word")
+IDS = ("id", "ids", "digest", "keys", "ends", "detections", "recipe", "summary.features", "word")
 AFTER = {"inputs": ()} | {stage.name: ("inputs", *stage.after) for stage in STAGES}
 """The generated files count as a first stage, so that a change to the generator blames no other."""
 

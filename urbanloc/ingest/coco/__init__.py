@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from pathlib import PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -167,9 +168,14 @@ def _check_not_corners(location: str, boxes: list[tuple[float, ...]]) -> None:
             raise InputError(f"{location} seems to give each bbox as two corners. COCO's are left, top, width, height.")
 
 
+def _base_name(path: str) -> str:
+    return PureWindowsPath(path).name
+
+
 def _detections(run: Ingestion, document: _Document, photos: dict[str, Photo]) -> Iterator[dict[str, Any]]:
     listed = {image.id: image for image in document.images}
     labels = {category.id: category.name for category in document.categories}
+    deleted = {_base_name(row.name) for row in run.stores.db.rows("deleted_photos.list", region=run.region.id)}
     boxes, faults, taken = [], [], 0
     for number, content in enumerate(document.annotations, 1):
         try:
@@ -179,6 +185,9 @@ def _detections(run: Ingestion, document: _Document, photos: dict[str, Photo]) -
             image, label = listed[annotation.image_id], labels[annotation.category_id]
             if document.classes[annotation.category_id] in TRANSIENT:
                 run.report.counts["not street objects"] += 1
+                continue
+            if image.id not in photos and _base_name(image.file_name) in deleted:
+                run.report.counts["of deleted photos"] += 1
                 continue
             if image.id not in photos:
                 raise InputError(f"its photo {image.file_name} is not in the region")
