@@ -120,6 +120,13 @@ class AssetOptions(PairingOptions, CrsOptions):
     """Our class for each of the register's own names."""
 
 
+class StreetOptions(CrsOptions):
+    layer: str | None = None
+    """The layer to read, if a file has several."""
+    name_column: str | None = None
+    """The column that holds each street's name."""
+
+
 class MapillaryFilters(Options, coerce_numbers_to_str=True, str_strip_whitespace=True):
     since: Day = None
     """The first day of capture, in UTC."""

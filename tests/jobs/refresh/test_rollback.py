@@ -22,6 +22,7 @@ KEPT_OR_REMADE = {
     "review",
     "source",
     "stale_square",
+    "street_position",
     "support",
     "verdict",
 }

@@ -1,4 +1,4 @@
-"""What follows from the objects and the registers: supports, pairs, and the status of each entry.
+"""What follows from the objects and the registers: supports, streets, pairs, and the status of each entry.
 
 Triggers note where those change. Whatever changes them calls one of these functions, which work only there.
 """
@@ -16,6 +16,7 @@ def follow_objects(db: Database, region_id: int) -> None:
     """For a change to objects alone, such as a review. Lines of sight are left to the next build."""
     with db.transaction():
         update_supports(db, region_id)
+        _place_on_streets(db, region_id)
         for changed in update_pairs(db, region_id):
             update_statuses(db, region_id, changed)
 
@@ -25,6 +26,7 @@ def update_inventory(stores: Stores, region: RegionRecord) -> None:
     db = stores.db
     with db.transaction():
         update_supports(db, region.id)
+        _place_on_streets(db, region.id)
         paired, stale = update_pairs(db, region.id), take_stale(db, region.id, "visibility")
         for squares in stale:
             db.execute("register.forget_visibility", region=region.id, **squares.parameters)
@@ -34,3 +36,10 @@ def update_inventory(stores: Stores, region: RegionRecord) -> None:
                 store_visibility(stores, region, entries)
         for changed in in_blocks(index for squares in paired + stale for index in squares.indices):
             update_statuses(db, region.id, changed)
+
+
+def _place_on_streets(db: Database, region_id: int) -> None:
+    stale = take_stale(db, region_id, "streets")
+    if stale and db.value("streets.is_needed", region=region_id):
+        for squares in stale:
+            db.execute("streets.locate", region=region_id, **squares.parameters)

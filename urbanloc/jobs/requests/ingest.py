@@ -148,4 +148,10 @@ class IngestAssets(options.AssetOptions, Ingest):
         return files + [("mapillary", self.values_of(options.PairingOptions))] * self.mapillary
 
 
+class IngestStreets(options.StreetOptions, Ingest):
+    """Street centrelines, from OpenStreetMap or a vector file. They give objects their street, side and chainage."""
+
+    kind = "streets"
+
+
 INGESTS = {request.kind: request for request in Ingest.__subclasses__()}

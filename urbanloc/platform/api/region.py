@@ -72,6 +72,7 @@ class Region:
     ingest_lidar = _method(ingest.IngestLidar)
     ingest_buildings = _method(ingest.IngestBuildings)
     ingest_assets = _method(ingest.IngestAssets)
+    ingest_streets = _method(ingest.IngestStreets)
     refresh = _method(build.RefreshSources)
     rollback = _method(build.Rollback)
     delete_photo = _method(DeletePhoto)

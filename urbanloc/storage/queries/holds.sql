@@ -6,6 +6,7 @@ select case %(kind)s::text
     when 'photos' then (select count(*) from image where source_id = %(source)s and x is not null)
     when 'detections' then (select count(*) from detection where source_id = %(source)s)
     when 'assets' then (select count(*) from asset where source_id = %(source)s)
+    when 'streets' then (select count(*) from street where source_id = %(source)s)
     when 'buildings' then (
         select count(*) from building join building_file file on file.id = file_id where source_id = %(source)s
     )
@@ -41,6 +42,14 @@ where not exists (
     select from asset new
     where (new.source_id, new.class) = (old.source_id, old.class)
       and point(new.x, new.y) <@ circle(point(old.x, old.y), %(metres)s)
+);
+
+-- streets --
+select count(*) as removed, 0 as displaced
+from rows_before(null::street, %(checkpoint)s, %(source)s) old
+where not exists (
+    select from street new
+    where new.source_id = old.source_id and st_dwithin(new.line, st_lineinterpolatepoint(old.line, 0.5), %(metres)s)
 );
 
 -- buildings --
