@@ -11,6 +11,7 @@ from urbanloc.demo.caster import render
 from urbanloc.demo.drives import straight_street
 from urbanloc.demo.town import ORIGIN, Town
 from urbanloc.errors import ModelError
+from urbanloc.geo.attitude import to_rotations
 from urbanloc.jobs.export.colmap import write_colmap
 from urbanloc.jobs.export.sfm import write_las
 from urbanloc.vision import matching
@@ -178,3 +179,70 @@ def test_exported_points_keep_their_millimetres(region, stores, tmp_path):
     as_viewed = np.float32([model.points3D[number].xyz for number in range(1, 22)])
     assert np.abs(laspy.read(tmp_path / "points.laz").xyz - points).max() < 0.001
     assert np.abs(as_viewed + origin - points).max() < 0.001
+
+
+def with_focal(graph, factor):
+    fx, fy, *rest = graph.views[0].camera.lens
+    camera = replace(graph.views[0].camera, lens=(factor * fx, factor * fy, *rest))
+    return mapper._with_views(graph, [replace(view, camera=camera, calibration="exif") for view in graph.views])
+
+
+@pytest.mark.parametrize("factor", [0.5, 4])
+def test_a_wrong_focal_length_is_overruled(street, factor):
+    shots, graph = street
+    (found,), _ = mapper.reconstruct(with_focal(graph, factor))
+    assert found.model.lenses[:, 0] == pytest.approx(shots[0].rig.camera.focal, rel=0.03)
+
+
+@pytest.mark.parametrize(("factor", "reasons"), [(1, set()), (4, {mapper.NO_LENS})])
+def test_an_unusual_focal_length_that_the_photos_cannot_test_is_reported(factor, reasons):
+    graph, _ = flight(0, -90, -90, True)
+    assert set(mapper.reconstruct(with_focal(graph, factor))[1].values()) == reasons
+
+
+@pytest.mark.parametrize("axis", "xyz")
+def test_an_attitude_that_is_a_quarter_turn_off_is_overruled(street, axis):
+    shots, graph = street
+    turn, true = Rotation.from_euler(axis, 90, degrees=True).as_matrix(), np.array([shot.rotation for shot in shots])
+    sensors = {"tilt_accuracy_deg": 3, "heading_accuracy_deg": 5}
+    views = [replace(view, rotation=turn @ true[view.image_id], **sensors) for view in graph.views]
+    (found,), _ = mapper.reconstruct(replace(graph, views=views))
+    assert np.degrees(Rotation.from_matrix(found.model.rotations @ true.transpose(0, 2, 1)).magnitude()).max() < 3
+
+
+def flight(heading, pitch, tagged_pitch, is_airborne, height_m=80):
+    """One straight strip to the north, over flat ground with low roofs."""
+    random, camera = np.random.default_rng(0), Camera.from_colmap("SIMPLE_PINHOLE", [600, 400, 300], 800, 600)
+    points = random.uniform((-2, -1, 0), (2, 3, 0.08), (4000, 3)) * height_m
+    true, tagged = to_rotations(np.array([[heading, pitch, 0], [heading, tagged_pitch or 0, 0]], float))
+    views, keypoints, seen = [], [], []
+    for index in range(8):
+        center = np.array([0, index / 6, 1]) * height_m
+        local = (points - center) @ true.T
+        pixels = 600 * local[:, :2] / local[:, 2:] + (400, 300) + random.normal(0, 0.3, (len(points), 2))
+        seen.append((local[:, 2] > 0) & (np.abs(pixels - (400, 300)) < (400, 300)).all(axis=1))
+        keypoints.append(Keypoints(camera, pixels, 1.0, np.zeros((len(points), 3), np.uint8), np.zeros((0, 2, 2))))
+        tilt_deg = np.inf if tagged_pitch is None else 3
+        views.append(View(index, camera, "given", "", "", center, 1.0, tagged, 20, tilt_deg, is_airborne=is_airborne))
+    pairs = []
+    for i, j in [(i, i + step) for step in (1, 2) for i in range(8 - step)]:
+        matches = np.flatnonzero(seen[i] & seen[j])[:, None].repeat(2, axis=1)
+        pairs.append(Pair(i, j, np.eye(3), true[:, 1], matches))
+    return ViewGraph(views, keypoints, pairs), true
+
+
+@pytest.mark.parametrize(
+    ("heading", "pitch", "tagged_pitch", "is_airborne"),
+    [
+        (0, -90, None, False),
+        (0, -90, 0, False),
+        (90, -90, None, True),
+        (90, -90, 0, True),
+        (90, -90, -90, False),
+        (90, -50, None, True),
+    ],
+)
+def test_a_flight_looks_down_whatever_its_tags_say(heading, pitch, tagged_pitch, is_airborne):
+    graph, true = flight(heading, pitch, tagged_pitch, is_airborne)
+    (found,), _ = mapper.reconstruct(graph)
+    assert np.degrees(Rotation.from_matrix(found.model.rotations @ true.T).magnitude()).max() < 2

@@ -22,13 +22,23 @@ def findings(db: Database, region: RegionRecord, stages: Collection[str]) -> Ite
 
 
 def _poses(db: Database, region: RegionRecord) -> Iterator[Finding]:
-    posed = db.value("align.count_posed", region=region.id)
+    posed, focals, tilts, relative = db.row("align.count_posed", region=region.id)
     if left_out := db.rows("align.count_left_out", region=region.id):
         reasons = "; ".join(f"{row.reason} ({row.images})" for row in left_out)
         total = posed + sum(row.images for row in left_out)
         yield Finding(f"Posed {posed} of {total} photos. Left out: {reasons}.", is_problem=not posed)
     elif posed:
         yield Finding(f"Posed all {posed} photos.")
+    for count, what in ((focals, "focal length"), (tilts, "pitch and roll")):
+        if count:
+            yield Finding(
+                f"The photos overruled the stated {what} of {count} of them. The view cameras has the result."
+            )
+    if relative:
+        yield Finding(
+            f"The altitude of {relative} photos is unknown, so their heights and their objects' are only relative. "
+            "Give their alt in cameras.csv, or ingest a ground model."
+        )
 
 
 def _detector(model: str, unseen: list[str], region: RegionRecord) -> Finding:

@@ -2,21 +2,27 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from urbanloc.geo.attitude import to_rotations
 from urbanloc.geo.frame import Frame
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.reconstruction_io import pack_reconstruction
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage.blobs import unpack
-from urbanloc.storage.database import point
+from urbanloc.storage.database import Row, point
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import PANORAMA
 from urbanloc.vision.reconstruction import Reconstruction
+from urbanloc.vision.sfm import attitudes
+from urbanloc.vision.sfm.averaging import connected_components
 from urbanloc.vision.sfm.blend import Submodels, blend
+from urbanloc.vision.sfm.calibration import is_far_from_stated
 from urbanloc.vision.sfm.priors import Priors
 from urbanloc.vision.sfm.similarity import apply_poses
 
@@ -35,16 +41,33 @@ OPTIONS = AlignOptions()
 
 
 def compute(task: Task) -> Output:
-    own = [row.id for row in task.within("images.in_bounds", 0) if row.blob]
+    images = {row.id: row for row in task.within("images.in_bounds", 0) if row.blob}
+    own = list(images)
     reconstructions, reasons = _load(task, own)
     output = _blended(task, reconstructions, own)
     posed = {row["image_id"] for row in output.rows.get("pose", ())}
     left_out = {image: reasons.get(image, NOT_RECONSTRUCTED) for image in sorted(own) if image not in posed}
     output.rows["left_out"] = [{"image_id": image, "reason": reason} for image, reason in left_out.items()]
     output.summary |= {"images": len(own), "posed": len(posed), "left_out": dict(Counter(left_out.values()))}
+    output.summary |= Counter(
+        note for pose in output.rows.get("pose", ()) for note in _notes(images[pose["image_id"]], pose)
+    )
     # The model refers to keypoints by number, so it holds only for the features that it was made from.
     output.summary["features"] = sum(row.digest for row in task.within("features.in_bounds", 0)) % 2**52
     return output
+
+
+def _notes(image: Row, pose: dict[str, Any]) -> Iterator[str]:
+    """Yields the keys of the summary that count this pose."""
+    if pose["is_height_relative"]:
+        yield "relative_heights"
+    is_stated = image.camera_source != "guess" and image.camera_model != PANORAMA
+    if is_stated and is_far_from_stated(pose["camera_params"][0], image.camera_params[0]):
+        yield "overruled_focals"
+    if image.pitch is not None:
+        tagged_up = to_rotations(np.array([0, image.pitch, image.roll or 0], ndmin=2))[0, :, 2]
+        if tagged_up @ pose["rotation"][2::3] < np.cos(np.radians(attitudes.OPTIONS.max_error_deg)):
+            yield "overruled_tilts"
 
 
 def _rings(task: Task) -> int:
@@ -84,8 +107,17 @@ def _blended(task: Task, reconstructions: dict[Tile, Submodels], own: list[int])
         "gps_residual_m": round(float(np.median(np.linalg.norm(from_fixes[:, :2], axis=1))), 3),
         "seam_m": round(2 * float(np.sqrt(np.mean(shared**2))), 3) if len(shared) else None,
     }
-    poses = _pose_rows(task.region.frame, model, _sigmas(task, blended.variances, from_fixes, priors)[order])
+    is_relative = _has_relative_height(copies)[blended.best][order]
+    sigmas = _sigmas(task, blended.variances, from_fixes, priors)[order]
+    poses = _pose_rows(task.region.frame, model, sigmas, is_relative)
     return Output(pack_reconstruction(model), {"pose": poses}, summary)
+
+
+def _has_relative_height(copies: Submodels) -> Array:
+    """Masks the copies whose sub-model has no height prior, and is joined by shared images to none that has one."""
+    image = np.unique(copies.model.image_ids, return_inverse=True)[1] + copies.submodel.max() + 1
+    labels = connected_components(image.max() + 1, copies.submodel, image)[image]
+    return ~np.isin(labels, labels[copies.priors.position_weights[:, 2] > 0])
 
 
 def _sigmas(task: Task, variances: Array, from_fixes: Array, priors: Priors) -> Array:
@@ -102,9 +134,9 @@ def _sigmas(task: Task, variances: Array, from_fixes: Array, priors: Priors) -> 
     return np.asarray(np.sqrt(np.nansum(variances + bias, axis=1) + OPTIONS.drift_m**2))
 
 
-def _pose_rows(frame: Frame, model: Reconstruction, sigmas: Array) -> list[dict[str, Any]]:
+def _pose_rows(frame: Frame, model: Reconstruction, sigmas: Array, is_relative: Array) -> list[dict[str, Any]]:
     lon, lat = frame.to_lonlat(*model.centers[:, :2].T)
-    attitudes = frame.attitudes(lon, lat, model.rotations)
+    angles = frame.attitudes(lon, lat, model.rotations)
     points = np.bincount(model.seen_in, minlength=len(lon))
     return [
         {
@@ -113,9 +145,10 @@ def _pose_rows(frame: Frame, model: Reconstruction, sigmas: Array) -> list[dict[
             "rotation": model.rotations[i].ravel().tolist(),
             **dict(zip(("camera_model", "camera_params"), model.camera(i).to_colmap(), strict=True)),
             "geom": point(lon[i], lat[i], model.centers[i, 2]),
-            **dict(zip(("heading", "pitch", "roll"), attitudes[i].tolist(), strict=True)),
+            **dict(zip(("heading", "pitch", "roll"), angles[i].tolist(), strict=True)),
             "sigma_m": float(sigmas[i]),
             "points": int(points[i]),
+            "is_height_relative": bool(is_relative[i]),
         }
         for i in np.argsort(model.image_ids).tolist()
     ]
@@ -127,9 +160,11 @@ def is_close(task: Task, output: Output) -> bool:
     left_out = [row._asdict() for row in db.rows("align.left_out_of", result=task.unit.result_id)]
     if [row.image_id for row in old] != [row["image_id"] for row in new] or left_out != output.rows["left_out"]:
         return False
-    return task.unit.summary["features"] == output.summary["features"] and all(
+    exact = "features", "overruled_focals", "overruled_tilts"
+    return all(task.unit.summary.get(key) == output.summary.get(key) for key in exact) and all(
         np.linalg.norm([getattr(was, axis) - now[axis] for axis in "xyz"]) <= OPTIONS.tolerance_m
         and _angle_deg(was.rotation, now["rotation"]) <= OPTIONS.tolerance_deg
+        and was.is_height_relative == now["is_height_relative"]
         and len(was.camera_params) == len(now["camera_params"])
         and np.allclose(was.camera_params, now["camera_params"], rtol=5e-4, atol=5e-4)
         for was, now in zip(old, new, strict=True)

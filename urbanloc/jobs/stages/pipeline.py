@@ -25,8 +25,8 @@ STAGES = (
         weights=lambda settings: LIGHTGLUE if settings.matcher == "lightglue" else None,
         gpu=True,
     ),
-    Stage("reconstruct", "tile", 1, after=("match",)),
-    Stage("align", "tile", 1, after=("reconstruct",)),
+    Stage("reconstruct", "tile", 2, after=("match",)),
+    Stage("align", "tile", 2, after=("reconstruct",)),
     Stage(
         "detect",
         "image",

@@ -1,6 +1,7 @@
 """Loads a tile's photos for structure from motion."""
 
 import hashlib
+import re
 from functools import lru_cache
 
 import numpy as np
@@ -15,6 +16,9 @@ from urbanloc.vision.priors import SENSORS
 from urbanloc.vision.sfm.view_graph import Keypoints, View
 
 CACHED_FEATURES = 256
+_DRONES = re.compile(
+    r"DJI (?!osmo|pocket|ac\d|pp-|ot-|oq\d)|Hasselblad L\d|Autel|Parrot|Skydio|senseFly|Yuneec", re.IGNORECASE
+)
 
 
 class Photos:
@@ -53,4 +57,5 @@ def _view(row: Row, frame: Frame) -> View:
     if row.pitch is not None:
         view.tilt_accuracy_deg = SENSORS.inclinometer_deg
     view.is_posed = row.pose_source == "mapillary" and None not in (row.alt, row.heading, row.pitch)
+    view.is_airborne = bool(_DRONES.match(row.device))
     return view

@@ -30,7 +30,11 @@ select * from pose where result_id = %(result)s order by image_id;
 select image_id, reason from left_out where result_id = %(result)s order by image_id;
 
 -- count_posed --
-select coalesce(sum((summary ->> 'posed')::int), 0)::int
+select
+    coalesce(sum((summary ->> 'posed')::int), 0)::int as posed,
+    sum((summary ->> 'overruled_focals')::int) as overruled_focals,
+    sum((summary ->> 'overruled_tilts')::int) as overruled_tilts,
+    sum((summary ->> 'relative_heights')::int) as relative_heights
 from unit
 join result on result.id = unit.published_id
 where region_id = %(region)s and stage = 'align';

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL
@@ -101,6 +101,16 @@ def bundle_adjust(
     return model
 
 
+def focal_steps(
+    model: Reconstruction, priors: Priors, lenses: SharedIntrinsics, noise_px: Array, loss_px: float
+) -> tuple[Array, Array]:
+    """Returns the Gauss-Newton step of each group's log focal length, and the sigma that its covariance gives."""
+    factors, gradient, *_ = _normal_equations(model, priors, _Layout(model, lenses), noise_px, loss_px, 1e-9)
+    unknowns = np.arange(len(gradient) - lenses.weights.size, len(gradient), 3)
+    columns = factors.solve(np.equal.outer(np.arange(len(gradient)), unknowns).astype(float))
+    return -gradient @ columns, np.sqrt(np.abs(columns[unknowns].diagonal()))
+
+
 class _Layout:
     """Which cameras share points, and where each camera's nine unknowns sit among all the unknowns."""
 
@@ -124,9 +134,10 @@ def _residuals(model: Reconstruction, noise_px: Array, with_jacobians: bool) -> 
     )
 
 
-def _step(
+def _normal_equations(
     model: Reconstruction, priors: Priors, layout: _Layout, noise_px: Array, loss_px: float, damping: float
-) -> Reconstruction:
+) -> tuple[SuperLU, Array, Array, Array]:
+    """Returns the factors of the reduced camera system, its gradient, and the points' steps and couplings."""
     lenses = layout.lenses
     residuals, jacobians = _residuals(model, noise_px, with_jacobians=True)
     weights = cauchy_loss(np.einsum("ij,ij->i", residuals, residuals), loss_px)[1]
@@ -146,10 +157,19 @@ def _step(
     rhs[prior_gradient.size :] += (lenses.weights * corrections).ravel()
     normal = (half + half.T + sparse.diags_array(diagonal)).tocsc()
     factors = splu(normal, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-    solved = -factors.solve(rhs)
+    return factors, rhs, point_steps, couplings
+
+
+def _step(
+    model: Reconstruction, priors: Priors, layout: _Layout, noise_px: Array, loss_px: float, damping: float
+) -> Reconstruction:
+    factors, gradient, point_steps, couplings = _normal_equations(model, priors, layout, noise_px, loss_px, damping)
+    solved, lenses = -factors.solve(gradient), layout.lenses
     steps = (layout.to_cameras @ solved).reshape(-1, 9)
     back_substituted = np.add.reduceat(np.einsum("nij,nj->ni", couplings, steps[model.seen_in]), layout.starts[:-1])
     rotations, centers = rotate_cameras(model.rotations, steps[:, 3:6]), model.centers + steps[:, :3]
-    corrected = lenses.corrected(corrections + solved[prior_gradient.size :].reshape(-1, 3).clip(-0.5, 0.5))
+    corrected = lenses.corrected(
+        lenses.corrections(model.lenses) + solved[-lenses.weights.size :].reshape(-1, 3).clip(-0.5, 0.5)
+    )
     points = model.points + point_steps - back_substituted
     return replace(model, rotations=rotations, centers=centers, lenses=corrected, points=points)

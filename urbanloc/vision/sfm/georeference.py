@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.reconstruction import Reconstruction
-from urbanloc.vision.sfm.priors import Priors
+from urbanloc.vision.sfm.priors import OUTLIER_SIGMAS, Priors
 from urbanloc.vision.sfm.similarity import align_submodels, apply_poses
 
 Ground = Callable[[Array], Array]  # Gives the height of the ground under each position, or NaN.
@@ -17,6 +17,7 @@ Ground = Callable[[Array], Array]  # Gives the height of the ground under each p
 
 class GeoreferenceOptions(NamedTuple):
     max_scale_sigma: float = 0.75  # Relative. Beyond it, the scale would be made up by the noise of GPS.
+    max_heading_error: float = np.radians(45)  # Radians. Beyond it, the tag is for another axis than the camera's.
     ransac_trials: int = 200  # Each takes two fixes, so this is ample even if most are outliers.
     min_dip: float = np.sin(np.radians(6))  # The sine of a ray's dip. Flatter ones seldom hit the ground.
     min_ground_points: int = 8  # An image needs so many for its lowest layer to stand out.
@@ -28,21 +29,27 @@ class GeoreferenceOptions(NamedTuple):
 OPTIONS = GeoreferenceOptions()
 
 
-def georeference(model: Reconstruction, up: Array, priors: Priors) -> Reconstruction | None:
-    """Levels a model by `up` and fits it to GPS by RANSAC. Returns None if the fixes are too close to give a scale."""
+def georeference(model: Reconstruction, up: Array, priors: Priors) -> tuple[Reconstruction, Priors] | None:
+    """Levels a model by `up` and fits it to GPS by RANSAC. Returns it with the priors, less the headings that the fixes
+    contradict, or None if the fixes are too close together to give a scale.
+    """
     level = Rotation.align_vectors([0, 0, 1], up)[0].as_matrix()
     centers = (model.centers - model.centers.mean(axis=0)) @ level.T
     plan, fixes = (points[:, 0] + 1j * points[:, 1] for points in (centers, priors.positions))
     weights = priors.position_weights[:, 0]
     factor, offset = _ransac_similarity_2d(plan, fixes, weights)
-    if not abs(factor) * np.sqrt(weights @ abs(plan) ** 2) > 1 / OPTIONS.max_scale_sigma:
+    # This is one over the sigma of the scale's logarithm, and also of the heading in radians.
+    if not (precision := abs(factor) * np.sqrt(weights @ abs(plan) ** 2)) > 1 / OPTIONS.max_scale_sigma:
         return None
     turn = Rotation.from_euler("z", np.angle(factor)).as_matrix()
     centers = abs(factor) * centers @ turn.T + (offset.real, offset.imag, 0)
     if (has_height := priors.position_weights[:, 2] > 0).any():
         centers[:, 2] += np.median((priors.positions - centers)[has_height, 2])
     rotations, scales = model.rotations @ (turn @ level).T, np.full(len(centers), abs(factor))
-    return align_to_priors(apply_poses(model, rotations, centers, scales), priors)
+    north = np.einsum("nji,nj->ni", rotations, priors.norths)
+    is_inlier = np.abs(np.arctan2(north[:, 0], north[:, 1])) < OPTIONS.max_heading_error + OUTLIER_SIGMAS / precision
+    priors = replace(priors, north_weights=priors.north_weights * is_inlier)
+    return align_to_priors(apply_poses(model, rotations, centers, scales), priors), priors
 
 
 def align_to_priors(model: Reconstruction, priors: Priors) -> Reconstruction:

@@ -17,6 +17,7 @@ class GravityOptions(NamedTuple):
     slope_sigma_deg: float = 6.0  # Of the cameras' path, since few streets are steeper than 10%.
     edge_sigma_deg: float = 2.0  # Posts and walls lean, and lenses bend them.
     max_edges: int = 10  # A photo's edges share its lens errors, and count as at most this many.
+    max_dip: float = np.sin(np.radians(60))  # A sine. The edges in a steeper view are streets and eaves, not posts.
 
 
 OPTIONS = GravityOptions()
@@ -33,7 +34,10 @@ def estimate_gravity(
     spread = np.cov(model.centers.T)
     sensed += spread / np.trace(spread) / np.radians(OPTIONS.slope_sigma_deg) ** 2
 
-    normals = [_edge_normals(model, image, found) for image, found in enumerate(keypoints)]
+    normals = [edge_normals(model, image, found) for image, found in enumerate(keypoints)]
+    normals = [
+        each if -_sensed_up(view)[2] < OPTIONS.max_dip else each[:0] for each, view in zip(normals, views, strict=True)
+    ]
     owner = np.repeat(np.arange(len(views)), [len(each) for each in normals])
     in_camera = np.vstack(normals)
     in_world = np.einsum("nji,nj->ni", model.rotations[owner], in_camera)
@@ -61,7 +65,7 @@ def _sensed_form(view: View) -> Array:
     return np.diag([np.radians(OPTIONS.roll_sigma_deg) ** -2, 0, np.radians(OPTIONS.pitch_sigma_deg) ** -2])
 
 
-def _edge_normals(model: Reconstruction, image: int, keypoints: Keypoints) -> Array:
+def edge_normals(model: Reconstruction, image: int, keypoints: Keypoints) -> Array:
     """Returns the normals of the planes through the camera and each edge. A vertical edge's is horizontal."""
     ends = model.camera(image).rays(keypoints.edges).reshape(-1, 2, 3)
     normals = np.cross(ends[:, 0], ends[:, 1])

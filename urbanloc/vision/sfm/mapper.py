@@ -10,7 +10,9 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.pose import Lens, estimate_absolute_pose
 from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm import averaging, outliers
+from urbanloc.vision.sfm.attitudes import check_attitudes
 from urbanloc.vision.sfm.bundle import SharedIntrinsics, bundle_adjust, reprojection_errors
+from urbanloc.vision.sfm.calibration import check_focal_lengths, with_guessed_focals, with_shared_focals
 from urbanloc.vision.sfm.georeference import Ground, align_to_priors, downweight_gps, georeference, tie_to_ground
 from urbanloc.vision.sfm.gravity import estimate_gravity
 from urbanloc.vision.sfm.initialization import initialize_poses
@@ -26,6 +28,7 @@ class MapperOptions(NamedTuple):
     max_error_px: float = 3.0  # Of an observation that is kept: about three sigmas of a keypoint.
     max_pnp_error_px: float = 6.0  # Twice that, since a new image's lens is not yet adjusted.
     max_lens_correction: float = 0.08  # Of log focal length or k1. Beyond it, pairs are verified again.
+    max_focal_restarts: int = 3  # One is enough for a focal length that is twice off, and two for four times.
 
 
 OPTIONS = MapperOptions()
@@ -45,6 +48,7 @@ NO_MATCHES = "it matches no photo nearby"
 NO_MOTION = "the camera did not move between the photos that match it"
 TOO_FEW = f"it is in a group of fewer than {OPTIONS.min_images} matching photos"
 NO_SCALE = "the GPS fixes of its group are too close together to give a scale"
+NO_LENS = "its tagged focal length is in doubt, and the lens cannot be told from the photos"
 NO_FIT = "its matches do not fit the reconstruction"
 
 
@@ -69,6 +73,9 @@ def reconstruct(graph: ViewGraph, ground: Ground | None = None) -> tuple[list[Su
         reasons.update((view.image_id, reason) for view in views)
 
     submodels = list(_submodels(graph, ground, leave_out, may_retry=True))
+    views = with_shared_focals(graph.views, [submodel.model for submodel in submodels]) if submodels else None
+    if views and (again := _with_views(graph, views)):
+        submodels = list(_submodels(again, ground, leave_out, may_retry=True))
     posed = {image_id for submodel in submodels for image_id in submodel.model.image_ids.tolist()}
     return submodels, {image_id: reason for image_id, reason in reasons.items() if image_id not in posed}
 
@@ -80,15 +87,52 @@ def _submodels(whole: ViewGraph, ground: Ground | None, leave_out: LeaveOut, may
         if len(graph.views) < OPTIONS.min_images:
             leave_out(graph.views, TOO_FEW)
             continue
-        submodel = _largest_submodel(graph, ground, leave_out)
-        if submodel and (recalibrated := _recalibrated(graph, submodel.model)):
-            submodel = _largest_submodel(recalibrated, ground, leave_out) or submodel
-        if submodel and may_retry and (retried := _without_false_pairs(graph, submodel.model, ground)):
+        graph, submodel, is_in_doubt = _self_calibrated(graph, ground, leave_out)
+        if is_in_doubt.any():
+            leave_out(graph.subgraph(is_in_doubt).views, NO_LENS)
+            yield from _submodels(graph.subgraph(~is_in_doubt), ground, leave_out, may_retry)
+        elif submodel and may_retry and (retried := _without_false_pairs(graph, submodel.model, ground)):
             yield from retried
         elif submodel:
             yield submodel
             rest = ~np.isin([view.image_id for view in graph.views], submodel.model.image_ids)
             yield from _submodels(graph.subgraph(rest), ground, lambda *_: None, may_retry)
+
+
+def _self_calibrated(
+    stated: ViewGraph, ground: Ground | None, leave_out: LeaveOut
+) -> tuple[ViewGraph, Submodel | None, Array]:
+    """Solves a connected graph, and starts again from any focal lengths that the photos put in place of stated ones.
+
+    Returns the graph with those lenses, its largest sub-model, and the mask of the views whose lens stays in doubt.
+    """
+    graph, submodel, ids = stated, None, np.array([view.image_id for view in stated.views])
+    is_in_doubt, is_stated = np.zeros(len(ids), bool), np.array([view.calibration != "guess" for view in stated.views])
+    attempt: ViewGraph | None = stated
+    for _ in range(1 + OPTIONS.max_focal_restarts):
+        if not (attempt and (found := _largest_submodel(attempt, ground, leave_out))):
+            break
+        graph, submodel, posed = attempt, found, np.flatnonzero(np.isin(ids, found.model.image_ids))
+        model, noise_px = _subsample_points(found.model, ROUNDS[-1].points_per_image), _noise_px(graph)[posed]
+        test = check_focal_lengths(model, found.priors, [graph.views[i] for i in posed], noise_px, is_stated[posed])
+        groups = SharedIntrinsics.of(graph.views).group
+        is_in_doubt = is_stated & np.isin(groups, groups[posed][test.is_rejected | test.is_doubtful])
+        if not test.is_rejected.any():
+            break
+        attempt = _with_views(
+            stated, with_guessed_focals(graph.views, posed[test.is_rejected], test.focals[test.is_rejected])
+        )
+    if submodel and not is_in_doubt.any() and (recalibrated := _recalibrated(graph, submodel.model)):
+        submodel = _largest_submodel(recalibrated, ground, leave_out) or submodel
+    return graph, submodel, is_in_doubt
+
+
+def _with_views(graph: ViewGraph, views: list[View]) -> ViewGraph | None:
+    return _verified_again(replace(graph, views=views), np.array([view.camera.lens for view in views]))
+
+
+def _noise_px(graph: ViewGraph) -> Array:
+    return np.array([found.noise_px for found in graph.keypoints])
 
 
 def _without_false_pairs(graph: ViewGraph, model: Reconstruction, ground: Ground | None) -> list[Submodel] | None:
@@ -113,7 +157,7 @@ def _largest_submodel(graph: ViewGraph, ground: Ground | None, leave_out: LeaveO
         return None
     leave_out(graph.views, NO_FIT)
     model, posed, lenses = initial.model, initial.posed, SharedIntrinsics.of(graph.views)
-    noise_px = np.array([found.noise_px for found in graph.keypoints])
+    noise_px = _noise_px(graph)
     # Coarse poses cannot tell false matches from true, so the first round uses only their inlier pairs.
     inlier_tracks, all_tracks = (Tracks.of(pairs, graph.keypoints) for pairs in (initial.pairs, graph.pairs))
     for step in ROUNDS:
@@ -150,10 +194,11 @@ def _largest_submodel(graph: ViewGraph, ground: Ground | None, leave_out: LeaveO
 def _georeference(
     model: Reconstruction, graph: ViewGraph, ground: Ground | None, is_coarse: bool
 ) -> tuple[Reconstruction, Priors] | None:
-    up, tilt_forms = estimate_gravity(model, graph.views, graph.keypoints)
-    priors = Priors.of(graph.views, tilt_forms)
-    if (placed := georeference(model, up, priors)) is None:
+    views = check_attitudes(model, graph.views, graph.keypoints)
+    up, tilt_forms = estimate_gravity(model, views, graph.keypoints)
+    if (found := georeference(model, up, Priors.of(views, tilt_forms))) is None:
         return None
+    placed, priors = found
     if is_coarse:  # Its residuals are still its own errors, not those of the fixes.
         return placed, priors
     priors = downweight_gps(placed, priors)
@@ -200,9 +245,13 @@ def _recalibrated(graph: ViewGraph, model: Reconstruction) -> ViewGraph | None:
     corrections = lenses[posed].corrections(model.lenses)
     if np.abs(corrections[:, :2]).max() < OPTIONS.max_lens_correction:
         return None
+    return _verified_again(graph, lenses.corrected(corrections))
+
+
+def _verified_again(graph: ViewGraph, lenses: Array) -> ViewGraph | None:
     keypoints = [
         replace(found, camera=replace(found.camera, lens=tuple(lens.tolist())))
-        for found, lens in zip(graph.keypoints, lenses.corrected(corrections), strict=True)
+        for found, lens in zip(graph.keypoints, lenses, strict=True)
     ]
     max_px = OPTIONS.max_error_px
     again = (verify_matches(keypoints[p.first], keypoints[p.second], p.matches, max_px) for p in graph.pairs)

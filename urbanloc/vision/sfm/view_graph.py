@@ -26,6 +26,7 @@ class View:
     heading_accuracy_deg: float = np.inf
     tilt_accuracy_deg: float = np.inf
     is_posed: bool = False  # Whether the position and rotation come from someone else's reconstruction.
+    is_airborne: bool = False  # Whether its device is known to be a drone.
 
 
 @dataclass

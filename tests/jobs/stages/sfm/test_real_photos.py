@@ -1,5 +1,8 @@
 """Public data sets, with the default settings."""
 
+import shutil
+
+import pandas as pd
 import pytest
 
 from urbanloc.demo.score import score_cameras, score_objects
@@ -38,3 +41,24 @@ def test_photos_twelve_metres_apart_keep_their_scale_round_a_sharp_turn(region, 
     score = score_cameras(region.layer("cameras"), folder / "truth_cameras.csv")
     assert score.posed == 16
     assert score.fitted_rmse_m < 0.8
+
+
+def test_a_flight_whose_gimbal_angles_are_placeholders_looks_down(region, data, in_process):
+    region.ingest_photos(data / "aerial/fengyuan/queries")
+    region.build(only="poses")
+    posed = region.layer("cameras").query("pose_source == 'sfm'")
+    assert len(posed) >= 25
+    assert posed.pitch.max() < -75
+
+
+def test_the_photos_overrule_a_wrong_focal_length(region, data, tmp_path, in_process):
+    folder = shutil.copytree(data / "street/kitti-06", tmp_path / "kitti", copy_function=shutil.copyfile)
+    table = pd.read_csv(folder / "photos/cameras.csv")
+    table.assign(camera_params="2828 602 184").to_csv(folder / "photos/cameras.csv", index=False)
+    region.ingest_photos(folder / "photos")
+    region.ingest_detections(folder / "detections.json")
+    region.configure(detector="none")
+    assert any("overruled the stated focal length of 26" in finding.message for finding in region.build().findings)
+    cameras = region.layer("cameras"), folder / "truth_cameras.csv"
+    signs = score_objects(region.layer("objects"), folder / "truth_objects.csv", 0.4, cameras)
+    assert (signs.missed, signs.false) == (0, 0)

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import laspy
 import numpy as np
+import pandas as pd
 import pycolmap
 import pytest
 import rasterio
@@ -131,6 +132,16 @@ def test_photos_stored_on_their_side_get_upright_poses_and_export_as_stored(regi
             assert stored.size == (image.camera.width, image.camera.height)
     model.update_point_3d_errors()
     assert model.compute_mean_reprojection_error() < 0.7
+
+
+def test_a_height_that_nothing_gives_stays_unknown(region, tmp_path, in_process):
+    files = write_survey(tmp_path, TOWN, straight_street(TOWN, frames=6))
+    table = pd.read_csv(files.photos / "cameras.csv")
+    table.drop(columns="alt").to_csv(files.photos / "cameras.csv", index=False)
+    region.ingest_photos(files.photos)
+    assert "The altitude of 6 photos is unknown" in region.build(only="poses").findings[-1].message
+    cameras = region.layer("cameras")
+    assert (cameras.pose_source == "sfm").all() and cameras.alt.isna().all()
 
 
 def test_a_ground_model_overrules_wrong_gps_heights(region, tmp_path):
