@@ -13,6 +13,7 @@ from urbanloc.vision.register_shift import Shifts
 OTHER_LABEL_M = 0.5  # The cost of a different label, which tells apart the signs on one pole.
 PAIRS_AT_ONCE = 1000  # The solver's time is quadratic, so it is given a few connected components at a time.
 PLATES, POSTS = ("traffic_sign", "traffic_light"), ("pole", "street_light")
+CONFUSABLE = (("manhole", "catch_basin"), PLATES)  # Detectors mix these up more often than registers do.
 
 
 class Assets(NamedTuple):
@@ -50,8 +51,10 @@ def pair(
         taken = _assign(entry[is_free & fits], found[is_free & fits], costs[is_free & fits])
         chosen |= np.isin(entry * len(objects.places) + found, taken @ (len(objects.places), 1))
         is_free &= ~np.isin(entry, taken[:, 0]) & ~np.isin(found, taken[:, 1])
+    is_confusable = np.any([np.isin(ours, alike) & np.isin(theirs, alike) for alike in CONFUSABLE], axis=0)
+    is_same = ours == theirs
     status = np.select(
-        [ours != theirs, is_close & is_precise, ~is_close & (distance > 2 * sigma)],
+        [~is_same & ~is_confusable, is_same & is_close & is_precise, ~is_close & (distance > 2 * sigma)],
         ["other_class", "matched", "displaced"],
         "uncertain",
     )

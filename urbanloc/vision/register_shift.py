@@ -11,14 +11,14 @@ from urbanloc.vision.arrays import Array
 @dataclass(frozen=True)
 class ShiftOptions:
     street_m: float = 100.0  # GPS errors, and those of a survey, change little over this distance.
-    neighbours: int = 16  # The nearest entries that vote. More would reach into other streets.
-    candidates: int = 4  # The nearest objects of its class that an entry proposes.
+    neighbours: int = 16  # The nearest objects that vote. More would reach into other streets.
+    candidates: int = 4  # The nearest entries of its class that an object proposes.
     min_search_m: float = 10.0  # A register may be off by this much where the map is precise.
     max_search_m: float = 25.0  # Beyond this, evenly spaced lamps fit the next one as well as their own.
     inlier_m: float = 1.5  # The scatter of a register's positions and of triangulation, together.
-    site_m: float = 1.0  # Entries this near stand on one post, and share one vote.
+    site_m: float = 1.0  # Objects this near stand on one post, and share one vote.
     min_votes: float = 4.0  # Three places agree by chance too often.
-    min_share: float = 0.4  # Of the votes. The others may be undetected, with a false object nearby.
+    min_share: float = 0.4  # Of the votes. The others may be false or unregistered, with some entry nearby.
     min_ratio: float = 1.5  # The ambiguity test: the votes of the best offset over those of any distinct one.
     chunk: int = 512  # Entries at a time, which keeps the arrays in the processor's cache.
 
@@ -45,31 +45,32 @@ def estimate_shifts(
 ) -> Shifts:
     """Return the offset at each place `at` (N, 2). `entries` and `objects` are positions, and `sigma` is the objects'.
 
-    Every pair of an entry and a nearby object of its class is a hypothesis, scored by the entries that it explains.
+    Every pair of an object and a nearby entry of its class is a hypothesis, scored by the objects that it explains.
+    Objects vote, and not entries, since most objects are real while many entries go undetected.
     """
-    found = _find_candidates(entries, entry_classes, objects, object_classes, sigma)
+    found = _find_candidates(objects, object_classes, sigma, entries, entry_classes)
     votes = (found >= 0).any(axis=1)
-    entries, found = entries[votes], found[votes]
+    objects, sigma, found = objects[votes], sigma[votes], found[votes]
     # Offsets are complex numbers, east + i north. A last row stands for a neighbour that does not exist.
-    offsets = np.where(found >= 0, (objects[found] - entries[:, None]) @ (1, 1j), np.nan).astype(np.complex64)
-    tree = KDTree(entries)
-    weights = np.append(1 / tree.query_ball_point(entries, SHIFT.site_m, return_length=True), 0).astype(np.float32)
-    offsets, sigmas = (np.pad(each, ((0, 1), (0, 0)), constant_values=np.nan) for each in (offsets, sigma[found]))
+    offsets = np.where(found >= 0, (objects[:, None] - entries[found]) @ (1, 1j), np.nan)
+    offsets = np.pad(offsets.astype(np.complex64), ((0, 1), (0, 0)), constant_values=np.nan)
+    tree = KDTree(objects)
+    weights = np.append(1 / tree.query_ball_point(objects, SHIFT.site_m, return_length=True), 0).astype(np.float32)
+    sigmas = np.append(sigma, 0)
     voters = tree.query(at, SHIFT.neighbours, distance_upper_bound=SHIFT.street_m)[1]
     parts = np.array_split(voters, 1 + len(at) // SHIFT.chunk)
     shift, scatter, shared = np.hstack([_find_consensus(offsets[part], weights[part], sigmas[part]) for part in parts])
     return Shifts(np.column_stack([shift.real, shift.imag]), scatter.real, shared.real)
 
 
-def _find_candidates(entries: Array, entry_classes: Array, objects: Array, classes: Array, sigma: Array) -> Array:
-    """Return (E, candidates) indices of objects, or -1."""
-    found = np.full((len(entries), SHIFT.candidates), -1)
+def _find_candidates(objects: Array, classes: Array, sigma: Array, entries: Array, entry_classes: Array) -> Array:
+    """Return (objects, candidates) indices of entries, or -1."""
+    found = np.full((len(objects), SHIFT.candidates), -1)
     reach = (2 * sigma).clip(SHIFT.min_search_m, SHIFT.max_search_m)
-    for name in {*entry_classes} & {*classes}:
-        (among,), mine = np.nonzero(classes == name), entry_classes == name
-        distance, nearest = KDTree(objects[among]).query(entries[mine], SHIFT.candidates)
-        nearest = np.append(among, -1)[nearest]
-        found[mine] = np.where(distance <= reach[nearest], nearest, -1)
+    for name in {*classes} & {*entry_classes}:
+        (among,), mine = np.nonzero(entry_classes == name), classes == name
+        distance, nearest = KDTree(entries[among]).query(objects[mine], SHIFT.candidates)
+        found[mine] = np.where(distance <= reach[mine, None], np.append(among, -1)[nearest], -1)
     return found
 
 
@@ -101,6 +102,6 @@ def _find_consensus(offsets: Array, weights: Array, sigmas: Array) -> Array:
         residuals, share = np.nan_to_num(residuals), inliers / inliers.sum(axis=1, keepdims=True).clip(1e-9)
         shift = shift + (share * residuals).sum(axis=1)
     scatter = np.sqrt((share * np.abs(residuals) ** 2).sum(axis=1))
-    shared = np.where(inliers > 0, np.take_along_axis(sigmas, nearest, axis=2)[..., 0], 0).max(axis=1)
+    shared = np.where(inliers > 0, sigmas, 0).max(axis=1)
     agree = is_distinct & (votes + 1e-3 >= np.maximum(SHIFT.min_votes, SHIFT.min_share * total))
     return np.where(agree, [shift, scatter, shared], complex(np.nan, np.nan))

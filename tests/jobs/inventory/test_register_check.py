@@ -45,6 +45,22 @@ def test_each_street_has_its_own_shift(sigma):
     assert shifts == pytest.approx(truth, abs=0.3)
 
 
+def test_a_shift_is_found_where_few_entries_are_detected():
+    entries = np.random.default_rng(2).uniform((0, -6), (150, 6), (36, 2))
+    assert np.nanmedian(check(entries, entries[::4] + np.array([1, 3]), 13)[1], axis=0) == pytest.approx(
+        [1, 3], abs=0.1
+    )
+
+
+@pytest.mark.parametrize(
+    ("listed", "found", "statuses"),
+    [("manhole", "catch_basin", ["uncertain"]), ("manhole", "bench", ["other_class"]), ("traffic_sign", "pole", [])],
+)
+def test_another_class_in_an_entrys_place(listed, found, statuses):
+    entries, objects = (Assets(np.zeros((1, 2)), *np.full((2, 1), name)) for name in (listed, found))
+    assert pair(entries, objects, *np.array([[2], [10], [0.3]])).status.tolist() == statuses
+
+
 def test_no_shift_is_taken_from_chance_or_from_even_spacing():
     entries, objects = np.random.default_rng(1).uniform((0, -6), (20_000, 6), (2, 2000, 2))
     assert np.isfinite(check(entries, objects, 13)[1]).mean() < 0.05

@@ -9,7 +9,7 @@ from urbanloc.storage.database import Database, Row
 from urbanloc.storage.squares import Squares, take_stale
 from urbanloc.vision.arrays import Array
 
-REACH_RINGS = 2  # An entry's shift depends on the entries within 100 m, and on the objects within 25 m of those.
+REACH_RINGS = 2  # An entry's shift depends on the objects within 100 m, and on the entries within 25 m of those.
 
 
 def update_pairs(db: Database, region_id: int) -> list[Squares]:
@@ -30,7 +30,7 @@ def update_pairs(db: Database, region_id: int) -> list[Squares]:
 
 
 def _pair(db: Database, entries: list[Row], around: list[Row], objects: list[Row]) -> Array:
-    """Store the pairs of `entries`, and return their shifts (N, 2), on which all the entries `around` them vote."""
+    """Store the pairs of `entries`, and return their shifts (N, 2), for which all the entries `around` them count."""
     from urbanloc.vision.pairing import Assets, pair
     from urbanloc.vision.register_shift import estimate_shifts
 
@@ -38,9 +38,9 @@ def _pair(db: Database, entries: list[Row], around: list[Row], objects: list[Row
         names = np.array([(row.kind, row.label) for row in rows], object)
         return Assets(np.array([(row.x, row.y) for row in rows]), *names.T)
 
-    ours, voters, mapped = map(as_arrays, (entries, around, objects))
+    ours, nearby, mapped = map(as_arrays, (entries, around, objects))
     sigma = np.array([row.sigma_m for row in objects])
-    shifts = estimate_shifts(ours.places, voters.places, voters.classes, mapped.places, mapped.classes, sigma)
+    shifts = estimate_shifts(ours.places, nearby.places, nearby.classes, mapped.places, mapped.classes, sigma)
     if free := [index for index, row in enumerate(objects) if not row.is_taken]:
         within, displaced = np.array([(row.within_m, row.displaced_m) for row in entries]).T
         pairs = pair(ours, Assets(*(column[free] for column in mapped)), within, displaced, sigma[free], shifts)
