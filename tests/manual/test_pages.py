@@ -12,7 +12,7 @@ from urbanloc import Region, Workspace
 from urbanloc.platform import cli
 
 QUERIES = [query for page in PAGES for _, query in blocks(page, "sql") if query.startswith("select")]
-OTHER_PROGRAMS = {"--build-arg", "--scale"}
+OTHER_PROGRAMS = {"--build-arg", "--gps-accuracy", "--scale"}
 """Options that pages name on their own, and that are not ours."""
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

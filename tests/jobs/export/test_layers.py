@@ -7,6 +7,7 @@ from contextlib import closing
 
 import geopandas as gpd
 import numpy as np
+import openpyxl
 import pyogrio
 import pytest
 import rasterio
@@ -210,3 +211,49 @@ def test_an_oversized_raster_is_refused_with_its_size_or_clipped(region, tmp_pat
         assert file.shape == (1000, 1000) and (file.read() == 5).all()
     with pytest.raises(NotFoundError, match="ingest ortho"):
         region.export("ortho", tmp_path / "out.tif")
+
+
+def test_a_shapefile_has_every_row_and_refuses_what_it_would_cut(benches, tmp_path):
+    (region, ids), path = benches, tmp_path / "a [1].shp"
+    path.with_suffix(".qix").write_text("an old index")
+    assert region.export("objects", path, crs=UTM) == 25
+    frame = gpd.read_file(path)
+    assert frame.id.tolist() == ids and frame.label[1] == '=Bänk "1"' and frame.last_seen[0] == "2024-05-01T12:00:00Z"
+    assert frame.crs.to_epsg() == int(UTM[5:]) and (frame.geometry.z == 520.25).all()
+    assert sorted(file.suffix for file in tmp_path.iterdir()) == [".cpg", ".dbf", ".prj", ".shp", ".shx"]
+    with pytest.raises(InputError, match="column long has a text"):
+        region.export("select geom, repeat('ü', 128) as long from objects", path)
+    assert len(gpd.read_file(path)) == 25
+
+
+def test_a_workbook_keeps_text_and_long_ids_on_as_many_sheets_as_it_takes(benches, tmp_path, monkeypatch):
+    monkeypatch.setattr("urbanloc.jobs.export.workbook.SHEET_ROWS", 20)
+    (region, ids), path = benches, tmp_path / "b.xlsx"
+    region.export(
+        "select id, label, '<r>&</r>' as markup, '007' as code, last_seen, geom from objects order by 1", path
+    )
+    first, second = openpyxl.load_workbook(path).worksheets
+    assert [row[0] for sheet in (first, second) for row in list(sheet.values)[1:]] == list(map(str, ids))
+    _, label, markup, code, seen, *place = first[2]
+    assert [(cell.value, cell.data_type) for cell in (label, markup, code)] == [
+        ('=Bänk "0"', "s"), ("<r>&</r>", "s"), ("007", "s")
+    ]  # fmt: skip
+    assert (str(seen.value), [cell.value for cell in place]) == ("2024-05-01 12:00:00", [11.5, 48.1, 520.25])
+
+
+@pytest.mark.parametrize("suffix", [".gpkg", ".geojson", ".parquet", ".shp"])
+def test_a_query_sees_only_its_region(benches, new_region, tmp_path, suffix):
+    query = "with o as (select * from objects where label like '%1%') select class, geom from o -- Ones.\n;"
+    path = tmp_path / f"ones{suffix}"
+    assert benches[0].export(query, path) == 12
+    assert (gpd.read_parquet if suffix == ".parquet" else gpd.read_file)(path)["class"].tolist() == ["bench"] * 12
+    assert new_region(crs=UTM).export(query, path) == 0
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [("select * from urbanloc.image", "permission denied"), ("select id, id from objects", "two columns named id")],
+)
+def test_a_bad_query_names_its_fault(benches, tmp_path, query, message):
+    with pytest.raises((InputError, QueryError), match=message):
+        benches[0].export(query, tmp_path / "a.csv")

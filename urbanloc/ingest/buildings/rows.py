@@ -17,7 +17,7 @@ from urbanloc.ingest.buildings.levels import WINDOW_LEVEL, Levels
 from urbanloc.ingest.buildings.locate import Georeference
 from urbanloc.ingest.buildings.model import Building
 from urbanloc.ingest.options import BuildingOptions
-from urbanloc.ingest.rasters.tiling import area_of
+from urbanloc.ingest.projected_area import area_of
 from urbanloc.storage.buildings import pack_triangles
 from urbanloc.storage.database import storable
 from urbanloc.storage.regions import RegionRecord

@@ -18,6 +18,7 @@ from urbanloc.ingest.georeference import place
 from urbanloc.ingest.lidar import clouds
 from urbanloc.ingest.lidar.clouds import Cloud
 from urbanloc.ingest.options import LidarOptions
+from urbanloc.ingest.projected_area import area_of
 from urbanloc.ingest.rasters import pdal, tiling
 from urbanloc.ingest.rasters.datasets import in_region_heights
 from urbanloc.ingest.rasters.source import Plan, read_files
@@ -48,7 +49,7 @@ def ingest(run: Ingestion, options: LidarOptions) -> None:
         core = cloud.bounds if is_compact else clouds.core_bounds(file, cloud)
         centre = (core.west + core.east) / 2, (core.south + core.north) / 2
         placement = place(run, cloud.crs, *centre, options, cloud.unit)
-        footprint, area = _in_region(core, placement), tiling.area_of(run.region)
+        footprint, area = _in_region(core, placement), area_of(run.region)
         if area is not None and not (
             cloud.crosses_antimeridian or area.intersects(_in_region(cloud.bounds, placement))
         ):
@@ -106,7 +107,7 @@ class Gridding(Task):
     def _grid(self, bounds: Bounds) -> Grid | None:
         """The cells that hold these bounds of the file, as far as they are near the region's area."""
         grid = Grid.covering(_in_region(bounds, self.placement).bounds, self.resolution).padded(1)
-        area = tiling.area_of(self.region)
+        area = area_of(self.region)
         return grid if area is None else grid.overlap(Grid.covering(area.bounds, self.resolution).padded(OVERLAP_CELLS))
 
     def _cell_in_file_units(self) -> float:

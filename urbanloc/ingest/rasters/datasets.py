@@ -17,6 +17,7 @@ from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.ingest.files import SourceFile, scratch_folder
 from urbanloc.ingest.georeference import place
 from urbanloc.ingest.options import CrsOptions
+from urbanloc.ingest.projected_area import area_of
 from urbanloc.ingest.rasters import gdal, tiling
 from urbanloc.ingest.rasters.pixel_map import PixelMap, pixel_map
 from urbanloc.ingest.rasters.tasks import Task
@@ -63,7 +64,7 @@ class Warp(Task):
     def _grids(self, dataset: DatasetReader) -> list[Grid]:
         left, top, right, bottom = 0, 0, dataset.width, dataset.height
         mapping = pixel_map(dataset)
-        if (area := tiling.area_of(self.region)) is not None:
+        if (area := area_of(self.region)) is not None:
             if (window := self._window(dataset, mapping, area.bounds)) is None:
                 return []
             (top, bottom), (left, right) = window.toranges()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,9 @@ from rasterio import Affine
 from rasterio.features import geometry_mask
 
 from urbanloc.errors import InputError
-from urbanloc.geo import antimeridian
-from urbanloc.geo.frame import frame_of
 from urbanloc.geo.raster import Grid, Layer, Raster
 from urbanloc.geo.tiles import Tile
+from urbanloc.ingest.projected_area import area_of
 from urbanloc.storage import cogs
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -23,19 +21,6 @@ TILE_PIXELS = 2048
 MAX_TILES = 100_000
 
 TileRow = dict[str, Any]
-
-
-def area_of(region: RegionRecord) -> shapely.Geometry | None:
-    """The region's area in its own CRS."""
-    return _projected(region.area_wkb, region.crs) if region.area_wkb and region.crs else None
-
-
-@lru_cache(4)
-def _projected(area_wkb: bytes, crs: str) -> shapely.Geometry:
-    outline = shapely.segmentize(antimeridian.join(shapely.from_wkb(area_wkb)), 0.002)
-    area = shapely.transform(outline, frame_of(crs).from_lonlat, interleaved=False)
-    shapely.prepare(area)
-    return area
 
 
 def split(grid: Grid, region: RegionRecord) -> Iterator[tuple[Tile, Grid]]:

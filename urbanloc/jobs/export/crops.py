@@ -1,10 +1,12 @@
 """A photo with a detection's box drawn on it."""
 
+import io
 import math
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from urbanloc.jobs.export.photos import Photo
 from urbanloc.vision.arrays import Array
@@ -15,6 +17,8 @@ MARGIN = 1.6
 NARROWEST_PX = 120
 """A crop shows at least so many of the photo's pixels across, so that a small object has its surroundings."""
 COLOUR, SHADOW = (255, 214, 10), (20, 20, 20)
+SIGNATURE = b"urbanloc"
+"""The comment in each JPEG, by which a report tells its old pictures from a user's own files."""
 
 
 def boxed_photo(photo: Photo, box: Sequence[float], *, whole: bool = False) -> bytes:
@@ -40,4 +44,5 @@ def boxed_photo(photo: Photo, box: Sequence[float], *, whole: bool = False) -> b
 
 
 def as_jpeg(rgb: Array) -> bytes:
-    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+    Image.fromarray(rgb).save(file := io.BytesIO(), "JPEG", quality=88, comment=SIGNATURE)
+    return file.getvalue()

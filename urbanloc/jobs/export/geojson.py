@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import shapely
 
+from urbanloc.errors import InputError
 from urbanloc.geo.heights import ELLIPSOID
 from urbanloc.jobs.export.views import View
 from urbanloc.storage.work import batched
@@ -34,6 +35,8 @@ def export_geojson(view: View, path: Path, height_reference: str | None) -> None
 def features(view: View, rows: list[tuple[Any, ...]], height_reference: str | None) -> Iterator[str]:
     records = [dict(zip(view.columns, row, strict=True)) for row in rows]
     shapes = shapely.from_wkb([record.pop(view.geometry or "", None) for record in records])
+    if not np.isin(shapely.get_srid(shapes), (-1, 4326)).all():
+        raise InputError("GeoJSON is always in WGS 84. Select st_transform(geom, 4326), or write .gpkg.")
     if "alt" not in view.columns:
         for record, is_point, z in zip(records, shapely.get_type_id(shapes) == 0, shapely.get_z(shapes), strict=True):
             if is_point:
@@ -46,8 +49,8 @@ def features(view: View, rows: list[tuple[Any, ...]], height_reference: str | No
     shapes[shapely.is_empty(shapes)] = None
     shapes = shapely.transform(shapely.orient_polygons(shapes), lambda points: points.round(9), include_z=None)
     for record, shape in zip(records, shapely.to_geojson(shapes), strict=True):
-        key, properties = (_dump(_plain(value)) for value in (record["id"], record))
-        yield f'{{"type":"Feature","id":{key},"geometry":{shape or "null"},"properties":{properties}}}'
+        key = "" if record.get("id") is None else f'"id":{_dump(_plain(record["id"]))},'
+        yield f'{{"type":"Feature",{key}"geometry":{shape or "null"},"properties":{_dump(_plain(record))}}}'
 
 
 _dump = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=str).encode

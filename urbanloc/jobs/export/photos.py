@@ -16,6 +16,7 @@ from urbanloc.vision.redaction import blur, find_private_areas, largest_side_px
 
 REMEMBERED_PHOTOS = 10_000
 """A process keeps the areas of this many photos that no build has searched. They take about a kilobyte each."""
+WITHHELD = "The photo is withheld, because it cannot be blurred."
 _one_search = threading.Lock()
 
 
@@ -64,4 +65,4 @@ def _areas_in(rgb: Array) -> Array:
         with _one_search:
             return find_private_areas(rgb)
     except ModelError as error:
-        raise UnavailableError(f"The photo is withheld, because it cannot be blurred. {error}") from error
+        raise UnavailableError(f"{WITHHELD} {error}") from error

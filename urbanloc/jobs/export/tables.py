@@ -1,10 +1,12 @@
-"""A view as CSV, GeoPackage or GeoParquet, written part by part."""
+"""A view as CSV, a workbook, a GeoPackage, a shapefile or GeoParquet, written part by part."""
 
 import json
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import geopandas as gpd
 import pandas as pd
@@ -20,17 +22,61 @@ from urbanloc.jobs.export.spreadsheet import write_csv
 from urbanloc.jobs.export.views import IdRange, View
 from urbanloc.jobs.session import Session
 
+SHAPEFILE_TEXT_BYTES = 254
+
+
+def as_rows(view: View, crs: pyproj.CRS) -> tuple[list[str], Iterator[Sequence[Any]]]:
+    """The columns and the rows of a plain table, with coordinates in place of the geometry."""
+    tables = (_with_coordinates(part) if view.geometry else part for part in _parts(view, crs))
+    first = next(tables)
+    rows = (row for table in chain([first], tables) for row in with_nones(table).itertuples(index=False))
+    return list(first.columns), rows
+
 
 def export_csv(view: View, path: Path, crs: pyproj.CRS) -> None:
+    columns, rows = as_rows(view, crs)
     with path.open("w", encoding="utf-8", newline="") as file:
-        for number, part in enumerate(_parts(view, crs)):
-            table = _with_coordinates(part) if view.geometry else part
-            if number == 0:
-                write_csv(file, [list(table.columns)])
-            write_csv(file, with_nones(table).itertuples(index=False))
+        write_csv(file, chain([columns], rows))
 
 
-def export_geopackage(view: View, path: Path, crs: pyproj.CRS) -> None:
+def export_workbook(view: View, path: Path, crs: pyproj.CRS) -> None:
+    from urbanloc.jobs.export.workbook import new_workbook
+
+    with new_workbook(path) as book:
+        book.add(view.name, *as_rows(view, crs))
+
+
+def export_shapefile(view: View, path: Path, crs: pyproj.CRS) -> None:
+    """GDAL shortens the columns' names to 10 characters, and keeps them apart."""
+    kinds = {kind.removeprefix("Multi").removesuffix(" Z") for kind in _geometry_types(view)}
+    if not view.geometry or len(kinds) > 1 or "GeometryCollection" in kinds:
+        raise InputError("A shapefile needs geometries, all of one kind. Write .gpkg instead.")
+    with warnings.catch_warnings(action="ignore"):
+        _write_with_gdal(view, path, crs, _for_shapefile, encoding="UTF-8", layer_options={"RESIZE": "YES"})
+
+
+def _for_shapefile(part: pd.DataFrame) -> pd.DataFrame:
+    for name in part.select_dtypes("string"):
+        if (part[name].str.encode("utf-8").str.len() > SHAPEFILE_TEXT_BYTES).any():
+            raise InputError(
+                f"The column {name} has a text of more than {SHAPEFILE_TEXT_BYTES} bytes, which a shapefile would cut. "
+                "Write .gpkg, or export a query that leaves it out."
+            )
+    times = part.select_dtypes("datetimetz")  # A shapefile has dates, but no times.
+    return part.assign(**{name: times[name].dt.strftime("%Y-%m-%dT%H:%M:%SZ").astype("string") for name in times})
+
+
+def export_geopackage(view: View, path: Path, crs: pyproj.CRS) -> int:
+    """Returns how many rows it wrote."""
+    written = _write_with_gdal(view, path, crs, lambda part: part, layer=view.name)
+    if view.geometry and not written["capabilities"]["fast_spatial_filter"]:
+        raise OSError("GDAL could not finish it. The disk may be full")
+    return int(written["features"])
+
+
+def _write_with_gdal(
+    view: View, path: Path, crs: pyproj.CRS, adapt: Callable[[pd.DataFrame], pd.DataFrame], **options: Any
+) -> Any:
     import pyogrio
     from pyogrio._err import CPLE_BaseError
     from pyogrio.errors import DataLayerError, DataSourceError
@@ -43,25 +89,28 @@ def export_geopackage(view: View, path: Path, crs: pyproj.CRS) -> None:
         try:
             for part in _parts(view, crs):
                 rows += len(part)
-                yield from _to_arrow(part).to_batches()
+                yield from _to_arrow(adapt(part)).to_batches()
         except Exception as error:  # GDAL would swallow it.
             failures.append(error)
 
     kinds = _geometry_types(view)
-    shapes = {"geometry_name": view.geometry, "geometry_type": kinds[0] if len(kinds) == 1 else "Unknown"}
-    reader = pa.RecordBatchReader.from_batches(_to_arrow(view.empty()).schema, batches())
+    if view.geometry:
+        kind = kinds[0] if len(kinds) == 1 else "Unknown"
+        options |= {"geometry_name": view.geometry, "geometry_type": kind, "crs": crs.to_wkt()}
+    reader = pa.RecordBatchReader.from_batches(_to_arrow(adapt(view.empty())).schema, batches())
     try:
         if path.exists():
             pyogrio.list_layers(path)  # pyogrio would replace a file that it cannot read.
-        pyogrio.write_arrow(reader, path, layer=view.name, **(shapes | {"crs": crs.to_wkt()} if view.geometry else {}))
+        pyogrio.write_arrow(reader, path, **options)
         # GDAL writes the last rows and the spatial index as it closes the file, and reports no failure then.
-        written = pyogrio.read_info(path, layer=view.name)
+        written = pyogrio.read_info(path, layer=options.get("layer"))
     except (DataSourceError, DataLayerError, CPLE_BaseError) as error:
         raise OSError(str(error).rpartition("failed: ")[2].rstrip(".")) from error
     if failures:
         raise failures[0]
-    if written["features"] != rows or (view.geometry and not written["capabilities"]["fast_spatial_filter"]):
+    if written["features"] != rows:
         raise OSError("GDAL could not finish it. The disk may be full")
+    return written
 
 
 def export_parquet(session: Session, view: View, path: Path, crs: pyproj.CRS) -> None:
@@ -73,7 +122,10 @@ def export_parquet(session: Session, view: View, path: Path, crs: pyproj.CRS) ->
         geo = {"version": "1.1.0", "primary_column": view.geometry, "columns": {view.geometry: column}}
         schema = schema.with_metadata({**schema.metadata, "geo": json.dumps(geo)})
     with pyarrow.parquet.ParquetWriter(path, schema, compression="zstd") as writer:
-        for table in in_order(session, partial(_read_arrow, view, crs), view.ranges(), view.name):
+        tables: Iterator[pa.Table] = map(_to_arrow, _parts(view, crs))
+        if view.has_ids:
+            tables = in_order(session, partial(_read_arrow, view, crs), view.ranges(), view.name)
+        for table in tables:
             writer.write_table(table)
 
 
@@ -94,6 +146,8 @@ def _parts(view: View, crs: pyproj.CRS) -> Iterator[pd.DataFrame]:
 def _projected(part: pd.DataFrame, crs: pyproj.CRS) -> pd.DataFrame:
     if not isinstance(part, gpd.GeoDataFrame):
         return part
+    if part.crs is None:
+        raise InputError("The geometries have no SRID. Give them one with st_setsrid.")
     projected = part.to_crs(crs)
     if (abs(projected.total_bounds) == float("inf")).any():
         raise InputError(f"{crs.name} cannot hold the region. Choose another CRS.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import pandas as pd
 import psycopg
@@ -38,6 +38,9 @@ class View:
     """A user's condition on its rows."""
     snapshot: Snapshot | None = None
 
+    has_ids: ClassVar[bool] = True
+    """Whether it can be read in `ranges`."""
+
     @classmethod
     def open(cls, db: Database, region: RegionRecord, name: str, where: str | None = None) -> Self:
         layers = [view.name for view in db.rows("schema.views")]
@@ -53,15 +56,25 @@ class View:
     @property
     def geometry(self) -> str | None:
         """The name of its first column of geometries."""
-        return self.columns[self.types.index("geometry")] if "geometry" in self.types else None
+        pairs = zip(self.columns, self.types, strict=True)
+        return next((name for name, kind in pairs if kind in ("geometry", "geography")), None)
+
+    @property
+    def relation(self) -> sql.Composable:
+        view = sql.Identifier("public", self.name)
+        if self.where is None:
+            return view
+        condition = sql.SQL(self.where.replace("%", "%%"))
+        return query("layers.picked").format(view=view, condition=condition, name=sql.Identifier(self.name))
+
+    @property
+    def _failure(self) -> str | None:
+        """How a message begins if the user's own SQL is at fault."""
+        return None if self.where is None else f"Cannot pick rows of {self.name} by that condition"
 
     def statement(self, name: str) -> sql.Composed:
         names = {"key": sql.Identifier(self.columns[0]), "geometry": sql.Identifier(self.geometry or "-")}
-        view: sql.Composable = sql.Identifier("public", self.name)
-        if self.where is not None:
-            condition = sql.SQL(self.where.replace("%", "%%"))
-            view = query("layers.picked").format(view=view, condition=condition, name=sql.Identifier(self.name))
-        return query(f"layers.{name}").format(view=view, **names)
+        return query(f"layers.{name}").format(view=self.relation, **names)
 
     @contextmanager
     def frozen(self) -> Iterator[Self]:
@@ -79,11 +92,9 @@ class View:
             try:
                 yield db
             except psycopg.DatabaseError as error:
-                if self.where is None or not error.sqlstate:
+                if not (self._failure and error.sqlstate):
                     raise
-                raise QueryError(
-                    f"Cannot pick rows of {self.name} by that condition: {error.diag.message_primary}."
-                ) from None
+                raise QueryError(f"{self._failure}: {error.diag.message_primary}.") from None
 
     @contextmanager
     def answer(self, ids: IdRange = _EVERY_ID) -> Iterator[Answer]:

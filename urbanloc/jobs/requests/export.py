@@ -5,19 +5,20 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import pydantic
 
 from urbanloc.jobs.requests import Request
-from urbanloc.options import ONE_OR_MORE, Numbers
+from urbanloc.options import ONE_OR_MORE, Day, Numbers
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from urbanloc.jobs.export.mosaics import Mosaic
     from urbanloc.jobs.export.rendering import Shot, View
+    from urbanloc.jobs.inventory.report import Report
     from urbanloc.jobs.session import Session
 
 
 class _Layer(Request):
     layer: str
-    """A view, such as objects or cameras; or ortho, dsm, ground, points or colmap."""
+    """A view, such as objects or cameras; an SQL query in quotes; or ortho, dsm, ground, points or colmap."""
     crs: str | None = None
     """By default EPSG:4326 for a view, and else the region's."""
     bbox: Numbers = None
@@ -45,7 +46,7 @@ class Export(_Layer):
     positional = ("layer", "path", "crs")
 
     path: Path
-    """Its extension names the format: .csv .geojson .gpkg .parquet .tif .laz"""
+    """Its extension names the format: .csv .xlsx .geojson .gpkg .shp .parquet .tif .laz"""
     where: str | None = None
     """An SQL condition that picks rows of a view."""
 
@@ -55,6 +56,25 @@ class Export(_Layer):
         with session.stores.reading(region := session.region(self.region)):
             path = self.path.expanduser()
             return export(session, region, self.layer, path, self.crs, self.bbox, self.resolution, self.where)
+
+
+class WriteReport(Request):
+    """Write the inventory to hand over: a GeoPackage, a workbook, a photo of each object, and a summary page."""
+
+    positional = ("folder",)
+
+    folder: Path
+    """The folder to write. An earlier report in it is replaced."""
+    crs: str | None = None
+    """The CRS of its coordinates. By default, the region's."""
+    since: Day = None
+    """List only the changes from this day on."""
+
+    def run(self, session: "Session") -> "Report":
+        from urbanloc.jobs.inventory.report import write_report
+
+        with session.stores.reading(region := session.region(self.region)):
+            return write_report(session, region, self.folder.expanduser(), self.crs, self.since)
 
 
 class _Rendering(Request):

@@ -82,6 +82,7 @@ class Region:
     views = _method(export.RenderViews)
     render = _method(export.Render)
     _raster = _method(export.ReadRaster)
+    report = _method(export.WriteReport)
     export = _method(export.Export)
     add_object = _method(reviews.AddObject)
     confirm = _method(reviews.Confirm)

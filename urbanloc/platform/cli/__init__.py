@@ -24,7 +24,8 @@ COMMANDS = {
     },
     "Use it": {
         "sql": "Query the map, read-only.",
-        "export": "Write a layer to a file.",
+        "export": "Write a layer, or the answer to a query, to a file.",
+        "report": "Write the inventory to hand over: a GeoPackage, a workbook, photos and a summary page.",
         "localize": "Find where photos were taken: each gets a pose with its uncertainty, or is refused with a reason.",
         "render": "Render what cameras see of the region: colour, depth, building ids and silhouettes.",
         "review": "Correct objects by hand. Reviews outlive every build.",

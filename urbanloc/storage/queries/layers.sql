@@ -40,3 +40,28 @@ select count(*) from {view} where region = %(region)s;
 -- moment --
 -- The same for as long as nothing commits.
 select pg_postmaster_start_time() || pg_current_snapshot()::text;
+
+-- types --
+select oid, typname from pg_type;
+
+-- of_region --
+{view} as not materialized (select * from public.{view} where region = %(region)s)
+
+-- answer --
+(with {views} select * from (
+{text}
+) query) answer
+
+-- answer_header --
+select * from {answer} limit 0;
+
+-- answer_rows --
+select * from {answer};
+
+-- answer_geometry_types --
+select distinct substr(st_geometrytype(shape), 4) || case when st_ndims(shape) > 2 then ' Z' else '' end
+from (select {geometry}::geometry as shape from {answer}) shapes
+where shape is not null;
+
+-- answer_count --
+select count(*) from {answer};
