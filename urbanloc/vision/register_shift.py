@@ -28,7 +28,7 @@ SHIFT = ShiftOptions()
 
 @dataclass(frozen=True)
 class Shifts:
-    """A row for each entry, which is NaN where its neighbours agree on no offset."""
+    """A row for each entry, which is NaN where the objects around it agree on no offset."""
 
     offsets: Array  # (N, 2) metres, from the register to the map.
     scatter_m: Array  # The RMSE of the inliers about it.
