@@ -60,8 +60,9 @@ def _read(run: Ingestion, file: SourceFile, options: StreetOptions, lines: Lines
     if others := int((~is_line).sum()):
         run.report.warn(f"{file}: {others} features are not lines, and are left out.")
     parts, corners = parts[is_line], parts[is_line].bounds.sort_values("minx")
+    middle = corners.iloc[len(corners) // 2]
     try:
-        placement = place(run, frame.crs, *corners.iloc[len(corners) // 2, :2], options)
+        placement = place(run, frame.crs, middle.minx, middle.miny, options)
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     placed = shapely.transform(parts.geometry.to_numpy(), placement.to_region, interleaved=False)

@@ -59,7 +59,7 @@ def find_private_areas(rgb: Array, options: RedactionOptions = _OPTIONS) -> Arra
     results = _detector().detect(
         [rgb[top:bottom, left:right] for left, top, right, bottom in tiles], options.min_detail_score
     )
-    carriers, details = [], []
+    carriers, details = list[list[float]](), list[list[float]]()
     for tile, found in zip(tiles, results, strict=True):
         for each in found:
             box, score = each.box * np.tile(tile[2:] - tile[:2], 2) + np.tile(tile[:2], 2), each.score or 0

@@ -10,7 +10,7 @@ from urbanloc.platform.cli.parameters import taking
 command = typer.Typer(no_args_is_help=True)
 
 
-@command.command()
+@command.command("delete")
 @taking(DeletePhoto, "region", "photo")
 def delete(yes: Confirmed = False, **options: Any) -> None:
     request = DeletePhoto.parse(**options)
