@@ -5,6 +5,7 @@ also has `files_in(listing)`, which names those of a folder: each becomes a sour
 """
 
 import logging
+import socket
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -14,7 +15,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from urbanloc.errors import InputError
-from urbanloc.ingest import holds
+from urbanloc.ingest import holds, links
 from urbanloc.ingest.files import files_apart_from
 from urbanloc.ingest.listing import Listing, as_text, list_location
 from urbanloc.ingest.run import READERS, TAGS_UPDATED, Ingestion, IngestReport
@@ -62,6 +63,7 @@ class SourceReader:
         self.stores.db.execute("sources.take_turn", source=turn)
         try:
             source = self._with_earlier_names(source)
+            self._check_links(source)
             recurse = source.options.get("only") is None
             self._read(source, list_location(source.location, recurse) if has_files else Listing(source.location))
         except (InputError, BucketError) as error:
@@ -72,6 +74,14 @@ class SourceReader:
             self.stores.db.execute("sources.end_turn", source=turn)
         if is_new_region:
             log.info("Created the region %s", self.region_name)
+
+    def _check_links(self, source: Source) -> None:
+        """Whoever can write to a folder that came over HTTP must not make a refresh read the rest of the disk."""
+        db = self.stores.db
+        if self.refresh and (region := regions.find(db, self.region_name)):
+            known = db.row("sources.find", region=region.id, kind=source.kind, location=source.location)
+            if known and known.confined_to and (name := links.first_way_out(source.location, known.confined_to)):
+                raise InputError(f"{as_text(name)} leads outside the allowed folders, so its source was not read.")
 
     def _with_earlier_names(self, source: Source) -> Source:
         """Single photos join those taken from their folder before, which only the holder of the turn can know."""
@@ -130,7 +140,7 @@ class SourceReader:
         extent = None if run.extent is None else run.extent.wkb
         finished = {"extent": extent, "is_listed": run.is_listed, "reading": reading if is_settled else None}
         finished["last_lines"] = holds.last_lines(listing, source.kind, last_lines)
-        db.execute("sources.finish", source=row.id, folder=folder, **finished)
+        db.execute("sources.finish", source=row.id, node=socket.gethostname(), folder=folder, **finished)
 
     def _ingest(self, run: Ingestion, kind: str, last_lines: holds.LastLines, read: Callable[[], None]) -> None:
         db = self.stores.db
@@ -177,7 +187,7 @@ class SourceReader:
         if any(self._state_of(name, known) != state for name, state in reading["uses"].items()):
             return False
         self.report.add(IngestReport(Counter(reading["counts"]), reading["problems"]))
-        self.stores.db.execute("sources.touch", source=known.id)
+        self.stores.db.execute("sources.touch", source=known.id, node=socket.gethostname())
         return True
 
     def _state_of(self, name: str, source: Row) -> str:

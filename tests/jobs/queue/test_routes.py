@@ -118,7 +118,9 @@ def test_the_allow_list_is_not_left_by_dots_links_or_longer_names(workspace, all
 
 
 @pytest.mark.parametrize(("named", "link"), [("", "more"), ("", "07.jpg"), ("00.jpg", "cameras.csv")])
-def test_a_link_that_appears_while_the_job_waits_is_not_followed(workspace, placed, allowed, perform, named, link):
+def test_a_link_that_appears_while_the_job_waits_or_later_is_not_followed(
+    workspace, placed, allowed, perform, named, link
+):
     folder, private = street(allowed / "drive", 1), street(allowed.parent / "private", 1)
     job = workspace.jobs.add(IngestPhotos(region=placed.name, paths=[f"{folder}/{named}"]), confined=True)
     (folder / link).symlink_to(private if link == "more" else private / "00.jpg")
@@ -127,6 +129,9 @@ def test_a_link_that_appears_while_the_job_waits_is_not_followed(workspace, plac
     shutil.rmtree(private)
     (folder / link).unlink()
     assert perform(job).counts == {"added": 1}
+
+    (folder / link).symlink_to(street(private, 2) if link == "more" else street(private, 2) / "01.jpg")
+    assert f"{link} leads outside" in placed.refresh().problems[0] and len(placed.layer("cameras")) == 1
 
 
 def test_an_uploaded_file_cannot_point_at_one_of_the_servers(service, jobs, placed, register, perform):

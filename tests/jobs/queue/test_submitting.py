@@ -4,12 +4,13 @@ import json
 import math
 from datetime import date
 
+import psycopg
 import pytest
 import typer
 
 from urbanloc.errors import BusyError, InputError, NotFoundError
 from urbanloc.ingest.run import READERS
-from urbanloc.jobs.queue import calls
+from urbanloc.jobs.queue import calls, local_files
 from urbanloc.platform.cli import program
 
 
@@ -112,3 +113,21 @@ def test_the_queue_keeps_out_of_public_and_changes_only_with_a_migration(stores)
     )
     assert schemas.fetchall() == [("urbanloc",)]
     assert queue_schema.scripts()[-1].name.startswith("03.04.00_50"), "add a migration, which applies the new scripts"
+
+
+def test_a_refresh_is_left_to_the_runner_that_has_its_files(jobs, placed, register, stores, monkeypatch):
+    def is_passed_on():
+        (ticket,) = stores.db.connection.execute("select ticket from job").fetchone()
+        return local_files.has_better_runner(stores.db, ticket)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "office")
+        placed.ingest_assets(register)
+    jobs.submit(placed.refresh)
+    with stores.db.transaction() as transaction:
+        stores.db.connection.execute("insert into procrastinate_workers (node) values ('office')")
+        assert not is_passed_on()
+        register.unlink()
+        assert is_passed_on()
+        raise psycopg.Rollback(transaction)
+    assert not is_passed_on()

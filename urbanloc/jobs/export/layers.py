@@ -112,8 +112,6 @@ def _export_view(
             case ".geojson":
                 raise InputError(f"GeoJSON is always in WGS 84. For {crs.name}, write .gpkg or .parquet.")
             case _:
-                raise InputError(
-                    f"Cannot write {path.name}. Use .csv, .xlsx, .geojson, .gpkg, .shp or .parquet."
-                )
+                raise InputError(f"Cannot write {path.name}. Use .csv, .xlsx, .geojson, .gpkg, .shp or .parquet.")
         with view.connected() as db:
             return int(db.value(view.statement("count"), region=region.name))

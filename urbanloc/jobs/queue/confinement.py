@@ -3,17 +3,17 @@
 That a file cannot lead to another, as a VRT does, is the readers' care, for every caller.
 """
 
-import os
 import re
 from collections.abc import Iterator
-from itertools import chain
-from pathlib import Path
+from contextlib import contextmanager
 from uuid import UUID
 
 from urbanloc.errors import InputError
+from urbanloc.ingest import links
 from urbanloc.ingest.stored import S3
 from urbanloc.jobs.queue import local_files, uploads
 from urbanloc.jobs.requests import Request
+from urbanloc.jobs.requests.ingest import Ingest
 from urbanloc.jobs.session import Session
 
 UPLOAD = "upload:"
@@ -45,20 +45,16 @@ def _allowed(session: Session, path: str) -> str:
     )
 
 
-def check_links(session: Session, request: Request) -> None:
-    """Run just before the job, since a folder may have changed while it waited. An upload holds no links."""
+@contextmanager
+def confining(session: Session, request: Request) -> Iterator[None]:
+    """Checks links just before the job, since a folder may change while it waits, and has refreshes do so too."""
+    prefixes = local_files.shared_prefixes(session)
     for place in request.locations:
-        for name in chain([place], () if place.startswith(S3) else _links(Path(place))):
-            if not local_files.is_shared(session, name):
-                raise InputError(f"{name} leads outside the runner's URBANLOC_ALLOWED_SOURCES, so nothing was read.")
-
-
-def _links(place: Path) -> Iterator[str]:
-    """Each is yielded before it is followed. A single file's neighbours count, such as its `cameras.csv`."""
-    is_folder, visited = place.is_dir(), set()
-    for folder, subfolders, names in os.walk(place if is_folder else place.parent, followlinks=True):
-        if not is_folder or (target := os.path.realpath(folder)) in visited:
-            subfolders.clear()
-        else:
-            visited.add(target)
-        yield from (str(path) for name in subfolders + names if (path := Path(folder, name)).is_symlink())
+        if name := links.first_way_out(place, prefixes):
+            raise InputError(f"{name} leads outside the runner's URBANLOC_ALLOWED_SOURCES, so nothing was read.")
+    try:
+        yield
+    finally:
+        if isinstance(request, Ingest):
+            where = {"region": request.region, "kind": request.kind, "paths": list(request.paths)}
+            session.stores.db.execute("sources.confine", prefixes=prefixes, **where)

@@ -3,13 +3,15 @@
 import os
 import socket
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.stored import S3
+from urbanloc.ingest.links import real_prefix
 from urbanloc.jobs.queue import uploads
 from urbanloc.jobs.queue.records import Call
 from urbanloc.jobs.session import Session
+from urbanloc.storage.database import Database
 
 _ADVICE = (
     "Ingest without --detach, which copies what workers need to the store; or put the files on S3, or in a folder "
@@ -38,16 +40,26 @@ def check_witnesses(call: Call) -> None:
         raise InputError(f"The runner on {here} cannot see {unseen[0]}, which is on {call.submitted_on}. {_ADVICE}")
 
 
+def has_better_runner(db: Database, ticket: int) -> bool:
+    """Whether a refresh needs files that this machine lacks, and a runner is up where they were last read."""
+    return not all(
+        _is_there(row.location) for row in db.rows("jobs.read_elsewhere", ticket=ticket, node=socket.gethostname())
+    )
+
+
+def _is_there(location: str) -> bool:
+    """An empty folder is taken for a mount point with nothing mounted."""
+    return Path(location).is_file() or any(names or folders for _, folders, names in islice(os.walk(location), 1))
+
+
+def shared_prefixes(session: Session) -> list[str]:
+    """Of the uploads, and of the places that every runner is to read."""
+    return list(map(real_prefix, [*session.settings.allowed_sources, uploads.location(session.stores, "")]))
+
+
 def is_shared(session: Session, path: str) -> bool:
-    """Whether it is an upload, or in a place that every runner is to read."""
-    return is_inside(path, [*session.settings.allowed_sources, uploads.location(session.stores, "")])
+    return real_prefix(path).startswith(tuple(shared_prefixes(session)))
 
 
 def is_inside(path: str, roots: Sequence[str]) -> bool:
-    spelt = _spelling(path)
-    return any(spelt.startswith(_spelling(root)) for root in roots)
-
-
-def _spelling(path: str) -> str:
-    """With links followed, and one slash at the end."""
-    return (path if path.startswith(S3) else os.path.realpath(path)).rstrip("/") + "/"
+    return real_prefix(path).startswith(tuple(map(real_prefix, roots)))

@@ -15,7 +15,7 @@ from procrastinate.jobs import Job as Ticket
 
 from urbanloc.errors import UnavailableError
 from urbanloc.jobs.environment import Settings
-from urbanloc.jobs.queue import upkeep
+from urbanloc.jobs.queue import local_files, upkeep
 from urbanloc.jobs.queue.children import Children
 from urbanloc.jobs.session import Cluster, Session
 from urbanloc.storage.database import Database, Row
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 MAX_ATTEMPTS = 5
 BACKOFF_SECONDS = (1, 10, 60, 300)
+MAX_PASSES = 600
+"""A refresh is left to the machine that has its files this often, about once a second. Then any runner tries it."""
 TICK_SECONDS = 1.0
 SWEEP_SECONDS = 3600
 
@@ -112,6 +114,8 @@ class Runner:
             await asyncio.to_thread(self._stopping.wait, pause)
 
     async def _attempt(self, url: str, ticket: Ticket, children: Children) -> None:
+        if ticket.attempts < MAX_PASSES and await asyncio.to_thread(_has_better_runner, url, ticket):
+            raise Interrupted(1)
         limits = {"ticket": ticket.id, "max_attempts": MAX_ATTEMPTS}
         if not (job := await _ask(url, "jobs.begin", node=socket.gethostname(), **limits)):
             await _ask(url, "jobs.give_up", **limits)
@@ -158,6 +162,11 @@ async def _sweep(stores: Stores) -> None:
         except Exception as error:
             log.warning("Old uploads stay for now: %s", error)
         await asyncio.sleep(SWEEP_SECONDS)
+
+
+def _has_better_runner(url: str, ticket: Ticket) -> bool:
+    with closing(Database(url)) as db:
+        return local_files.has_better_runner(db, ticket.id or 0)
 
 
 async def _ask(url: str, statement: str, **params: Any) -> Row:

@@ -1,9 +1,11 @@
 """What each kind of job does."""
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from urbanloc.jobs.queue import calls, confinement, local_files
 from urbanloc.jobs.queue.records import Call, FailedUnit, JobReport
+from urbanloc.jobs.requests import Request
 from urbanloc.jobs.requests.build import Build, Refresh
 from urbanloc.jobs.requests.localize import Localize
 from urbanloc.jobs.session import Session
@@ -16,8 +18,11 @@ if TYPE_CHECKING:
 def perform(session: Session, job: int, region: str, call: Call) -> JobReport:
     request = calls.to_request(region, call)
     local_files.check_witnesses(call)
-    if call.confined:
-        confinement.check_links(session, request)
+    with confinement.confining(session, request) if call.confined else nullcontext():
+        return _run(session, job, request, call)
+
+
+def _run(session: Session, job: int, request: Request, call: Call) -> JobReport:
     if isinstance(request, Localize):
         from urbanloc.jobs.queue import batches
 

@@ -28,6 +28,14 @@ select exists (select from live_runner);
 -- runner_elsewhere --
 select min(node) from live_runner where node <> %(node)s;
 
+-- read_elsewhere --
+select location
+from job
+join region on region.name = job.region
+join source on source.region_id = region.id
+where ticket = %(ticket)s and job.kind = 'refresh' and location like '/%%' and folder_id is null
+  and source.node <> %(node)s and source.node in (select node from live_runner);
+
 -- pending --
 select min(id) from job where region = %(region)s and kind = %(kind)s and status = any(%(statuses)s);
 

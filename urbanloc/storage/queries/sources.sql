@@ -5,7 +5,7 @@ select pg_advisory_lock(hashtext('urbanloc.source'), hashtext(%(source)s));
 select pg_advisory_unlock(hashtext('urbanloc.source'), hashtext(%(source)s));
 
 -- find --
-select id, region_id, options, reading, last_lines
+select id, region_id, options, reading, last_lines, confined_to
 from source
 where (region_id, kind, location) = (%(region)s, %(kind)s, %(location)s);
 
@@ -31,6 +31,7 @@ update source
 set read_at = case when %(is_listed)s then now() else read_at end,
     reading = %(reading)s,
     held = null,
+    node = %(node)s,
     last_lines = %(last_lines)s,
     folder_id = coalesce(%(folder)s, folder_id),
     images_digest = images.digest,
@@ -39,10 +40,17 @@ from (select sum(digest) as digest, st_extent(geom) as extent from image where s
 where id = %(source)s;
 
 -- touch --
-update source set read_at = now() where %(source)s in (id, folder_id);
+update source set read_at = now(), node = %(node)s where %(source)s in (id, folder_id);
 
 -- state_of_images --
 select coalesce(sum(images_digest), 0) from source where region_id = %(region)s and id <> %(source)s;
 
 -- state_of_heights --
 select count(*) || ':' || coalesce(sum(digest), 0) from raster_tile where region_id = %(region)s and layer <> 'ortho';
+
+-- confine --
+-- Single photos are remembered by their folder.
+update source set confined_to = %(prefixes)s
+from region, unnest(%(paths)s::text[]) path
+where region.id = region_id and (region.name, kind) = (%(region)s, %(kind)s) and location like '/%%'
+  and (location = path or kind = 'photos' and location = regexp_replace(path, '/[^/]*$', ''));
