@@ -2,6 +2,8 @@
 
 import cv2
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from urbanloc.vision.arrays import Array
 
@@ -14,6 +16,7 @@ _FILTER_CELL_M = 2.0  # The morphological filter works at this resolution.
 _BUILDING_RADIUS_M = 60.0  # Its largest window removes buildings up to twice this wide.
 _TERRAIN_SLOPE = 0.15  # What rises more steeply than this gradient is an object.
 _LOWEST_ROOF_M = 1.5  # So is a step of this height, however wide.
+_WALL_M = 3.0  # A hall has walls of at least one storey, and a quay or a terrace is usually lower.
 _ROUGHNESS_M = 0.3  # Points this far above the filtered surface are still ground.
 _PIT_M = 3.0  # A cell this far below all its neighbours is a low outlier.
 _FAR = np.float32(1e6)
@@ -48,10 +51,28 @@ def find_ground(lowest: Array, cell_m: float) -> Array:
         opened = cv2.morphologyEx(wide, cv2.MORPH_OPEN, _square(radius))[radius:-radius, radius:-radius]
         is_object |= previous - opened > min(_TERRAIN_SLOPE * radius * step, max(_LOWEST_ROOF_M, step / 2))
         previous = opened
-    bare = inpaint(np.where(is_object, np.nan, coarse))
+    bare = inpaint(np.where(is_object | _is_walled(coarse, is_object), np.nan, coarse))
     slope = np.hypot(*(cv2.Sobel(bare, -1, dx, 1 - dx, scale=1 / (8 * step)) for dx in (0, 1)))
     limit = cv2.resize(bare + _ROUGHNESS_M + slope * step, padded.shape[::-1])[: lowest.shape[0], : lowest.shape[1]]
     return np.where(lowest <= limit, lowest, np.nan)
+
+
+def _is_walled(heights: Array, is_object: Array) -> Array:
+    """Mark the roofs that are wider than any window: smooth segments whose outline is mostly a wall that leads down."""
+    cells, flat = np.arange(heights.size).reshape(heights.shape), heights.ravel()
+    pairs = np.hstack([[grid[:-1].ravel(), grid[1:].ravel()] for grid in (cells, cells.T)])
+    upper, lower = np.where(flat[pairs[0]] > flat[pairs[1]], pairs, pairs[::-1])
+    drops = flat[upper] - flat[lower]
+    is_smooth = drops < _LOWEST_ROOF_M
+    graph = coo_array((np.ones(is_smooth.sum(), bool), (upper[is_smooth], lower[is_smooth])), shape=(cells.size,) * 2)
+    count, segments = connected_components(graph, directed=False)
+    is_outline = segments[upper] != segments[lower]
+    walls = upper[is_outline & (drops >= _WALL_M)]
+    # The edge of the grid, a low step and the foot of higher ground all speak for ground. A chimney does not.
+    others = [cells[[0, -1]].ravel(), cells[:, [0, -1]].ravel(), upper[is_outline & (drops < _WALL_M)]]
+    others.append(lower[is_outline & (drops > 0) & ~is_object.ravel()[upper]])
+    votes = [np.bincount(segments[each], minlength=count) for each in (walls, np.concatenate(others))]
+    return np.asarray((votes[0] > votes[1])[segments].reshape(heights.shape))
 
 
 def inpaint(heights: Array) -> Array:
