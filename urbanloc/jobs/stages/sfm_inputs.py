@@ -57,5 +57,7 @@ def _view(row: Row, frame: Frame) -> View:
     if row.pitch is not None:
         view.tilt_accuracy_deg = SENSORS.inclinometer_deg
     view.is_posed = row.pose_source == "mapillary" and None not in (row.alt, row.heading, row.pitch)
+    if row.is_tracked and row.captured_at:
+        view.track_time_s = row.captured_at.timestamp()
     view.is_airborne = bool(_DRONES.match(row.device))
     return view

@@ -90,7 +90,8 @@ on conflict (image_id, source_id) do update set classes = excluded.classes where
 -- In an order that does not depend on when they were ingested.
 select
     id, uid, name, blob, width, height, device, camera_model, camera_params, camera_source, pose_source, lon, lat,
-    alt, x, y, heading, pitch, roll, accuracy_m, accuracy_deg, captured_at, sequence
+    alt, x, y, heading, pitch, roll, accuracy_m, accuracy_deg, captured_at, sequence,
+    (tags ->> 'is_tracked')::boolean and not tags -> 'overridden' ? 'lon' as is_tracked
 from image
 where region_id = %(region)s and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s)
 order by sequence collate "C", captured_at, name collate "C", uid;

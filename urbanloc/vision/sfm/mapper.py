@@ -13,6 +13,7 @@ from urbanloc.vision.sfm import averaging, outliers
 from urbanloc.vision.sfm.attitudes import check_attitudes
 from urbanloc.vision.sfm.bundle import SharedIntrinsics, bundle_adjust, reprojection_errors
 from urbanloc.vision.sfm.calibration import check_focal_lengths, with_guessed_focals, with_shared_focals
+from urbanloc.vision.sfm.clock_offset import correct_clock_offsets
 from urbanloc.vision.sfm.georeference import Ground, align_to_priors, downweight_gps, georeference, tie_to_ground
 from urbanloc.vision.sfm.gravity import estimate_gravity
 from urbanloc.vision.sfm.initialization import initialize_poses
@@ -198,7 +199,7 @@ def _georeference(
     up, tilt_forms = estimate_gravity(model, views, graph.keypoints)
     if (found := georeference(model, up, Priors.of(views, tilt_forms))) is None:
         return None
-    placed, priors = found
+    placed, priors = correct_clock_offsets(*found, views)
     if is_coarse:  # Its residuals are still its own errors, not those of the fixes.
         return placed, priors
     priors = downweight_gps(placed, priors)
