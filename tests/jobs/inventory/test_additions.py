@@ -106,3 +106,14 @@ def test_rejecting_a_duplicate_does_not_cost_its_twin(town, stores):
     town.build()
     assert run("select merged_into from object where id = %s", [duplicate]).fetchone() == (twin,)
     assert twin in town.layer("objects").id.tolist()
+
+
+def test_a_split_adds_a_second_object_in_the_same_place(town):
+    marks = [mark(3, 1), mark(2, 1)]
+    first = town.add_object("traffic_sign", marks)
+    second = town.split(first, marks)
+    assert second != first and position(town, second) == pytest.approx(position(town, first), abs=0.2)
+    ((review, other),) = town.layer("reviews").query("action == 'split'")[["id", "other_id"]].to_numpy()
+    assert other == second
+    town.undo_review(int(review))
+    assert second not in town.layer("objects").id.tolist()

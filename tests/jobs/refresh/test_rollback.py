@@ -15,6 +15,7 @@ KEPT_OR_REMADE = {
     "asset_shift",
     "asset_visibility",
     "addition",
+    "decision",
     "deleted_photo",
     "example",
     "mount",

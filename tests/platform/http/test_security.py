@@ -38,7 +38,9 @@ def test_every_route_but_the_page_and_the_health_check_needs_the_token(service):
                 assert not any(name.startswith("access-control") for name in reply.headers)
 
 
-@pytest.mark.parametrize(("role", "allowed"), [("viewer", "/sql"), ("reviewer", "/sql|.*}/(reviews|objects|localize)")])
+@pytest.mark.parametrize(
+    ("role", "allowed"), [("viewer", "/sql"), ("reviewer", "/sql|.*}/(reviews|objects|undo|decision|localize)")]
+)
 def test_a_role_changes_only_what_it_may(service, workspace, role, allowed):
     headers = bearing(workspace.tokens.add(f"only a {role}", role))
     for method, path in every_route():

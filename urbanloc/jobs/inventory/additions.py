@@ -10,7 +10,7 @@ from urbanloc.errors import InputError, NotFoundError
 from urbanloc.ingest import pixels
 from urbanloc.ingest.classes import class_of
 from urbanloc.ingest.listing import normal_name
-from urbanloc.jobs.inventory.reviews import check_class, record
+from urbanloc.jobs.inventory.reviews import Recorded, check_class, find_object, record
 from urbanloc.jobs.inventory.views import PosedPhoto, load_posed
 from urbanloc.storage.database import Database, point
 from urbanloc.storage.regions import RegionRecord
@@ -26,17 +26,21 @@ SAME_PLACE_M = 0.6  # Two objects of one class stand farther apart than this, un
 SAME_HEIGHT_M = 0.15  # The centres of those differ in height by more than this.
 SAME_OBJECT_M = 1.5  # An object this near is the marked one if its box holds a mark.
 
+Mark = tuple[str | int, float, float]
+"""A photo's name or id, and a pixel in it."""
+
 
 def add_object(
     stores: Stores,
     region: RegionRecord,
     name: str,
-    given: Sequence[tuple[str, float, float]],
+    given: Sequence[Mark],
     size_m: float | None,
     label: str | None,
     about: dict[str, Any],
-) -> int:
-    """Return the id of the new object, or of one that the map already has there, which is confirmed."""
+    apart_from: int | None = None,
+) -> Recorded:
+    """Add an object, or confirm one that the map already has there, unless that is `apart_from`."""
     db = stores.db
     if not (kind := class_of(name)):
         raise InputError("Give the object's class, such as street_light.")
@@ -47,36 +51,52 @@ def add_object(
     solution = solution or marks.triangulate([photo.view for photo, _ in seen], np.array([at for _, at in seen]), shape)
     if solution is None:
         raise InputError(
-            f"Cannot tell how far from {given[0][0]} the object is. Mark it in another photo too, taken a few metres "
-            "away and as near to it as possible."
+            f"Cannot tell how far from {photos[0].name} the object is. Mark it in another photo too, taken a few "
+            "metres away and as near to it as possible."
         )
     position, own_sigma_m = solution
     with db.transaction():
-        action, object_id = "confirm", _find_existing(db, region, kind, position, photos, marked)
+        action, object_id = "confirm", _find_existing(db, region, kind, position, photos, marked, apart_from)
         if object_id is None:
             action, object_id = "add", _insert(db, region, kind, position, own_sigma_m, photos)
             for photo, pixel in seen:
                 box = photo.view.box(position, pixel, shape).round(5).tolist()
                 example = {"image": photo.uid, "box": box, "class": kind, "kind": "added"}
                 db.execute("examples.add", object=object_id, region=region.id, **example)
-        record(db, region, object_id, lambda _: about | {"action": action})
+        added = record(db, region, object_id, lambda _: about | {"action": action})
+        part = about | {"part_of": added.review_id}
         if label:
-            record(db, region, object_id, lambda _: about | {"action": "relabel", "class": kind, "label": label})
-    return object_id
+            record(db, region, object_id, lambda _: part | {"action": "relabel", "class": kind, "label": label})
+    return added
 
 
-def _find_marked(
-    db: Database, region: RegionRecord, given: Sequence[tuple[str, float, float]]
-) -> tuple[list[PosedPhoto], Array]:
+def split_object(
+    stores: Stores, region: RegionRecord, object_id: int, given: Sequence[Mark], about: dict[str, Any]
+) -> Recorded:
+    """Confirm an object, and add a second one of its class, however near to it that is."""
+    with stores.db.transaction():
+        kind = find_object(stores.db, region, object_id).kind
+        split = record(stores.db, region, object_id, lambda _: about | {"action": "split"})
+        added = add_object(stores, region, kind, given, None, None, about | {"part_of": split.review_id}, object_id)
+        stores.db.execute("reviews.set_other", review=split.review_id, other=added.object_id)
+    return Recorded(added.object_id, split.review_id)
+
+
+def _find_photo(db: Database, region: RegionRecord, name: str) -> int:
+    rows = db.rows("examples.named_photos", region=region.id, name=normal_name(name))
+    rows = [row for row in rows if row.is_exact] or rows
+    if not rows:
+        raise NotFoundError(f"The region {region.name} has no photo {name}. Names are in the view `cameras`.")
+    if len(rows) > 1:
+        raise InputError(f"{name} may be {rows[0].path} or {rows[1].path}. Give its folder too.")
+    return int(rows[0].id)
+
+
+def _find_marked(db: Database, region: RegionRecord, given: Sequence[Mark]) -> tuple[list[PosedPhoto], Array]:
     photos: list[PosedPhoto] = []
     for name, x, y in given:
-        rows = db.rows("examples.named_photos", region=region.id, name=normal_name(name))
-        rows = [row for row in rows if row.is_exact] or rows
-        if not rows:
-            raise NotFoundError(f"The region {region.name} has no photo {name}. Names are in the view `cameras`.")
-        if len(rows) > 1:
-            raise InputError(f"{name} may be {rows[0].path} or {rows[1].path}. Give its folder too.")
-        if not (photo := load_posed(db, region, [rows[0].id]).get(rows[0].id)):
+        image_id = name if isinstance(name, int) else _find_photo(db, region, name)
+        if not (photo := load_posed(db, region, [image_id]).get(image_id)):
             raise InputError(f"{name} has no precise pose. Run `urbanloc build`, or mark a photo that it has posed.")
         if not (camera := photo.view.camera).sees(np.array([x, y])):
             raise InputError(f"{x:g} {y:g} is outside {name}, which is {camera.width} by {camera.height} pixels.")
@@ -112,12 +132,18 @@ def _search(
 
 
 def _find_existing(
-    db: Database, region: RegionRecord, kind: str, position: Array, photos: list[PosedPhoto], marked: Array
+    db: Database,
+    region: RegionRecord,
+    kind: str,
+    position: Array,
+    photos: list[PosedPhoto],
+    marked: Array,
+    apart_from: int | None,
 ) -> int | None:
     sizes = [(photo.view.camera.width, photo.view.camera.height) for photo in photos]
     places = dict(zip((photo.id for photo in photos), marked / sizes, strict=True))
     where = {"class": kind, "x": float(position[0]), "y": float(position[1]), "radius": SAME_OBJECT_M}
-    nearby = db.rows("examples.neighbours", region=region.id, **where)
+    nearby = [row for row in db.rows("examples.neighbours", region=region.id, **where) if row.id != apart_from]
     for other in sorted(nearby, key=lambda row: math.dist((row.x, row.y, row.z), position)):
         boxes = db.rows("examples.boxes_in", object=other.id, images=list(places))
         holds = any(

@@ -15,7 +15,7 @@ def update_examples(db: Database, region: RegionRecord, target: Row, action: str
     if action == "reset":
         db.execute("examples.forget", object=target.id)
         return
-    boxes, kind = db.rows("examples.boxes", object=target.id), "confirmed"
+    boxes, kind = db.rows("examples.boxes", object=target.id), "duplicate" if action == "merge" else "confirmed"
     if action == "reject":
         twins = _find_twins(db, region, target, boxes)
         db.execute("examples.note_twins", object=target.id, twins=twins)

@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from urbanloc.errors import InputError, NotFoundError
 from urbanloc.ingest.classes import STREET_CLASSES, class_of
@@ -16,28 +16,77 @@ from urbanloc.storage.regions import RegionRecord
 MAX_MOVE_M = 200.0
 MAX_TEXT = 2000
 
+_COLUMNS = ("class", "label", "x", "y", "geom", "sigma_m", "other_id", "change_id", "part_of", "attributes")
+_NEUTRAL = ("annotate", "accept", "dismiss")  # These do not say whether an object is real.
+
 
 def check_texts(texts: Iterable[str]) -> None:
     if any(len(text) > MAX_TEXT or not all(char.isprintable() or char.isspace() for char in text) for text in texts):
         raise InputError(f"A review's texts may have up to {MAX_TEXT} printable characters each.")
 
 
-def record(db: Database, region: RegionRecord, object_id: int, review: Callable[[Row], dict[str, Any]]) -> int:
-    """`review` gives the review's columns for the object as it stands. Returns the object's id."""
+class Recorded(NamedTuple):
+    object_id: int
+    review_id: int
+
+
+def record(
+    db: Database, region: RegionRecord, object_id: int, review: Callable[[Row], dict[str, Any]], teaches: bool = True
+) -> Recorded:
+    """`review` gives the review's columns for the object as it stands."""
     with db.transaction():
-        target = _find(db, region, object_id)
-        blank = dict.fromkeys(("class", "label", "x", "y", "geom", "sigma_m"))
-        columns = blank | review(target)
+        target = find_object(db, region, object_id)
+        columns = dict.fromkeys(_COLUMNS) | review(target)
         if columns["class"]:
             check_class(db, region, columns["class"])
-        db.execute("reviews.add", object=target.id, **columns)
-        now = _find(db, region, target.id)
-        update_examples(db, region, now, str(columns["action"]))
+        review_id = db.value("reviews.add", object=target.id, **columns)
+        if teaches and columns["action"] not in _NEUTRAL:
+            update_examples(db, region, find_object(db, region, target.id), str(columns["action"]))
         follow_objects(db, region.id)
-    return int(target.id)
+    return Recorded(target.id, review_id)
 
 
-def _find(db: Database, region: RegionRecord, object_id: int) -> Row:
+def merge(db: Database, region: RegionRecord, object_id: int, into: int, about: dict[str, Any]) -> Recorded:
+    """The duplicate keeps its row and its sightings, so that no build brings it back and the merge can be undone."""
+    if object_id == into:
+        raise InputError("Give two different objects.")
+    with db.transaction():
+        for each in sorted((object_id, into)):  # Locks that are taken in one order cannot deadlock.
+            find_object(db, region, each)
+        if not db.value("reviews.is_on_map", object=into):
+            raise InputError(f"Object {into} is not on the map. Confirm it first, or merge into another.")
+        theirs, own = (db.value("reviews.attributes", object=each) or {} for each in (object_id, into))
+        merged = record(db, region, object_id, lambda _: about | {"action": "merge", "other_id": into})
+        part = about | {"part_of": merged.review_id}
+        record(db, region, into, lambda _: part | {"action": "confirm"})
+        if inherited := {name: value for name, value in theirs.items() if name not in own}:
+            record(db, region, into, lambda _: part | {"action": "annotate", "attributes": inherited})
+    return Recorded(into, merged.review_id)
+
+
+def undo(db: Database, region: RegionRecord, review_id: int, about: dict[str, Any]) -> Recorded:
+    """Undo one review, and those that came with it."""
+    with db.transaction():
+        reviews = db.rows("reviews.with_parts", region=region.id, review=review_id)
+        if not reviews or reviews[0].id != review_id:
+            raise NotFoundError(f"The region {region.name} has no review {review_id}. Ids are in the view `reviews`.")
+        if reviews[0].action in ("undo", "reset"):
+            raise InputError(f"Review {review_id} undid others, and cannot be undone. Review the object again.")
+        for object_id in sorted({review.applies_to for review in reviews}):
+            find_object(db, region, object_id)
+        first, *_ = (db.value("reviews.undo", review=review.id, **about) for review in reviews)
+        if first is None:
+            raise InputError(f"Review {review_id} has been undone already.")
+        for object_id in {review.applies_to for review in reviews if review.action not in _NEUTRAL}:
+            update_examples(
+                db, region, find_object(db, region, object_id), db.value("reviews.standing", object=object_id)
+            )
+        follow_objects(db, region.id)
+    return Recorded(reviews[0].applies_to, first)
+
+
+def find_object(db: Database, region: RegionRecord, object_id: int) -> Row:
+    """Lock an object for the rest of the transaction, and return it as it is on the map."""
     while target := db.row("reviews.find", region=region.id, object=object_id):
         # What was said of a duplicate, such as that it is false, may not be true of the object that absorbed it.
         if target.id != object_id:

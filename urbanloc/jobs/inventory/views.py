@@ -23,6 +23,9 @@ class PosedPhoto(NamedTuple):
     view: View
     sigma_m: float
     """The horizontal error that it shares with its neighbours."""
+    name: str
+    is_reconstructed: bool
+    """Whether a build posed it. Only then does its height agree with those of other drives."""
 
 
 def load_posed(
@@ -41,5 +44,5 @@ def load_posed(
             sigmas = (row.accuracy_m, math.radians(row.accuracy_deg)) if is_stated else MAPILLARY_SIGMAS
         camera = Camera.from_colmap(row.camera_model, row.camera_params, row.width, row.height)
         view = View(camera, rotation, np.array([row.x, row.y, row.z]), *sigmas)
-        photos[row.id] = PosedPhoto(row.id, row.uid, row.blob, view, row.sigma_m)
+        photos[row.id] = PosedPhoto(row.id, row.uid, row.blob, view, row.sigma_m, row.name, bool(row.rotation))
     return photos

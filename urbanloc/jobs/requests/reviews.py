@@ -1,15 +1,23 @@
-"""Each review returns the object's id."""
+"""What people say of objects, changes and a register's entries. Each review returns its object's id."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import pydantic
 
 from urbanloc.jobs.requests import Request
 
 if TYPE_CHECKING:
+    from urbanloc.jobs.inventory.reviews import Recorded
     from urbanloc.jobs.session import Session
     from urbanloc.storage.database import Row
     from urbanloc.storage.regions import RegionRecord
+
+Id = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
+Marks = Annotated[
+    tuple[tuple[Annotated[Id, pydantic.Strict()] | str, float, float], ...], pydantic.Field(min_length=1, max_length=50)
+]
+AttributeName = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1, max_length=63)]
 
 
 class _Signed(Request):
@@ -18,20 +26,35 @@ class _Signed(Request):
     note: str | None = None
     """Why."""
 
+    def signature(self, *texts: object) -> dict[str, Any]:
+        """Check the request's own texts and these others, and return who says so and why."""
+        from urbanloc.jobs.inventory.reviews import check_texts
 
-class Review(_Signed):
+        check_texts(text for text in (*dict(self).values(), *texts) if isinstance(text, str))
+        return {"reviewer": self.reviewer, "note": self.note}
+
+
+class Recording(_Signed):
+    """A request that adds a row to the view `reviews`."""
+
+    def run(self, session: "Session") -> int:
+        return self.record(session).object_id
+
+    @abstractmethod
+    def record(self, session: "Session") -> "Recorded": ...
+
+
+class Review(Recording):
     action: ClassVar[str]
     positional: ClassVar[tuple[str, ...]] = ("object_id",)
 
     object_id: int
     """Its id in the view objects."""
 
-    def run(self, session: "Session") -> int:
-        from urbanloc.jobs.inventory.reviews import check_texts, record
+    def record(self, session: "Session") -> "Recorded":
+        from urbanloc.jobs.inventory.reviews import record
 
-        check_texts(value for _, value in self if isinstance(value, str))
-        about = {"action": self.action, "reviewer": self.reviewer, "note": self.note}
-        region = session.region(self.region)
+        about, region = self.signature() | {"action": self.action}, session.region(self.region)
         return record(session.stores.db, region, self.object_id, lambda target: about | self.changes(region, target))
 
     def changes(self, region: "RegionRecord", target: "Row") -> dict[str, Any]:
@@ -39,7 +62,7 @@ class Review(_Signed):
 
 
 class Confirm(Review):
-    """Say that an object is real. It stays on the map even if it loses its photos."""
+    """Say that an object is real, or restore a removed one. It stays on the map even if it loses its photos."""
 
     action = "confirm"
 
@@ -84,33 +107,125 @@ class Relabel(Review):
         return new_names(target, self.object_class, self.label)
 
 
+class Annotate(Review):
+    """Set an object's attributes, such as its condition."""
+
+    action, positional = "annotate", ("object_id", "attributes")
+
+    attributes: dict[AttributeName, pydantic.StrictBool | int | pydantic.FiniteFloat | str | None] = pydantic.Field(
+        min_length=1, max_length=100
+    )
+    """Names and values. An empty value removes that attribute, and those that are not named stay."""
+
+    def changes(self, region: "RegionRecord", target: "Row") -> dict[str, Any]:
+        self.signature(*self.attributes, *self.attributes.values())
+        return {"attributes": {name: None if value == "" else value for name, value in self.attributes.items()}}
+
+
+class Merge(Review):
+    """Say that an object is a duplicate of another, which is confirmed and gets its attributes."""
+
+    action, positional = "merge", ("object_id", "into")
+
+    into: Id
+    """The id of the object that stays."""
+
+    def record(self, session: "Session") -> "Recorded":
+        from urbanloc.jobs.inventory.reviews import merge
+
+        return merge(session.stores.db, session.region(self.region), self.object_id, self.into, self.signature())
+
+
+class Split(Review):
+    """Say that an object is two, by marking the second in one or more photos. Gives the second one's id."""
+
+    action, positional = "split", ("object_id", "marks")
+
+    marks: Marks
+    """For each photo, its name and the pixel of the second object's centre."""
+
+    def record(self, session: "Session") -> "Recorded":
+        from urbanloc.jobs.inventory.additions import split_object
+
+        about = self.signature(*(mark[0] for mark in self.marks))
+        return split_object(session.stores, session.region(self.region), self.object_id, self.marks, about)
+
+
 class ResetReviews(Review):
     """Undo all reviews of an object. They stay in the view reviews."""
 
     action = "reset"
 
 
-class AddObject(_Signed):
+class AddObject(Recording):
     """Put an object that was missed on the map, from its pixel in one or more photos."""
 
     positional = ("object_class", "marks")
 
     object_class: str = pydantic.Field(validation_alias=pydantic.AliasChoices("class", "object_class"))
     """Such as street_light."""
-    marks: Annotated[tuple[tuple[str, float, float], ...], pydantic.Field(min_length=1, max_length=50)]
+    marks: Marks
     """For each photo, its name and the pixel of the object's centre: X from the left, and Y from the top."""
     label: str | None = None
     """Its finer name, such as regulatory--stop--g1."""
     size_m: float | None = pydantic.Field(None, ge=0.05, le=20)
     """Its longer side in metres, if that is unusual for its class."""
 
-    def run(self, session: "Session") -> int:
+    def record(self, session: "Session") -> "Recorded":
         from urbanloc.jobs.inventory.additions import add_object
-        from urbanloc.jobs.inventory.reviews import check_texts
 
-        check_texts([*(value for _, value in self if isinstance(value, str)), *(mark[0] for mark in self.marks)])
-        region, about = session.region(self.region), {"reviewer": self.reviewer, "note": self.note}
+        region, about = session.region(self.region), self.signature(*(mark[0] for mark in self.marks))
         return add_object(session.stores, region, self.object_class, self.marks, self.size_m, self.label, about)
+
+
+class UndoReview(Recording):
+    """Undo one review, and leave the object's others in force."""
+
+    positional = ("review_id",)
+
+    review_id: Id
+    """Its id in the view reviews."""
+
+    def record(self, session: "Session") -> "Recorded":
+        from urbanloc.jobs.inventory.reviews import undo
+
+        return undo(session.stores.db, session.region(self.region), self.review_id, self.signature())
+
+
+class DecideChange(Recording):
+    """Say whether an object really appeared, moved or went."""
+
+    positional = ("change_id", "decision")
+
+    change_id: Id
+    """Its id in the view object_changes."""
+    decision: Literal["accept", "dismiss"]
+    """A dismissed change leaves that view."""
+
+    def record(self, session: "Session") -> "Recorded":
+        from urbanloc.jobs.inventory.decisions import decide_change
+
+        region = session.region(self.region)
+        return decide_change(session.stores.db, region, self.change_id, self.decision, self.signature())
+
+
+class DecideEntry(_Signed):
+    """Say whether a register's entry is right. Its object is corrected to agree."""
+
+    positional = ("entry_id", "decision")
+
+    entry_id: Id
+    """Its id in the view asset_matches."""
+    decision: Literal["correct", "absent", "misplaced", "misclassified", "undecided"]
+    """It replaces the last one, and undoes what that did."""
+    if_status: str | None = None
+    """Refuse unless the entry still has this status."""
+
+    def run(self, session: "Session") -> None:
+        from urbanloc.jobs.inventory.decisions import decide_entry
+
+        region = session.region(self.region)
+        decide_entry(session.stores.db, region, self.entry_id, self.decision, self.if_status, self.signature())
 
 
 REVIEWS = {request.action: request for request in Review.__subclasses__()}

@@ -89,6 +89,12 @@ class Region:
     reject = _method(reviews.Reject)
     move = _method(reviews.Move)
     relabel = _method(reviews.Relabel)
+    annotate = _method(reviews.Annotate)
+    merge = _method(reviews.Merge)
+    split = _method(reviews.Split)
+    decide_entry = _method(reviews.DecideEntry)
+    decide_change = _method(reviews.DecideChange)
+    undo_review = _method(reviews.UndoReview)
     reset_reviews = _method(reviews.ResetReviews)
 
     def layer(self, name: str) -> "gpd.GeoDataFrame":

@@ -13,7 +13,7 @@ order by 2;
 -- views --
 -- Photos with a precise pose: those of `images`, and those within `radius` of a position.
 select
-    image.id, image.uid, blob, width, height, lon, lat, image.heading, image.pitch, image.roll, rotation,
+    image.id, image.uid, image.name, blob, width, height, lon, lat, image.heading, image.pitch, image.roll, rotation,
     pose_source, accuracy_m, accuracy_deg,
     coalesce(pose.x, image.x) as x, coalesce(pose.y, image.y) as y, coalesce(pose.z, image.alt, 0) as z,
     coalesce(pose.camera_model, image.camera_model) as camera_model,

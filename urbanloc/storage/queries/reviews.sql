@@ -28,7 +28,48 @@ union
 select class from reviewed_object where region_id = %(region)s;
 
 -- add --
-insert into review (object_id, applies_to, action, class, label, x, y, geom, sigma_m, reviewer, note)
+insert into review (
+    object_id, applies_to, action, class, label, x, y, geom, sigma_m, reviewer, note, other_id, change_id, part_of,
+    attributes, twins
+)
 values (
-    %(object)s, %(object)s, %(action)s, %(class)s, %(label)s, %(x)s, %(y)s, %(geom)s, %(sigma_m)s, %(reviewer)s, %(note)s
-);
+    %(object)s, %(object)s, %(action)s, %(class)s, %(label)s, %(x)s, %(y)s, %(geom)s, %(sigma_m)s, %(reviewer)s, %(note)s,
+    %(other_id)s, %(change_id)s, %(part_of)s, %(attributes)s,
+    case %(action)s when 'merge' then array[%(other_id)s::bigint] else '{}' end
+)
+returning id;
+
+-- set_other --
+update review set other_id = %(other)s where id = %(review)s;
+
+-- is_on_map --
+select exists (select from reviewed_object where id = %(object)s);
+
+-- attributes --
+select attributes from object_attributes where object_id = %(object)s;
+
+-- with_parts --
+-- A review, and then those that came with it and are still in force.
+select review.id, applies_to, action, in_force
+from review
+join object on object.id = applies_to
+where region_id = %(region)s and (review.id = %(review)s or part_of = %(review)s and in_force)
+order by review.id <> %(review)s, review.id;
+
+-- undo --
+with undone as (
+    update review set in_force = false where id = %(review)s and in_force returning *
+)
+insert into review (object_id, applies_to, action, undoes, reviewer, note, in_force)
+select object_id, applies_to, 'undo', id, %(reviewer)s, %(note)s, false from undone
+returning id;
+
+-- standing --
+-- The action that an object's reviews now amount to.
+select coalesce((
+    select case when is_rejected then (
+        select action from review
+        where applies_to = %(object)s and in_force and action in ('reject', 'merge') order by id desc limit 1
+    ) else 'confirm' end
+    from verdict where object_id = %(object)s
+), 'reset');

@@ -58,7 +58,7 @@ def test_reviews(service, town, put_object, lonlat):
         return service.post(f"/regions/{town.name}/objects/{key}/reviews", json=body)
 
     lon, lat = lonlat(3, 4)
-    assert review(action="move", lon=lon, lat=lat, reviewer=HOSTILE).json() == {"id": key}
+    assert review(action="move", lon=lon, lat=lat, reviewer=HOSTILE).json()["id"] == key
     assert review(action="relabel", **{"class": "bench"}).status_code == 201
     ((name, place, status),) = town.layer("objects")[["class", "geom", "status"]].values
     assert (name, place.x, place.y, status) == ("bench", lon, lat, "confirmed")

@@ -6,6 +6,7 @@ from fastapi import Depends, Path, Query, Request
 
 from urbanloc.errors import NotFoundError
 from urbanloc.platform.http.gis.collection import Collection
+from urbanloc.platform.http.gis.pages import MAX_ID
 from urbanloc.platform.http.gis.vector_tiles import MAX_ZOOM, WebTile
 from urbanloc.platform.http.sessions import LentStores
 
@@ -22,6 +23,7 @@ async def _tile(
     return WebTile(z, x, y)
 
 
+Id = Annotated[int, Path(ge=0, le=MAX_ID)]
 NamedCollection = Annotated[Collection, Depends(_collection)]
 NamedTile = Annotated[WebTile, Depends(_tile)]
 Period = Annotated[
