@@ -10,8 +10,8 @@ from benchmarks.harness import data
 from urbanloc.ingest import pixels
 from urbanloc.ingest.cameras_csv import read_cameras
 from urbanloc.jobs.stages.region_renderer import MAX_DISTANCE_M, RegionRenderer
-from urbanloc.vision.aerial.looks import attitude
-from urbanloc.vision.aerial.refine import LONGEST_SIDE
+from urbanloc.vision.aerial import alignment
+from urbanloc.vision.aerial.rectification import attitude
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import NADIR
 
@@ -25,6 +25,7 @@ SETS = {
     },
 }
 """The folder, the orthophoto, the heights, and what the names of its photos hold."""
+FENGYUAN = "aerial/fengyuan"
 CAMERA = Camera.from_colmap("SIMPLE_PINHOLE", [520, 320, 240], 640, 480)
 
 
@@ -53,17 +54,27 @@ def real_photos(name, frame):
     for true in truths(name):
         file, lens = (folder / true.name).read_bytes(), read_cameras(folder / "cameras.csv")[true.name]
         camera = Camera.from_colmap(lens["camera_model"], lens["camera_params"], *pixels.decode(file).shape[1::-1])
-        image = pixels.decode(file, LONGEST_SIDE)
+        image = pixels.decode(file, alignment.OPTIONS.longest_side)
         rotation = frame.rotations(true.lon, true.lat, [true.heading, true.pitch, true.roll])[0]
         center = np.array([*frame.from_lonlat(true.lon, true.lat), true.alt])
         yield Photo(image, camera.resized(*image.shape[1::-1]), rotation, center)
+
+
+def as_poster(image, background, share, random):
+    """Returns `background`, with a part of `image` over the given share of it."""
+    pasted = cv2.resize(background, image.shape[1::-1])
+    size = (np.array(image.shape[:2]) * share**0.5).astype(int)
+    starts = random.integers(image.shape[:2] - size)
+    kept = tuple(slice(start, start + side) for start, side in zip(starts, size, strict=True))
+    pasted[kept] = image[kept]
+    return pasted
 
 
 class Studio:
     """Tilted views of a region's orthophoto, lit and blurred anew."""
 
     def __init__(self, region):
-        self._renderer = RegionRenderer(region._session.stores, region._record, "dsm", "auto")
+        self._renderer = RegionRenderer(region._session.stores, region._record, "dsm", "auto", or_level=True)
 
     def distance(self, rotation, center):
         """To the ground, along the camera's axis."""

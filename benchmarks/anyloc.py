@@ -8,7 +8,7 @@ from scipy.cluster.vq import kmeans2
 
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stages.references import tile_view
-from urbanloc.vision.aerial.places import patch_m
+from urbanloc.vision.aerial.retrieval import patch_m
 from urbanloc.vision.models.backbone import backbone
 
 LAYER = 9

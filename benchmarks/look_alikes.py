@@ -19,7 +19,7 @@ from urbanloc.demo.files import TownFiles
 from urbanloc.demo.geodata import write_geodata
 from urbanloc.demo.town import ORIGIN, Town
 from urbanloc.jobs.localize.methods import Query, ortho
-from urbanloc.vision.aerial.looks import attitude
+from urbanloc.vision.aerial.rectification import attitude
 from urbanloc.vision.locating import Prior, Refusal
 
 FOLDER = RESULTS / "look-alikes"
@@ -31,22 +31,25 @@ REASONS = ("no place", "two poses", "looks different", "regular pattern")
 
 @cache
 def region(workspace, name):
+    """A name that ends in -level has the same orthophoto, and no heights."""
     if name in aerial.SETS:
         return aerial.ingested(workspace, name)
-    found = workspace.region(name)
-    if name == "town":
+    found, has_heights = workspace.region(name), not name.endswith("-level")
+    if name.startswith("town"):
         write_geodata(files := TownFiles(FOLDER), Town(0, 1))
         found.ingest_ortho(files.ortho)
-        found.ingest_dsm(files.dsm)
+        if has_heights:
+            found.ingest_dsm(files.dsm)
         return found
     path = data("geodata/autzen/autzen.jpg")
-    if name == "west":
+    if name.startswith("west"):
         with rasterio.open(path) as whole:
             profile = whole.meta | {"driver": "GTiff", "width": STADIUM_COLUMN}
             with rasterio.open(path := FOLDER / "west.tif", "w", **profile) as half:
                 half.write(whole.read()[..., :STADIUM_COLUMN])
     found.ingest_ortho(path)
-    found.ingest_lidar(data("geodata/autzen/autzen_surface.laz"))
+    if has_heights:
+        found.ingest_lidar(data("geodata/autzen/autzen_surface.laz"))
     return found
 
 
@@ -89,13 +92,7 @@ def other_town(workspace, number, random):
 def grafted(workspace, number, random, share):
     """A real photo, of which all but a share is replaced by the mirror image of the next one."""
     (name, photo), (_, neighbour) = (real(workspace)[index % len(real(workspace))] for index in (number, number + 1))
-    image = cv2.resize(neighbour.image[::-1], photo.image.shape[1::-1])
-    size = (np.array(image.shape[:2]) * share**0.5).astype(int)
-    kept = tuple(
-        slice(start, start + side) for start, side in zip(random.integers(image.shape[:2] - size), size, strict=True)
-    )
-    image[kept] = photo.image[kept]
-    return name, photo._replace(image=image), False
+    return name, photo._replace(image=aerial.as_poster(photo.image, neighbour.image[::-1], share, random)), False
 
 
 def other_season(workspace, number, random):

@@ -27,8 +27,8 @@ from urbanloc.geo.tiles import Tile
 from urbanloc.ingest import pixels
 from urbanloc.jobs.localize.methods import ortho
 from urbanloc.jobs.localize.reference_map import ReferenceMap
-from urbanloc.vision.aerial import search
-from urbanloc.vision.aerial.looks import look_down, turned
+from urbanloc.vision.aerial import localization
+from urbanloc.vision.aerial.rectification import add_heading, rectify
 from urbanloc.vision.locating import NADIR, Prior
 from urbanloc.vision.models.backbone import backbone
 
@@ -36,6 +36,7 @@ FOLDER, CRS = RESULTS / "retrieval", "EPSG:32632"
 GENERATED, OF_ANOTHER_DATE, TURNS = 80, 64, 8
 AUTZEN_PIXEL_M = 0.3048
 CORNERS = {"autzen": 0, "mirrored": 4096, "ortholoc-other": 8192, "ngi": 16384}
+PATCHES = localization.OPTIONS.patches
 REAL = ("ortholoc-other", "ngi")
 
 
@@ -48,7 +49,7 @@ class Case(NamedTuple):
     @property
     def assumed(self):
         right = self.photo.rotation[0]
-        return turned(NADIR, np.degrees(np.arctan2(-right[1], right[0])) - self.heading)
+        return add_heading(NADIR, np.degrees(np.arctan2(-right[1], right[0])) - self.heading)
 
 
 def corner(name):
@@ -120,11 +121,11 @@ class Mosaic:
 
     def ours(self, case):
         """Whether the place with the most votes is right, and whether the best rough pose is."""
-        rotations = search.all_round(case.assumed)
-        candidates = search.recognize(backbone(), self._map, *case.photo[:2], rotations, search.PATCHES, Prior())
-        guess = next(iter(search.rough_poses(self._map, candidates)), None)
+        rotations = localization.all_headings(case.assumed)
+        candidates = localization.retrieve(backbone(), self._map, *case.photo[:2], rotations, PATCHES, Prior())
+        pose = next(iter(localization.coarse_poses(self._map, candidates)), None)
         voted = self._is_right(case, candidates[0].place[2:])
-        return voted, guess is not None and self._is_right(case, self._aim(guess.rotation, guess.center))
+        return voted, pose is not None and self._is_right(case, self._aim(pose.rotation, pose.center))
 
     def baseline(self):
         region, db = self._region._record, self._stores.db
@@ -133,9 +134,9 @@ class Mosaic:
         )
         tiles = [Tile(*row) for row in db.connection.execute(listed + " order by 1, 2, 3", [region.id])]
         index = anyloc.AnyLoc(self._stores, region, tiles, FOLDER / "anyloc")
-        looks = (look_down(*case.photo[:2], case.assumed, search.PATCHES) for case in self.cases)
+        views = (rectify(*case.photo[:2], case.assumed, PATCHES) for case in self.cases)
         references = [row[:3] for row in db.rows("references.all", region=region.id)]
-        answers = index.best([anyloc.features(look.image, look.shown) for look in looks], references)
+        answers = index.best([anyloc.features(view.image, view.mask) for view in views], references)
         return [self._is_right(case, answer[1:]) for case, answer in zip(self.cases, answers, strict=True)]
 
     def _aim(self, rotation, center):

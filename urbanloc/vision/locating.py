@@ -20,6 +20,7 @@ class Prior:
     rotation: Array | None = None  # `cam_from_world`, if the pitch is known. With no heading it faces north.
     accuracy_m: float | None = None  # One sigma of the position, if it is stated.
     accuracy_deg: float | None = None  # One sigma of the heading, if it is stated; 180 if there is no heading.
+    heading_deg: float | None = None  # Clockwise from the grid's north, whether or not the pitch is known.
 
     @property
     def search_sigma_m(self) -> float:
@@ -34,6 +35,7 @@ class Pose:
     camera: Camera | None = None  # The lens, if it was estimated too.
     buildings: tuple[int, ...] = ()  # The ids of those that were recognized, the best seen first.
     matched: tuple[Array, Array] | None = None  # For a street photo, its inlier points and the building of each.
+    is_above_ground: bool = False  # Whether the map has no heights, so that the centre's is over the ground.
 
 
 class Refusal(Exception):

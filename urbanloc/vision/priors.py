@@ -14,6 +14,7 @@ class SensorPriors(NamedTuple):
     inclinometer_deg: float = 3.0  # The carrier's own acceleration disturbs the measured pitch and roll.
     gimbal_heading_deg: float = 10.0  # A drone flies clear of the iron that deflects a compass in a street.
     gimbal_tilt_deg: float = 0.6  # A gimbal is levelled by gyroscopes.
+    barometer_m: float = 1.0  # A drone's barometer drifts by about this in one flight.
     mapillary_sfm_m: float = 1.5  # Mapillary's computed positions average the fixes of many photos.
     mapillary_sfm_deg: float = 1.0  # Its computed attitudes come from bundle adjustment.
     mapillary_compass_deg: float = 45.0  # Its raw heading is often only the direction of travel.

@@ -29,6 +29,11 @@ CASES = {
         {"xmp": packet(DJI, **dict.fromkeys(GIMBAL, "+0.00"), FlightYawDegree=-95)},
         {"heading": 265, "pitch": None, "roll": None},
     ),
+    "barometer": ({"xmp": packet(DJI, RelativeAltitude="+119.70")}, {"barometer_m": 119.7}),
+    "16:9 from a 4:3 sensor": (
+        {"size": (160, 90), "tags": {Base.Make: "DJI"}, "exif": {Base.FocalLengthIn35mmFilm: 24}},
+        {"camera_params": [24 / 43.266615306 * 200, 80, 45]},
+    ),
     "new namespace": ({"xmp": packet("http://www.uav.com/drone-dji/1.0/", **GIMBAL)}, TILTED),
     "unknown namespace": ({"xmp": packet("urn:new", **GIMBAL).replace(b"v:", b"drone-dji:")}, TILTED),
     "repeated attribute": ({"xmp": packet(DJI, **GIMBAL).replace(b" v:Gim", b' v:A="1" v:Gim')}, TILTED),

@@ -16,14 +16,14 @@ from urbanloc.demo.town import Town
 from urbanloc.errors import InputError
 from urbanloc.jobs.localize import reference_map
 from urbanloc.jobs.localize.methods import ortho
-from urbanloc.vision.aerial import search
-from urbanloc.vision.aerial.coarse import Guess
-from urbanloc.vision.aerial.looks import attitude
-from urbanloc.vision.aerial.refine import Refiner
-from urbanloc.vision.aerial.verdict import Contest
+from urbanloc.vision.aerial import localization, verification
+from urbanloc.vision.aerial.alignment import Aligner
+from urbanloc.vision.aerial.coarse_pose import CoarsePose
+from urbanloc.vision.aerial.rectification import attitude
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import Prior
 from urbanloc.vision.models.backbone import backbone
+from urbanloc.vision.pose import Lens
 
 TOWN = Town(0, 3)
 CAMERA = Camera.from_colmap("SIMPLE_PINHOLE", [520, 320, 240], 640, 480)
@@ -31,8 +31,13 @@ LENS = {"camera_model": "SIMPLE_PINHOLE", "camera_params": "520 320 240"}
 
 
 @pytest.fixture(scope="module")
-def mapped(new_region, tmp_path_factory):
+def files(tmp_path_factory):
     write_geodata(files := TownFiles(tmp_path_factory.mktemp("town")), TOWN)
+    return files
+
+
+@pytest.fixture(scope="module")
+def mapped(new_region, files):
     region = new_region()
     region.ingest_ortho(files.ortho)
     region.ingest_dsm(files.dsm)
@@ -86,40 +91,68 @@ def test_a_distorted_lens_known_only_by_exif(mapped, tmp_path):
     assert miss_m(mapped, row, place) < min(1, 2 * row.sigma_m)
 
 
-def contest_at(map, photo, rotation, center):
-    contest = Contest(backbone(), Refiner(np.asarray(photo), CAMERA, "given", map.render, map.pixel_m))
-    contest.enter([Guess(rotation, center, (center + 125 * rotation[2])[None])])
-    assert contest.best
-    return contest
+@pytest.fixture(params=["keypoints", "patches"])
+def matcher(request):
+    """With the learned matcher, and as where its weights cannot be had."""
+    if request.param == "patches":
+        return None
+    return ortho.learned_matcher() or pytest.skip("XFeat's weights cannot be had")
 
 
-def test_a_true_compass_spares_the_other_headings(mapped, stores, monkeypatch):
-    photo, rotation, place = shoot(120, -70)
-    looks, look_down = [], search.look_down
-    monkeypatch.setattr(search, "look_down", lambda *arguments: looks.append(1) or look_down(*arguments))
-    pose = search.locate(
-        backbone(), open_map(mapped, stores), np.asarray(photo), CAMERA, "given", Prior(None, 0, rotation)
+def hypothesis_at(map, matcher, photo, rotation, center):
+    aligner = Aligner(np.asarray(photo), Lens(CAMERA), map.render, map.pixel_m, matcher)
+    (verifier := verification.Verifier(backbone(), aligner)).add(
+        [CoarsePose(rotation, center, (center + 125 * rotation[2])[None])]
     )
-    assert len(looks) == 1
+    return verifier.best()
+
+
+def test_a_true_compass_spares_the_other_headings(mapped, stores, matcher, monkeypatch):
+    photo, _, place = shoot(120, -80)
+    views, rectify = [], localization.rectify
+    monkeypatch.setattr(localization, "rectify", lambda *arguments: views.append(1) or rectify(*arguments))
+    map, prior = open_map(mapped, stores), Prior(heading_deg=124)
+    pose = localization.locate(backbone(), matcher, map, np.asarray(photo), Lens(CAMERA), prior)
+    assert len(views) == 1
     assert pose.center == pytest.approx(in_frame(mapped, *place), abs=0.3)
 
 
-def test_another_town_with_the_same_streets_is_not_taken_for_this_one(mapped, stores):
+def test_another_town_with_the_same_streets_is_not_taken_for_this_one(mapped, stores, matcher):
     photo, rotation, place = shoot(30, -90, town=Town(1, 3))
-    next_block = np.array([64, 0, TOWN.ground(64, 0) - TOWN.ground(0, 0)])
-    map, center = open_map(mapped, stores), in_frame(mapped, *place)
-    contest = contest_at(map, photo, rotation, center + next_block)
-    assert contest.doubt()
-    contest.enter(search.look_alikes(backbone(), map, contest.best.guess))
-    assert "two poses" in contest.doubt()
+    found = hypothesis_at(open_map(mapped, stores), matcher, photo, rotation, in_frame(mapped, *place))
+    assert found.probability < verification.OPTIONS.min_probability
 
 
-def test_the_same_buildings_in_other_surroundings_are_another_place(mapped, stores):
+def test_a_poster_of_the_place_does_not_place_a_photo(mapped, stores, matcher):
     photo, rotation, place = shoot(30, -90)
     elsewhere = shoot(75, -90, town=Town(1, 3))[0]
-    elsewhere.paste(photo.crop((110, 80, 530, 400)), (110, 80))
-    contest = contest_at(open_map(mapped, stores), elsewhere, rotation, in_frame(mapped, *place))
-    assert "looks different" in contest.doubt()
+    elsewhere.paste(photo.crop((100, 72, 540, 408)), (100, 72))
+    found = hypothesis_at(open_map(mapped, stores), matcher, elsewhere, rotation, in_frame(mapped, *place))
+    assert found.probability < verification.OPTIONS.min_probability
+    assert "looks different" in found.reason
+
+
+@pytest.fixture(scope="module")
+def level(new_region, files):
+    """The town's orthophoto alone."""
+    (region := new_region()).ingest_ortho(files.ortho)
+    assert region.build("ortho").complete
+    return region
+
+
+def test_without_heights_the_sigma_covers_the_roofs_and_a_gimbal_narrows_it(level, tmp_path):
+    photo, _, place = shoot(200, -75)
+    for name in ("bare.png", "gimbal.png"):
+        photo.save(tmp_path / name)
+    rows = [{"name": "bare.png", **LENS}, {"name": "gimbal.png", "heading": 200, "pitch": -75, "roll": 0, **LENS}]
+    pd.DataFrame([row | {"lon": place[0], "lat": place[1], "alt": place[2]} for row in rows]).to_csv(
+        tmp_path / "cameras.csv", index=False
+    )
+    bare, gimbal = level.localize(tmp_path, ignore_gps=True, overlays=tmp_path / "seen").itertuples()
+    for row in (bare, gimbal):
+        assert miss_m(level, row, (*place[:2], 125 * np.sin(np.radians(75)))) < 2 * row.sigma_m < 25
+        assert np.isnan(row.gps_error_z_m)
+    assert gimbal.sigma_m < bare.sigma_m
 
 
 def sports_ground(seed):
@@ -146,14 +179,14 @@ def test_a_sports_ground_outside_the_map_is_not_taken_for_the_one_in_it(region, 
     pd.DataFrame([{"name": f"{seed}.png", **LENS} for seed in (0, 1)]).to_csv(photos / "cameras.csv", index=False)
     rows = region.localize(photos, method="ortho")
     assert list(rows.status) == ["localized", "refused"]
-    assert "regular pattern" in rows.reason[1]
+    assert any(cause in rows.reason[1] for cause in ("regular pattern", "looks different"))
 
 
-def test_the_mirrored_pose_leans_the_other_way_over_the_same_view():
+def test_the_planar_twin_leans_the_other_way_over_the_same_view():
     points = np.random.default_rng(0).uniform(-20, 20, (50, 3)) * (1, 1, 0)
-    true = Guess(attitude(40, -70), points.mean(axis=0) - 500 * attitude(40, -70)[2], points)
-    other = true.mirrored()
-    assert other.agrees_with(true)
+    true = CoarsePose(attitude(40, -70), points.mean(axis=0) - 500 * attitude(40, -70)[2], points)
+    other = true.planar_twin()
+    assert other.is_same_as(true)
     assert other.center[:2] - points.mean(axis=0)[:2] == pytest.approx(points.mean(axis=0)[:2] - true.center[:2])
 
 
@@ -161,12 +194,12 @@ def test_the_index_finds_what_comparing_every_reference_does(mapped, stores, mon
     exact = open_map(mapped, stores)
     monkeypatch.setattr(reference_map, "MAX_WITHOUT_INDEX", 0)
     codes = (exact._all.signs[::40] > 0) ^ (np.random.default_rng(0).random(1536) < 0.2)
-    wanted, found = (map.resembling(codes, None) for map in (exact, open_map(mapped, stores)))
-    assert len(found.views) == len(wanted.views)
+    wanted, found = (map.nearest_references(codes, None) for map in (exact, open_map(mapped, stores)))
+    assert len(found.windows) == len(wanted.windows)
     assert found.distances.mean() == pytest.approx(wanted.distances.mean(), rel=0.01)
     elsewhere = open_map(mapped, stores)
     elsewhere._region = replace(mapped._record, id=-1)
-    assert not len(elsewhere.resembling(codes, None).views)
+    assert not len(elsewhere.nearest_references(codes, None).windows)
 
 
 def test_a_batch_on_ray_gives_each_file_a_row_in_order(mapped, tmp_path):

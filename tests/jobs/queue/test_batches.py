@@ -50,7 +50,7 @@ def test_a_localization_runs_beside_a_build_and_needs_its_photos_no_more(flight,
     cli("jobs", "results", job.id, "--output", tmp_path / "matic.csv", "--format", "pix4dmatic", code=3)
     reply = service.get(f"/jobs/{job.id}/results", params={"format": "pix4dmatic"})
     assert reply.content == (tmp_path / "matic.csv").read_bytes()
-    assert pd.read_csv(tmp_path / "matic.csv", header=None).shape == (1, 9)
+    assert pd.read_csv(tmp_path / "matic.csv", header=None).shape == (2, 9)
 
 
 def test_an_upload_is_localized(flight, jobs, service, perform, stores):  # noqa: F811

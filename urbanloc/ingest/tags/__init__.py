@@ -20,7 +20,7 @@ from urbanloc.ingest.tags.position import read_position
 VERSION = 2
 """Raise it when the same file would give other tags, with a migration that clears the photo sources' `reading`."""
 
-_NOT_COLUMNS = {"version", "alt_reference", "local_time", "gps_time", "overridden"}
+_NOT_COLUMNS = {"version", "alt_reference", "local_time", "gps_time", "overridden", "barometer_m"}
 
 
 class PhotoTags(pydantic.BaseModel):
@@ -51,6 +51,8 @@ class PhotoTags(pydantic.BaseModel):
     local_time: datetime | None = None
     """The camera's clock as if it were in UTC, where no tag states its zone."""
     gps_time: datetime | None = None
+    barometer_m: float | None = None
+    """A drone's height above its take-off, which does not depend on GNSS."""
     overridden: list[str] = []
     """The fields that `cameras.csv` gives."""
 
@@ -77,6 +79,7 @@ def read_tags(data: bytes) -> PhotoTags:
         device=" ".join(filter(None, map(blocks.text, ("Make", "Model", "BodySerialNumber")))),
         author=blocks.text("Artist") or None,
         licence=blocks.text("Copyright") or None,
+        barometer_m=blocks.vendor("dji:RelativeAltitude"),
         **camera,
         **position,
         **time,

@@ -49,13 +49,20 @@ def _focal(blocks: Blocks, width: int, height: int) -> tuple[float, bool]:
     if (reading := next(possible, None)) is None:
         return GUESSED_FOCAL, False
     focal, is_sure = reading
-    if all(tagged) and abs(max(tagged) / min(tagged) * min(width, height) / max(width, height) - 1) > SHAPE_TOLERANCE:
+    if all(tagged) and not _has_shape(width, height, max(tagged) / min(tagged)):
         is_sure = False  # It was cropped, by an unknown amount.
     zoom, make = blocks.positive("DigitalZoomRatio"), blocks.text("Make").lower()
+    if make == "dji" and reading is readings[0] and _has_shape(width, height, 16 / 9):
+        # DJI cuts 16:9 from the full width of the sensor, and states the focal length for its whole 4:3 diagonal.
+        focal *= math.hypot(16, 12) / math.hypot(16, 9)
     if not 1.02 < zoom <= MAX_DIGITAL_ZOOM or make == "apple":
         return focal, is_sure
     # Apple's focal length includes the zoom, and Google's does not. Other makers differ from model to model.
     return focal * (zoom if make == "google" or focal / zoom < WIDEST_ZOOMED_FOCAL else 1), False
+
+
+def _has_shape(width: int, height: int, aspect: float) -> bool:
+    return abs(aspect * min(width, height) / max(width, height) - 1) <= SHAPE_TOLERANCE
 
 
 def _by_focal_plane(blocks: Blocks) -> tuple[float, bool]:

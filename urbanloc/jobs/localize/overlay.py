@@ -19,7 +19,7 @@ OUTLINE = (255, 230, 0)
 
 class Overlay:
     def __init__(self, stores: Stores, region: RegionRecord) -> None:
-        self._renderer = RegionRenderer(stores, region, "all", "auto")
+        self._renderer = RegionRenderer(stores, region, "all", "auto", or_level=True)
 
     def draw(self, query: Query, pose: Pose) -> bytes:
         """A JPEG with the orthophoto in every other square of a chessboard, and the buildings outlined."""

@@ -1,6 +1,7 @@
 """From files and options to queries."""
 
 import logging
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -87,4 +88,7 @@ def _prior(frame: Frame, middle: tuple[float, float], tags: PhotoTags) -> Prior:
         xy = float(x), float(y)
     if tags.pitch is not None:
         rotation = frame.rotations(*place, [tags.heading or 0, tags.pitch, tags.roll or 0])[0]
-    return Prior(xy, tags.alt, rotation, tags.accuracy_m, 180.0 if tags.heading is None else tags.accuracy_deg)
+    if tags.heading is None:
+        return Prior(xy, tags.alt, rotation, tags.accuracy_m, 180.0)
+    east, north, _ = frame.rotations(*place, [tags.heading, 0, 0])[0][2]
+    return Prior(xy, tags.alt, rotation, tags.accuracy_m, tags.accuracy_deg, math.degrees(math.atan2(east, north)))

@@ -15,10 +15,11 @@ from urbanloc.errors import InputError, SetupError, UrbanlocError, writing_to
 from urbanloc.geo.attitude import split_side_tilt
 from urbanloc.geo.frame import Frame
 from urbanloc.ingest.tags import PhotoTags
+from urbanloc.jobs.localize.flights import Shot, find_flights, solve_flight
 from urbanloc.jobs.localize.methods import Query, method_named
 from urbanloc.jobs.localize.options import METHODS, LocalizeOptions
 from urbanloc.jobs.localize.queries import QueryReader, list_photos
-from urbanloc.jobs.localize.worker import Batch, Outcome, localize
+from urbanloc.jobs.localize.worker import Batch, Outcome, draw, localize
 from urbanloc.jobs.session import Session
 from urbanloc.storage.database import storable
 from urbanloc.storage.regions import RegionRecord
@@ -43,32 +44,54 @@ def new_batch(stores: Stores, region: RegionRecord, options: LocalizeOptions, ov
 
 
 def localize_photos(
-    session: Session, region: RegionRecord, options: LocalizeOptions, paths: Sequence[str], overlays: Path | None
+    session: Session,
+    region: RegionRecord,
+    options: LocalizeOptions,
+    paths: Sequence[str],
+    overlays: Path | None,
+    one_by_one: bool,
 ) -> gpd.GeoDataFrame:
-    reader = QueryReader(session.stores.db, region, options)
+    """Each photo's row is stored as soon as it is known, and is replaced if the photo's flight improves on it."""
+    db, reader = session.stores.db, QueryReader(session.stores.db, region, options)
     rows: dict[str, dict[str, Any]] = {}
+    shots: list[Shot] = []
 
     def finish(name: str, outcome: Outcome, tags: PhotoTags | None) -> None:
-        rows[name] = result_row(region.frame, name, outcome, tags)
-        session.stores.db.copy("localization", [{"region_id": region.id, **rows[name]}])
+        with db.transaction():
+            id = db.value("localize.reserve_id", replaced=rows.get(name, {}).get("id"))
+            rows[name] = result_row(region.frame, name, outcome, tags) | {"id": id}
+            db.copy("localization", [{"region_id": region.id, **rows[name]}])
         if overlays and outcome.overlay:
             _write_overlay(overlays, name, outcome.overlay)
         session.progress("localize", len(rows), len(photos))
 
     def requests() -> Iterator[tuple[Batch, Query, PhotoTags]]:
-        for photo in photos:
+        for photo in photos.values():
             try:
                 yield batch, *reader.read(photo)
             except InputError as error:
                 finish(photo.name, Outcome(reason=str(error)), None)
 
     with session.stores.reading(region), session.workers(urgent=True) as workers:
-        batch, photos = new_batch(session.stores, region, options, overlays is not None), list_photos(paths)
+        batch = new_batch(session.stores, region, options, overlays is not None)
+        photos = {photo.name: photo for photo in list_photos(paths)}
         session.progress("localize", 0, count := len(photos))
-        outcomes = workers.map(localize, requests(), count, gpu=True, is_brief=count <= BRIEF_PHOTOS)
-        for (_, query, tags), outcome in outcomes:
+        is_brief = count <= BRIEF_PHOTOS
+        for (_, query, tags), outcome in workers.map(localize, requests(), count, gpu=True, is_brief=is_brief):
             finish(query.name, failed(outcome) if isinstance(outcome, Exception) else outcome, tags)
-    return to_table([rows[photo.name] for photo in photos])
+            if tags.captured_at and isinstance(outcome, Outcome) and not (one_by_one or options.masks):
+                shots.append(Shot.of(photos[query.name], tags, outcome))
+        for flight in find_flights(shots):
+            changed = list(solve_flight(workers, region, reader, flight, is_brief, session.progress))
+            for shot in changed:
+                finish(shot.photo.name, shot.outcome, shot.tags)
+            drawn = ((batch, reader.read(shot.photo)[0], shot.outcome) for shot in changed)
+            for (_, query, _), picture in workers.map(draw, drawn, len(changed), is_brief=is_brief) if overlays else ():
+                if isinstance(picture, Exception):
+                    raise picture
+                if overlays and picture:
+                    _write_overlay(overlays, query.name, picture)
+    return to_table([rows[name] for name in photos])
 
 
 def to_table(rows: Sequence[dict[str, Any]]) -> gpd.GeoDataFrame:
@@ -99,7 +122,7 @@ def result_row(frame: Frame, name: str, outcome: Outcome, tags: PhotoTags | None
     numbers["sigma_deg"] = math.degrees(math.sqrt(variances[:3].sum()))
     if tags.lon is not None:
         numbers["gps_error_m"] = pyproj.Geod(ellps="WGS84").inv(lon, lat, tags.lon, tags.lat)[2]
-    if tags.alt is not None:
+    if tags.alt is not None and not pose.is_above_ground:
         numbers["gps_error_z_m"] = tags.alt - alt
     row |= {column: round(float(number), 4) for column, number in numbers.items()}
     row["buildings"] = " ".join(map(str, pose.buildings)) or None

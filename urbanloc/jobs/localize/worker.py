@@ -56,7 +56,7 @@ class RegionLocalizers:
                 seconds += time.perf_counter() - started
             else:
                 seconds += time.perf_counter() - started
-                return Outcome(name, pose, None, seconds, self._draw(batch, query, pose) if batch.overlays else None)
+                return Outcome(name, pose, None, seconds, self.draw(batch, query, pose) if batch.overlays else None)
         reason = "; ".join(f"{name}: {reason}" if len(reasons) > 1 else reason for name, reason in reasons.items())
         return Outcome("+".join(reasons), None, reason, seconds)
 
@@ -67,7 +67,7 @@ class RegionLocalizers:
             self._localizers[key] = version, method_named(name).load(self._stores, batch.region, masks, published)
         return self._localizers[key][1]
 
-    def _draw(self, batch: Batch, query: Query, pose: Pose) -> bytes:
+    def draw(self, batch: Batch, query: Query, pose: Pose) -> bytes:
         if pose.matched:
             return draw_points(query, pose, *pose.matched)
         if self._overlay is None or self._overlay[0] != batch.methods:
@@ -79,6 +79,13 @@ def localize(stores: Stores, request: tuple[Batch, Query, Any]) -> Outcome:
     """The last of `request` is for the caller's own use."""
     batch, query, _ = request
     return _warm(stores, batch.region.prefix)(batch, query)
+
+
+def draw(stores: Stores, request: tuple[Batch, Query, Outcome]) -> bytes | None:
+    """Returns the overlay for a pose from a flight, unless the region has only a street map to draw."""
+    batch, query, outcome = request
+    is_drawn = any(name != "street" for name, _ in batch.methods)
+    return _warm(stores, batch.region.prefix).draw(batch, query, outcome.pose) if outcome.pose and is_drawn else None
 
 
 @lru_cache(WARM_REGIONS)

@@ -21,13 +21,15 @@ class Localize(ResultOptions, LocalizeOptions, Request):
     """Photos, or folders of them, on a disk or on S3."""
     overlays: Path | None = None
     """A folder for pictures of the map over each photo."""
+    one_by_one: bool = False
+    """Do not solve the photos of a flight or a walk together."""
 
     def run(self, session: "Session") -> "gpd.GeoDataFrame":
         from urbanloc.jobs.localize.files import ResultFile
         from urbanloc.jobs.localize.run import localize_photos
 
         file, overlays = ResultFile.if_named(self), self.overlays and self.overlays.expanduser()
-        results = localize_photos(session, session.region(self.region), self, self.paths, overlays)
+        results = localize_photos(session, session.region(self.region), self, self.paths, overlays, self.one_by_one)
         if file:
             file.write(results)
         return results

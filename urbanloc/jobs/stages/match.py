@@ -16,10 +16,9 @@ from urbanloc.vision import matching, threads
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import Features
 from urbanloc.vision.sfm.pair_selection import retrieval_features, select_pairs
-from urbanloc.vision.sfm.two_view import verify_matches
+from urbanloc.vision.sfm.two_view import TOLERANCE_PX, verify_matches
 from urbanloc.vision.sfm.view_graph import Pair
 
-TOLERANCE_PX = {"given": 2.0, "exif": 3.0, "guess": 6.0}  # Of RANSAC, which must allow for the error of the lens.
 CACHED_PREVIEWS = 2048
 
 

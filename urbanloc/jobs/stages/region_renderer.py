@@ -38,14 +38,18 @@ class RegionRenderer:
     Only bare ground hides a building's id, since a DSM has the buildings too, a little above or below the model's.
     """
 
-    def __init__(self, stores: Stores, region: RegionRecord, geometry: Geometry, device: Device) -> None:
+    def __init__(
+        self, stores: Stores, region: RegionRecord, geometry: Geometry, device: Device, or_level: bool = False
+    ) -> None:
+        """With `or_level`, a region that has no heights is not refused, and its orthophoto lies at `level_m`."""
         if geometry not in _SURFACES:
             raise InputError(f"There is no geometry {geometry!r}. Use {', '.join(_SURFACES)}.")
         self._scene = scene = RenderScene(stores, region, device)
         surfaces = scene.available(*_SURFACES[geometry])
         self._visible = Content(surfaces, bool(scene.buildings) and geometry != "dsm", "ortho" in scene.rasters)
         self._labelled = Content(scene.available("ground"), buildings=True, ortho=False)
-        if not self._visible.buildings and (not surfaces or geometry == "buildings"):
+        self.level_m = None if surfaces else scene.level_m
+        if not or_level and not self._visible.buildings and (not surfaces or geometry == "buildings"):
             raise InputError(f"The region {region.name} has nothing to give a view depth. Ingest {_NEEDS[geometry]}.")
         self.layers = LAYERS if scene.buildings else LAYERS[:2]
         """Those that the region's data supports."""

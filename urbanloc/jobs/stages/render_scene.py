@@ -33,6 +33,8 @@ class RenderScene:
         layers: tuple[Layer, ...] = ("dsm", "ground", "ortho")
         self.rasters = {layer: found for layer in layers if (found := rasters.coverage(stores.db, region, layer))}
         self.buildings = buildings.extent(stores.db, region)
+        self.level_m = self.buildings.ground if self.buildings else 0.0
+        """The height of the ground where the region has no model of it."""
         self._cache: dict[tuple[Content, Bounds, Grid | None], Renderer] = {}
 
     def available(self, *layers: Layer) -> tuple[Layer, ...]:
@@ -73,11 +75,9 @@ class RenderScene:
                     np.copyto(heights.values, read.values, where=np.isnan(heights.values))
         if (grid := ortho_grid) and (read := rasters.read_grid(stores, region, "ortho", grid)):
             ortho = Patch(np.dstack([read.values, read.valid * np.uint8(255)]), grid.west, grid.north, grid.resolution)
-            if not content.heights and self.buildings:  # The orthophoto needs something to lie on.
+            if not content.heights:  # The orthophoto needs something to lie on.
                 side = max(grid.shape) * grid.resolution
-                heights = Patch(
-                    np.full((2, 2), self.buildings.ground), grid.west - side / 2, grid.north + side / 2, side
-                )
+                heights = Patch(np.full((2, 2), self.level_m), grid.west - side / 2, grid.north + side / 2, side)
         return Renderer(heights, ortho, mesh, self._device)
 
     def _heights_grid(self, content: Content, box: Bounds) -> Grid | None:

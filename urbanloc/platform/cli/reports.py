@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _DECIMALS = {"lon": 7, "lat": 7, "alt": 2, "heading": 1, "pitch": 1, "roll": 1, "sigma_m": 2, "gps_error_m": 1}
 """The numbers of a localization that fit a terminal. Files and JSON have them all."""
 _NOTHING_TO_BUILD = (
-    "There is nothing to build. Poses, objects and street need photos with positions; ortho needs an orthophoto and "
-    "a DSM that overlap; lod needs an orthophoto and buildings."
+    "There is nothing to build. Poses, objects and street need photos with positions; ortho needs an orthophoto, "
+    "which overlaps the DSM if there is one; lod needs an orthophoto and buildings."
 )
 
 

@@ -16,10 +16,13 @@ with ortho as (
 )
 select tile.level, tile.x, tile.y, jsonb_build_object('ortho', tile.digest, 'heights', sum(heights.digest)) as inputs
 from tile
-join raster_tile heights on heights.region_id = %(region)s and heights.layer <> 'ortho' and heights.bounds && box(
+left join raster_tile heights on heights.region_id = %(region)s and heights.layer <> 'ortho' and heights.bounds && box(
     point(tile.x * 2 ^ tile.level, tile.y * 2 ^ tile.level),
     point((tile.x + 1) * 2 ^ tile.level, (tile.y + 1) * 2 ^ tile.level)
 )
+-- A region with no heights at all is taken to be level.
+where heights.digest is not null
+   or not exists (select from raster_tile where region_id = %(region)s and layer <> 'ortho')
 group by tile.level, tile.x, tile.y, tile.digest;
 
 -- published --
@@ -31,9 +34,7 @@ select
 from unit
 join result on result.id = published_id
 where region_id = %(region)s and stage = 'references' and blob is not null
-having (
-    select bool_or(layer = 'ortho') and bool_or(layer <> 'ortho') from raster_tile where region_id = %(region)s
-) and count(*) > 0;
+having exists (select from raster_tile where region_id = %(region)s and layer = 'ortho') and count(*) > 0;
 
 -- tune_index --
 -- The index holds other regions and unpublished versions too, so a scan goes on until it has enough of the right ones.

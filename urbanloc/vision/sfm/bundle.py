@@ -111,6 +111,15 @@ def focal_steps(
     return -gradient @ columns, np.sqrt(np.abs(columns[unknowns].diagonal()))
 
 
+def pose_covariances(
+    model: Reconstruction, priors: Priors, lenses: SharedIntrinsics, noise_px: Array, loss_px: float
+) -> Array:
+    """Returns the (I, 6, 6) covariances of the cameras' translations and rotation vectors, by a dense inverse."""
+    factors, gradient, *_ = _normal_equations(model, priors, _Layout(model, lenses), noise_px, loss_px, 1e-9)
+    unknowns = np.arange(6 * len(model.image_ids)).reshape(-1, 6)
+    return np.asarray(factors.solve(np.eye(len(gradient)))[unknowns[:, :, None], unknowns[:, None, :]])
+
+
 class _Layout:
     """Which cameras share points, and where each camera's nine unknowns sit among all the unknowns."""
 

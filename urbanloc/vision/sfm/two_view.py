@@ -22,6 +22,7 @@ class TwoViewOptions(NamedTuple):
 
 
 OPTIONS = TwoViewOptions()
+TOLERANCE_PX = {"given": 2.0, "exif": 3.0, "guess": 6.0}  # Of RANSAC, which must allow for the error of the lens.
 
 
 def is_stationary(shifts: Array) -> bool:

@@ -11,6 +11,7 @@ from urbanloc.vision.arrays import Array
 BLOCK = 16
 """A patch is two blocks wide, so it overlaps its neighbours."""
 MIN_COVERED = 0.6
+"""The map must cover this share of a patch."""
 _ANGLES = np.radians([0, 45, 90, 135])
 _DIRECTIONS = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 _CHANNELS = len(_ANGLES)
@@ -19,23 +20,19 @@ _OPPONENTS = np.array([[0.3, 0.59, 0.11], [2, -2, 0], [1, 1, -2]])
 
 
 @dataclass(frozen=True)
-class Matches:
-    rendered: Array
-    """The pixel at each patch's middle."""
-    seen: Array
-    """Where that is in the photo."""
-    whiteners: Array
-    """2 x 2 matrices that weigh an error by how sharp the match is in its direction."""
-    tried: int
-    """How many patches the map covers, matched or not."""
+class PatchMatches:
+    rendered: Array  # (N, 2), the pixel at each patch's middle.
+    seen: Array  # (N, 2), where that is in the photo.
+    whiteners: Array  # (N, 2, 2), which weigh an error by how sharp the correlation peak is in its direction.
+    tried: int  # How many patches the map covers, matched or not.
 
 
-def edges(rgb: Array, covered: Array | None = None) -> Array:
-    """How much each of four directions stands out, among them and from its surroundings."""
+def oriented_gradients(rgb: Array, covered: Array | None = None) -> Array:
+    """Returns (H, W, 4) channels of unsigned oriented gradients, normalized in each pixel and locally centred."""
     roots = cv2.GaussianBlur(np.sqrt(rgb[..., :3], dtype=np.float32), (5, 5), 0.7)
     planes = cv2.split(cv2.transform(roots, _OPPONENTS))
-    slopes = (cv2.merge([cv2.Sobel(plane, -1, 1, 0), cv2.Sobel(plane, -1, 0, 1)]) for plane in planes)
-    channels: Array = np.sqrt(sum(cv2.transform(slope, _DIRECTIONS) ** 2 for slope in slopes))
+    gradients = (cv2.merge([cv2.Sobel(plane, -1, 1, 0), cv2.Sobel(plane, -1, 0, 1)]) for plane in planes)
+    channels: Array = np.sqrt(sum(cv2.transform(gradient, _DIRECTIONS) ** 2 for gradient in gradients))
     inner = None if covered is None else cv2.erode(covered.astype(np.uint8), np.ones((5, 5))) == 0
     if inner is not None:
         channels[inner] = 0
@@ -49,10 +46,10 @@ def edges(rgb: Array, covered: Array | None = None) -> Array:
     return np.asarray(channels)
 
 
-def match(photo_edges: Array, rgba: Array, radius: int) -> Matches:
-    """Each patch is sought within `radius` pixels, and left out if it fits best at that limit."""
+def match_patches(photo_edges: Array, rgba: Array, radius: int) -> PatchMatches:
+    """Matches a render's patches by normalized cross-correlation within `radius` pixels, but not at that limit."""
     covered = rgba[..., 3] == 255
-    rendered = edges(rgba, covered)
+    rendered = oriented_gradients(rgba, covered)
     rows, columns = (side // BLOCK for side in covered.shape)
     cover = covered[: rows * BLOCK, : columns * BLOCK].reshape(rows, BLOCK, columns, BLOCK).mean(axis=(1, 3))
     padded = np.pad(photo_edges, ((radius, radius), (radius, radius), (0, 0)))
@@ -63,7 +60,7 @@ def match(photo_edges: Array, rgba: Array, radius: int) -> Matches:
     norms = _norms(rendered)[y, x] * _norms(padded)[y + shifts[:, None], x + shifts]
     found, offsets, whiteners = _peaks(_patches(products)[tried] / norms)
     pixels = middles[found, ::-1].astype(float)
-    return Matches(pixels, pixels + offsets - radius, whiteners, len(middles))
+    return PatchMatches(pixels, pixels + offsets - radius, whiteners, len(middles))
 
 
 def _patches(blocks: Array) -> Array:
@@ -76,26 +73,26 @@ def _norms(channels: Array) -> Array:
 
 
 def _peaks(scores: Array) -> tuple[Array, Array, Array]:
-    """Which surfaces have a peak, its x and y between pixels, and its whitener."""
+    """Returns which correlation surfaces have a peak, its sub-pixel x and y, and its whitener."""
     side = scores.shape[1]
     rows, columns = np.divmod(scores.reshape(len(scores), side * side).argmax(axis=1), side)
     found = np.flatnonzero((np.minimum(rows, columns) > 0) & (np.maximum(rows, columns) < side - 1))
     rows, columns, steps = rows[found], columns[found], np.arange(-1, 2)
     near = scores[found[:, None, None], rows[:, None, None] + steps[:, None], columns[:, None, None] + steps]
     peak = near[:, 1, 1].clip(0.01, 0.9)
-    slope = np.column_stack([near[:, 1, 2] - near[:, 1, 0], near[:, 2, 1] - near[:, 0, 1]]) / 2
+    gradient = np.column_stack([near[:, 1, 2] - near[:, 1, 0], near[:, 2, 1] - near[:, 0, 1]]) / 2
     xx, yy = 2 * near[:, 1, 1] - near[:, 1, 0] - near[:, 1, 2], 2 * near[:, 1, 1] - near[:, 0, 1] - near[:, 2, 1]
     xy = (near[:, 0, 2] + near[:, 2, 0] - near[:, 0, 0] - near[:, 2, 2]) / 4
-    bends, axes = np.linalg.eigh(np.stack([xx, xy, xy, yy], axis=1).reshape(-1, 2, 2).astype(float))
-    bends = bends.clip(1e-4)
-    offsets = np.einsum("nij,nj,nkj,nk->ni", axes, 1 / bends, axes, slope).clip(-1, 1)
-    sharpness = np.sqrt(bends * (peak / (1 - peak**2))[:, None])
+    curvatures, axes = np.linalg.eigh(np.stack([xx, xy, xy, yy], axis=1).reshape(-1, 2, 2).astype(float))
+    curvatures = curvatures.clip(1e-4)
+    offsets = np.einsum("nij,nj,nkj,nk->ni", axes, 1 / curvatures, axes, gradient).clip(-1, 1)
+    sharpness = np.sqrt(curvatures * (peak / (1 - peak**2))[:, None])
     return found, np.column_stack([columns, rows]) + offsets, sharpness[..., None] * axes.transpose(0, 2, 1)
 
 
 @numba.njit(cache=True, nogil=True, fastmath=True)  # type: ignore[untyped-decorator]
 def _block_products(rendered: Array, photo: Array, wanted: Array, radius: int) -> Array:
-    """Of each block with the photo at each shift. A row holds its pixels' channels side by side."""
+    """Correlates each block with the photo at each shift. A row holds its pixels' channels side by side."""
     side, width = 2 * radius + 1, BLOCK * _CHANNELS
     products = np.zeros((*wanted.shape, side, side), np.float32)
     for row, column in np.argwhere(wanted):
