@@ -1,7 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# These load no model and start no cluster, and each layer has some.
+QUICK_TESTS := tests/geo tests/vision/test_*.py tests/ingest/photos/test_tags.py tests/storage/test_sql.py \
+	tests/jobs/build/test_publish.py tests/jobs/inventory/test_reviews.py tests/platform/http/test_routes.py \
+	tests/manual/test_pages.py
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint check
 
 install: .venv/installed
 
@@ -21,3 +25,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check: lint
+	$(BIN)/pytest --quiet $(QUICK_TESTS)
