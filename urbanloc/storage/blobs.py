@@ -30,8 +30,8 @@ _REFUSAL = re.compile(r"status code: (?!408|429)[34]\d\d|redirect", re.IGNORECAS
 
 
 class BlobStore:
-    def __init__(self, location: str, announce: Callable[[str], None] = lambda _: None) -> None:
-        """`announce` is told each blob's key before it is written."""
+    def __init__(self, location: str, announce: Callable[..., None] = lambda *_: None) -> None:
+        """`announce` is called with the keys of blobs before they are written."""
         self.location, self._announce = location, announce
         self._folder = None if "://" in location else Path(location)
         self._store: obstore.store.ObjectStore
@@ -47,10 +47,15 @@ class BlobStore:
 
     def put(self, prefix: str, data: bytes) -> str:
         """Store bytes under a region's prefix, and return their key."""
-        key = key_of(prefix, data)
-        self._announce(key)
-        self.write(key, data)
-        return key
+        return self.put_all(prefix, [data])[0]
+
+    def put_all(self, prefix: str, blobs: Sequence[bytes]) -> list[str]:
+        """Like `put`, with one announcement for them all."""
+        if keys := [key_of(prefix, data) for data in blobs]:
+            self._announce(*keys)
+        for key, data in zip(keys, blobs, strict=True):
+            self.write(key, data)
+        return keys
 
     def write(self, key: str, data: bytes | IO[bytes]) -> None:
         """Under a key of the caller's choice, which is not collected. It appears whole or not at all."""

@@ -32,15 +32,15 @@ class Stores:
 
         return BlobStore(self.store_location, self.announce)
 
-    def announce(self, key: str) -> None:
-        """Call before writing under a region's prefix. The key is collected in time, unless a row names it by then."""
+    def announce(self, *keys: str) -> None:
+        """Call before writing under a region's prefix. A key is collected in time, unless a row names it by then."""
         # It must commit at once. Most workers can do that on their one connection.
         is_own = threading.get_ident() == self._thread
         if is_own and self.db.connection.info.transaction_status == pq.TransactionStatus.IDLE:
-            self.db.execute("blobs.announce", key=key)
+            self.db.execute("blobs.announce", keys=list(keys))
         else:
             with self._aside_lock:
-                self._aside.execute("blobs.announce", key=key)
+                self._aside.execute("blobs.announce", keys=list(keys))
 
     @contextmanager
     def reading(self, region: RegionRecord | None) -> Iterator[None]:

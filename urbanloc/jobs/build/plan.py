@@ -48,16 +48,18 @@ def plan_stage(db: Database, region: RegionRecord, stage: Stage, adopt: bool) ->
     if units is not None:
         reasons = dict(db.rows("planning.settled_reasons", **where))
         return StageReport(stage.name, units - sum(reasons.values()) + reasons.get(_NOT_NEEDED, 0), reasons)
-    for (table,) in db.rows("planning.analyze"):
-        db.execute(sql.SQL("analyze {}").format(sql.Identifier(table)))
+    with db.transaction():
+        for (table,) in sorted(db.rows("planning.analyze")):  # In order, so that two builds cannot deadlock.
+            db.execute(sql.SQL("analyze {}").format(sql.Identifier(table)))
     keys = {name: sql.Identifier(name) if stage.scope == scope else sql.NULL for name, scope in _KEY_COLUMNS.items()}
     statement = query("planning.plan").format(plan=plan_query(stage), **keys)
-    db.execute("planning.prepare")
-    db.execute(statement, **parameters)
-    db.execute("planning.analyze_plan")
-    reasons = dict(db.rows("planning.reasons", **where))
-    if adopt:
-        db.execute("planning.adopt", made_with=made_with, **where)
+    with db.transaction():
+        db.execute("planning.prepare")
+        db.execute(statement, **parameters)
+        db.execute("planning.analyze_plan")
+        reasons = dict(db.rows("planning.reasons", **where))
+        if adopt:
+            db.execute("planning.adopt", made_with=made_with, **where)
     return StageReport(stage.name, reasons.pop(None, 0), reasons)
 
 

@@ -25,8 +25,12 @@ from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Progress, Workers, batched
+from urbanloc.vision import threads
 
-MIN_ASSIGNMENTS = 16
+MIN_ROUNDS = 2
+"""Each worker gets at least so many batches, so that one that is done early can take another's."""
+CLUSTER_WORKERS = 8
+"""A cluster's size changes, so small stages are split as if for this many workers."""
 BRIEF_UNITS = 12
 """A change in one tile makes nine stale."""
 SHARE_OF_MAP = 1 / 3
@@ -70,6 +74,12 @@ class BuildReport:
         return not (self.held or has_problem or any(stage.failed for stage in self.stages))
 
 
+class _Pool(NamedTuple):
+    workers: Workers
+    size: int
+    progress: Progress
+
+
 def plan(db: Database, region: RegionRecord, products: Collection[str]) -> BuildReport:
     """What is stale today. Building it may make more of the later stages stale."""
     return BuildReport([plan_stage(db, region, stage, adopt=False) for stage in stages_for(products)])
@@ -84,18 +94,17 @@ def build(session: Session, region: RegionRecord, order: BuildOrder) -> BuildRep
             waiting.end()
         session.progress(stage, done, total)
 
+    worker_count = CLUSTER_WORKERS if session.cluster.remote_address() else session.settings.cpus or threads.count()
     while True:
         try:
             with session.workers() as workers:
-                return _build(session.stores, workers, advance, region, order)
+                return _build(session.stores, _Pool(workers, worker_count, advance), region, order)
         except UnavailableError as error:
             waiting.endure(error)
             time.sleep(outage.PAUSE_SECONDS)
 
 
-def _build(
-    stores: Stores, workers: Workers, progress: Progress, region: RegionRecord, order: BuildOrder
-) -> BuildReport:
+def _build(stores: Stores, pool: _Pool, region: RegionRecord, order: BuildOrder) -> BuildReport:
     db, stages, report = stores.db, stages_for(order.products), BuildReport()
     names, kind = [stage.name for stage in stages], "refresh" if order.checkpoint else "build"
     with exclusively(db, region):
@@ -110,7 +119,7 @@ def _build(
                 report.stages.append(done := plan_stage(db, region, stage, adopt=True))
                 try:
                     if done.to_run:
-                        _run_stage(db, workers, progress, Assignment(region, build_id, stage.name, []), stage, done)
+                        _run_stage(db, pool, Assignment(region, build_id, stage.name, []), stage, done)
                 except ModelError as error:
                     report.failures.append(Failure(stage.name, "stage", str(error)))
                     done.failed = done.to_run - done.built - done.kept
@@ -165,9 +174,9 @@ def exclusively(db: Database, region: RegionRecord) -> Iterator[None]:
         db.execute("build.unlock", region=region.id)
 
 
-def _run_stage(
-    db: Database, workers: Workers, progress: Progress, job: Assignment, stage: Stage, report: StageReport
-) -> None:
+def _run_stage(db: Database, pool: _Pool, job: Assignment, stage: Stage, report: StageReport) -> None:
+    workers, worker_count, progress = pool
+
     def run(batches: Iterator[list[int]], count: int) -> None:
         assignments = (replace(job, unit_ids=batch) for batch in batches)
         suspects: list[int] = []
@@ -197,7 +206,8 @@ def _run_stage(
             run(([unit] for unit in suspects), len(suspects))
 
     progress(stage.name, 0, report.to_run)
-    size = max(1, min(stage.batch, report.to_run // MIN_ASSIGNMENTS))
+    rounds = max(MIN_ROUNDS, math.ceil(report.to_run / (worker_count * stage.batch)))
+    size = math.ceil(report.to_run / (worker_count * rounds))
     stale = (row.id for row in db.stream("build.stale", region=job.region.id, stage=stage.name))
     with closing(stale):
         run(batched(stale, size), math.ceil(report.to_run / size))

@@ -6,11 +6,17 @@ from (select floor(extract(epoch from clock_timestamp()) / 60)::integer as minut
 select pg_advisory_unlock_shared(hold_key(%(prefix)s), %(minute)s);
 
 -- announce --
--- Waits for a collector that is deleting the key. Only taking a key back from collection needs to wait for the disk.
-with taken_back as (delete from loose_blob where key = %(key)s returning 1)
+-- Waits for a collector that is deleting a key. Only taking a key back from collection needs to wait for the disk.
+-- Rows are locked in order, so that two writers of the same bytes cannot deadlock.
+with taken_back as (
+    delete from loose_blob
+    where ctid = any(array(select ctid from loose_blob where key = any(%(keys)s::text[]) order by key, ctid for update))
+    returning 1
+)
 insert into loose_blob (key, is_unfinished)
-select %(key)s, true
-from set_config('synchronous_commit', case when exists (select from taken_back) then 'on' else 'off' end, true);
+select key, true
+from set_config('synchronous_commit', case when exists (select from taken_back) then 'on' else 'off' end, true),
+    unnest(%(keys)s::text[]) as announced (key);
 
 -- due --
 -- For each prefix with loose blobs, the time before which they may go, and before which those that were let go may.
