@@ -26,6 +26,7 @@ READERS: dict[str, tuple[str, type[Options]]] = {
     "photos": ("urbanloc.ingest.photos", options.PhotoOptions),
     "mapillary": ("urbanloc.ingest.mapillary", options.MapillaryOptions),
     "detections": ("urbanloc.ingest.coco", options.DetectionOptions),
+    "signs": ("urbanloc.ingest.signs", Options),
     "ortho": ("urbanloc.ingest.ortho", options.OrthoOptions),
     "dsm": ("urbanloc.ingest.dsm", options.DsmOptions),
     "lidar": ("urbanloc.ingest.lidar", options.LidarOptions),

@@ -38,6 +38,8 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     """Of the photos that one pass takes this near each other, facing one way, one is searched. With 0, all are."""
     verifier: str = pydantic.Field(SIGLIP.name, min_length=1)
     """The SigLIP model, named as the detector is, that takes a second look at what that is unsure of; or `none`."""
+    learn: Literal["auto", "always", "never"] = "auto"
+    """When a build learns from labels and reviews. With `auto`, a large region waits until there is much to learn."""
     reference_pixel_m: float = pydantic.Field(0.3, ge=0.02, le=100)
     """The finest pixel of the references that aerial photos are sought among. Half of it is four times the work."""
     segmenter: str = pydantic.Field("own", pattern=r"^(own|none|from:.+)$")

@@ -8,6 +8,7 @@ A tiny town is built, and each stage's output is summarized and compared with `v
 import json
 import os
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,15 @@ from PIL import Image
 from psycopg.rows import dict_row
 from safetensors.numpy import load
 
+from tests.jobs.stages.test_learn import drawing
 from urbanloc.demo.drives import straight_street
 from urbanloc.demo.files import write_survey
 from urbanloc.demo.geodata import HEIGHTS, write_geodata
 from urbanloc.demo.town import Town
 from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.storage.blobs import unpack
+from urbanloc.vision.models.backbone import Backbone
+from urbanloc.vision.models.weights import DINOV2
 
 RECORD = Path(__file__).with_name("versions.json")
 SETTINGS = {"max_image_px": 400, "min_score": 0.02, "segmenter_views": 16}
@@ -114,6 +118,7 @@ def today(region, stores, viewer, tmp_path, in_process, monkeypatch):
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "DEFAULT")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("urbanloc.vision.models.backbone._loaded", cache(lambda _: Backbone(DINOV2.file())))
     town = Town(21, 1)
     files = write_survey(tmp_path, town, straight_street(town, frames=10, step_m=2.5))
     write_geodata(files, town)
@@ -123,6 +128,8 @@ def today(region, stores, viewer, tmp_path, in_process, monkeypatch):
     files.detections.write_text(json.dumps(coco))
     region.ingest_photos(files.photos)
     region.ingest_detections(files.detections)
+    drawing("warning").save(tmp_path / "101.png")
+    region.ingest_signs(tmp_path / "101.png")
     region.ingest_ortho(files.ortho)
     region.ingest_dsm(files.dsm)
     region.ingest_buildings(files.buildings, heights=HEIGHTS)

@@ -40,7 +40,7 @@ def test_the_first_releases_weights_leave_its_fingerprints_as_they_were():
         ("aliked-n16rot.pth", {"features"}),
         ("aliked_lightglue.pth", {"match"}),
         ("google/owlvit-base-patch32/model.safetensors", {"detect"}),
-        ("dinov2-small/model.safetensors", {"patches", "references", "segmenter"}),
+        ("dinov2-small/model.safetensors", {"learn", "redetect", "patches", "references", "segmenter"}),
     ],
 )
 def test_other_weights_change_only_the_stages_that_load_them(models, file, stages):

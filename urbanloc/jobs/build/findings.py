@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from urbanloc.jobs.build.learning import waiting_reviews, what_was_learned
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 
@@ -19,6 +20,10 @@ def findings(db: Database, region: RegionRecord, stages: Collection[str]) -> Ite
         yield from _poses(db, region)
     if "detect" in stages and (summary := db.value("detect.latest_summary", region=region.id)):
         yield _detector(summary["model"], summary["unseen"], region)
+    if "learn" in stages:
+        if learned := db.row("learn.current", region=region.id):
+            yield from map(Finding, what_was_learned(learned.summary))
+        yield from map(Finding, waiting_reviews(db, region))
 
 
 def _poses(db: Database, region: RegionRecord) -> Iterator[Finding]:

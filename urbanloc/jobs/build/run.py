@@ -15,6 +15,7 @@ from urbanloc.ingest.run import TAGS_UPDATED
 from urbanloc.jobs import outage
 from urbanloc.jobs.build.execute import Assignment, check_lease, execute, record_failure
 from urbanloc.jobs.build.findings import Finding, findings
+from urbanloc.jobs.build.learning import learning_cost
 from urbanloc.jobs.build.plan import StageReport, plan_stage
 from urbanloc.jobs.build.publish import MapChanges, publish_objects
 from urbanloc.jobs.session import Session
@@ -82,7 +83,10 @@ class _Pool(NamedTuple):
 
 def plan(db: Database, region: RegionRecord, products: Collection[str]) -> BuildReport:
     """What is stale today. Building it may make more of the later stages stale."""
-    return BuildReport([plan_stage(db, region, stage, adopt=False) for stage in stages_for(products)])
+    report = BuildReport([plan_stage(db, region, stage, adopt=False) for stage in stages_for(products)])
+    if any(stage.stage == "learn" and stage.to_run for stage in report.stages):
+        report.findings.append(Finding(learning_cost(db, region)))
+    return report
 
 
 def build(session: Session, region: RegionRecord, order: BuildOrder) -> BuildReport:

@@ -6,6 +6,8 @@ from urbanloc.storage.database import Database, Row
 from urbanloc.storage.regions import RegionRecord
 
 BOXES = 4  # An object's largest views show it best, and more would repeat them.
+STANDING = 24  # This many of a class's surest objects show what it usually looks like.
+STANDING_CONFIDENCE = 0.9
 TWIN_M = 2.0  # Objects of one class that stand nearer than this may be one.
 GHOST_M = 40.0  # A false triangulation of a true object's boxes can lie this far along their rays.
 
@@ -20,6 +22,11 @@ def update_examples(db: Database, region: RegionRecord, target: Row, action: str
         twins = _find_twins(db, region, target, boxes)
         db.execute("examples.note_twins", object=target.id, twins=twins)
         kind = "duplicate" if twins else "rejected"
+    db.execute("examples.forget_standing", region=region.id, object=target.id, **{"class": None})
+    if kind == "rejected":
+        where = {"region": region.id, "class": target.kind}
+        db.execute("examples.forget_standing", object=None, **where)
+        db.execute("examples.add_standing", most=STANDING, confidence=STANDING_CONFIDENCE, **where)
     about: dict[str, Any] = {"object": target.id, "class": target.kind, "kind": kind}
     if not db.value("examples.has_any", object=target.id):
         for row in [row for row in boxes if row.has_pixels][:BOXES]:

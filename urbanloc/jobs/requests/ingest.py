@@ -94,6 +94,14 @@ class IngestDetections(options.DetectionOptions, Ingest):
     """COCO JSON files, or folders of them."""
 
 
+class IngestSigns(Ingest):
+    """Pictures of types of traffic sign, each named by its code. A build labels the region's signs with those codes."""
+
+    kind = "signs"
+    paths: Locations
+    """Folders or zips of pictures, such as 206.png."""
+
+
 class IngestOrtho(options.OrthoOptions, Ingest):
     """Orthophotos: GeoTIFF, COG, JPEG 2000, or JPEG and PNG with a world file. Each lies on top of earlier ones."""
 

@@ -82,7 +82,14 @@ def make_detections(
     names, name = np.unique(labels, return_inverse=True)
     vague, from_behind = (np.array([bool(rule.search(each)) for each in names])[name] for rule in (_VAGUE, _BACK))
     return Detections(
-        view, classes, labels, vague | (labels == classes), from_behind, scores, np.array(boxes), outlines
+        view,
+        classes,
+        labels,
+        vague | (labels == classes) | (labels == ""),
+        from_behind,
+        scores,
+        np.array(boxes),
+        outlines,
     )
 
 

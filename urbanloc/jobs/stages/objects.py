@@ -13,7 +13,7 @@ from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage import rasters
 from urbanloc.storage.database import point
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.fusion import FusionResult, fuse_detections
+from urbanloc.vision.fusion import Detections, FusionResult, fuse_detections
 
 TOLERANCE = 0.02
 """In metres, and of confidence."""
@@ -46,7 +46,7 @@ def _candidates(task: Task, inputs: FusionInputs, fused: FusionResult) -> list[d
         rows.append(
             {
                 "class": str(inputs.detections.classes[found["example"]]),
-                "label": str(inputs.detections.labels[found["example"]]),
+                "label": _label(inputs.detections, found["example"], order[starts[index] : starts[index + 1]]),
                 "x": float(x[index]),
                 "y": float(y[index]),
                 "geom": point(lon[index], lat[index], z[index]),
@@ -56,6 +56,13 @@ def _candidates(task: Task, inputs: FusionInputs, fused: FusionResult) -> list[d
             | {name: None if math.isnan(value) else round(float(value), 3) for name, value in measures.items()}
         )
     return rows
+
+
+def _label(detections: Detections, example: int, members: Array) -> str:
+    """Fusion ignores the labels of unsure boxes, but the commonest of those says more than a vague one."""
+    named = members[~detections.vague[members] & (detections.classes[members] == detections.classes[example])]
+    labels, counts = np.unique(detections.labels[named], return_counts=True)
+    return str(labels[counts.argmax()] if detections.vague[example] and len(named) else detections.labels[example])
 
 
 def _changes(found: Array, frame: Frame) -> dict[str, dict[str, float]]:

@@ -67,6 +67,7 @@ class Region:
     ingest_photos = _method(ingest.IngestPhotos)
     ingest_detections = _method(ingest.IngestDetections)
     ingest_mapillary = _method(ingest.IngestMapillary)
+    ingest_signs = _method(ingest.IngestSigns)
     ingest_ortho = _method(ingest.IngestOrtho)
     ingest_dsm = _method(ingest.IngestDsm)
     ingest_lidar = _method(ingest.IngestLidar)

@@ -58,12 +58,15 @@ def finish_localize(results: "gpd.GeoDataFrame", as_json: bool, output: Path | N
 def print_plan(report: "BuildReport", as_json: bool) -> None:
     if as_json:
         print(to_json([{"stage": s.stage, "up_to_date": s.up_to_date, "stale": s.stale} for s in report.stages]))
+        tell_some("", [finding.message for finding in report.findings], "dim")
         return
     rows = [
         (stage.stage, stage.up_to_date, stage.to_run, "; ".join(f"{why} ({n})" for why, n in stage.stale.items()))
         for stage in report.stages
     ]
     print_table(("stage", "up to date", "stale", "why"), rows)
+    for finding in report.findings:
+        print(printable(finding.message))
     if any(stage.stale for stage in report.stages[:-1]):
         tell("Building a stale unit may make more of the later stages stale.", "dim")
 

@@ -1,5 +1,6 @@
 -- plan --
 -- The model looks only for the classes that no source has searched a photo for. `classes` is absent if that is all.
+-- It skips a photo if the region's own head takes its place for all of them.
 with labelled as (
     select image_id, array_agg(class) as classes
     from inspection
@@ -11,7 +12,11 @@ with labelled as (
     from image
     left join labelled on labelled.image_id = image.id
     where region_id = %(region)s and blob is not null and x is not null and %(detector)s <> 'none'
-      and not coalesce(classes @> %(needed_classes)s::text[], false)
+      and not classes || (
+          select coalesce(array_agg(class), '{}')
+          from unit join result on result.id = unit.result_id, jsonb_array_elements_text(summary -> 'replaces') class
+          where region_id = %(region)s and stage = 'learn'
+      ) @> %(needed_classes)s::text[]
 ), repeated as (
     -- A photo adds no view if SfM puts an earlier one of its pass in the same cell, facing the same way.
     select image.id, row_number() over (

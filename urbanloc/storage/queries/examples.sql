@@ -75,15 +75,44 @@ insert into example (object_id, region_id, image_uid, box, class, kind)
 values (%(object)s, %(region)s, %(image)s, %(box)s, %(class)s, %(kind)s)
 on conflict do nothing;
 
+-- forget_standing --
+delete from example
+where region_id = %(region)s and kind = 'standing' and (object_id = %(object)s or class = %(class)s);
+
+-- add_standing --
+-- The best box of each of the surest objects of a class, which are presumed true. They keep a rejection from
+-- spreading to all that looks like it, where what was rejected is true in kind, such as a sign on private land.
+insert into example (object_id, region_id, image_uid, box, class, kind)
+select sure.id, %(region)s, seen.uid, box, %(class)s, 'standing'
+from (
+    select id from reviewed_object
+    where region_id = %(region)s and class = %(class)s and status = 'present' and confidence >= %(confidence)s
+    order by confidence desc, sightings desc, x, y
+    limit %(most)s
+) sure
+cross join lateral (
+    select image.uid, box
+    from sighting
+    join detection on detection.id = detection_id
+    join image on image.id = image_id
+    where object_id = sure.id and blob is not null
+    order by score desc nulls last, image.uid collate "C"
+    limit 1
+) seen
+on conflict do nothing;
+
 -- has_any --
 select exists (select from example where object_id = %(object)s);
 
 -- restate --
--- The examples of an object, and of those merged into it, follow what was last said of it.
+-- The examples of an object, and of those merged into it, follow what was last said of it. One that was given
+-- another class counts as added, since the detector missed it under that class.
 update example
 set class = %(class)s, label = (select label from verdict where object_id = %(object)s), kind = case
     when %(kind)s = 'confirmed' and exists (
         select from review where review.object_id = example.object_id and action = 'add' and in_force
+        union all
+        select from object where id = %(object)s and class <> %(class)s
     ) then 'added'
     else %(kind)s
 end

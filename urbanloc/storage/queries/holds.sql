@@ -5,6 +5,7 @@
 select case %(kind)s::text
     when 'photos' then (select count(*) from image where source_id = %(source)s and x is not null)
     when 'detections' then (select count(*) from detection where source_id = %(source)s)
+    when 'signs' then (select count(*) from sign_picture where source_id = %(source)s)
     when 'assets' then (select count(*) from asset where source_id = %(source)s)
     when 'streets' then (select count(*) from street where source_id = %(source)s)
     when 'buildings' then (
@@ -33,6 +34,11 @@ where not exists (
       and box(point(new.box[1], new.box[2]), point(new.box[3], new.box[4]))
           && box(point(old.box[1], old.box[2]), point(old.box[3], old.box[4]))
 );
+
+-- signs --
+select count(*) as removed, 0 as displaced
+from rows_before(null::sign_picture, %(checkpoint)s, %(source)s) old
+where not exists (select from sign_picture new where (new.source_id, new.label) = (old.source_id, old.label));
 
 -- assets --
 select count(*) - count(same.id) as removed, count(same.id) as displaced

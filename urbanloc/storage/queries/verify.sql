@@ -5,7 +5,7 @@ with searched as (
     from unit
     join image on image.id = unit.image_id
     cross join tiles_near(image.x, image.y, %(level)s, %(objects_halo)s) tile
-    where unit.region_id = %(region)s and stage = 'detect' and %(verifier)s <> 'none'
+    where unit.region_id = %(region)s and stage in ('detect', 'redetect') and %(verifier)s <> 'none'
       and exists (select from detection where detection.result_id = unit.result_id and score < 0.5)
 )
 select %(level)s::int as level, searched.x, searched.y, jsonb_build_object(

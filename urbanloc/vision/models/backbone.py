@@ -46,13 +46,30 @@ class Backbone:
             tokens = self._block(tokens, f"encoder.layer.{index}")
         return self._norm(tokens[1:], "layernorm").view(*shown.shape, -1).float().cpu().numpy()
 
+    @torch.inference_mode()
+    def tokens(self, images: Array, depths: tuple[int, ...]) -> Array:
+        """The class token and the patches of standardized RGB images (B, H, W, 3), after each number of layers.
+
+        The result is (B, 1 + patches, 384 * len(depths)).
+        """
+        rows, columns = images.shape[1] // PATCH, images.shape[2] // PATCH
+        patches = images.reshape(-1, rows, PATCH, columns, PATCH, 3).transpose(0, 1, 3, 5, 2, 4)
+        tokens = self._project(patches.reshape(len(images), rows * columns, -1), np.ones((rows, columns), bool))
+        kept = []
+        for index in range(max(depths)):
+            tokens = self._block(tokens, f"encoder.layer.{index}")
+            if index + 1 in depths:
+                kept.append(self._norm(tokens, "layernorm"))
+        return torch.cat(kept, dim=2).float().cpu().numpy()
+
     def _block(self, tokens: torch.Tensor, name: str) -> torch.Tensor:
         normed = self._norm(tokens, f"{name}.norm1")
+        heads = -1, tokens.shape[-2], tokens.shape[-1] // _HEAD, _HEAD
         query, key, value = (
-            self._linear(normed, f"{name}.attention.attention.{part}").view(1, len(tokens), -1, _HEAD).transpose(1, 2)
+            self._linear(normed, f"{name}.attention.attention.{part}").view(heads).transpose(1, 2)
             for part in ("query", "key", "value")
         )
-        mixed = functional.scaled_dot_product_attention(query, key, value)[0].transpose(0, 1).flatten(1)
+        mixed = _attend(query, key, value, tokens.ndim == 3).transpose(1, 2).reshape(tokens.shape)
         mixed = self._linear(mixed, f"{name}.attention.output.dense")
         tokens = tokens.addcmul(mixed, self._weights[f"{name}.layer_scale1.lambda1"])
         hidden = functional.gelu(self._linear(self._norm(tokens, f"{name}.norm2"), f"{name}.mlp.fc1"))
@@ -64,13 +81,18 @@ class Backbone:
         # Exposure and haze differ between sensors, so each image is given the same mean and contrast.
         patches -= patches.mean(axis=(0, 2, 3), keepdims=True)
         patches /= patches.std() + 2
-        pixels = torch.from_numpy(patches).to(self._device, self._dtype).flatten(1)
+        return self._project(patches.reshape(len(patches), -1), shown)
+
+    def _project(self, patches: Array, shown: Array) -> torch.Tensor:
+        rows, columns = shown.shape
+        pixels = torch.from_numpy(patches).to(self._device, self._dtype)
         table = self._weights["embeddings.position_embeddings"][0]
         side = round((len(table) - 1) ** 0.5)
         grid = table[1:].T.reshape(1, -1, side, side).float()
         places = functional.interpolate(grid, (rows, columns), mode="bicubic")[0].permute(1, 2, 0)
         tokens = self._linear(pixels, "embeddings.patch_embeddings.projection") + places[shown].to(self._dtype)
-        return torch.cat([self._weights["embeddings.cls_token"][0] + table[:1], tokens])
+        first = self._weights["embeddings.cls_token"][0] + table[:1]
+        return torch.cat([first.expand(*tokens.shape[:-2], 1, -1), tokens], dim=-2)
 
     def _linear(self, tokens: torch.Tensor, name: str) -> torch.Tensor:
         return functional.linear(tokens, self._weights[f"{name}.weight"].flatten(1), self._weights[f"{name}.bias"])
@@ -78,6 +100,13 @@ class Backbone:
     def _norm(self, tokens: torch.Tensor, name: str) -> torch.Tensor:
         weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
         return functional.layer_norm(tokens, weight.shape, weight, bias, 1e-6)
+
+
+def _attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, in_windows: bool) -> torch.Tensor:
+    """In small windows, plain products in bfloat16 are faster on a CPU than the fused kernel."""
+    if in_windows and query.is_cpu and query.dtype == torch.bfloat16:
+        return ((query * _HEAD**-0.5) @ key.mT).softmax(-1) @ value
+    return functional.scaled_dot_product_attention(query, key, value)
 
 
 def backbone() -> Backbone:
