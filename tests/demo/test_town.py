@@ -15,7 +15,7 @@ from urbanloc.demo.geodata import write_geodata
 from urbanloc.demo.town import BUILDING, ORIGIN, Town
 from urbanloc.errors import InputError
 
-PERFECT = Detector(missed=0, false=0, mislabelled=0, jitter_px=0)
+PERFECT = Detector(missed=0, false=0, mislabelled=0, repeated=0, jitter_px=0)
 
 
 @pytest.fixture(scope="module")
@@ -91,9 +91,18 @@ def test_detections_lie_on_their_objects_and_not_on_what_hides_them(town):
 def test_a_detector_has_the_faults_asked_of_it(town):
     view, random = view_of(town, survey(town)[8]), np.random.default_rng(0)
     visible = len(PERFECT.detect(town, view, random))
-    shown = [each.shows for _ in range(200) for each in Detector(missed=0.25, false=1).detect(town, view, random)]
+    shown = [each.shows for _ in range(200) for each in Detector(0.25, 1, repeated=0).detect(town, view, random)]
     assert shown.count(-1) == pytest.approx(200, rel=0.2)
     assert len(shown) - shown.count(-1) == pytest.approx(150 * visible, rel=0.1)
+
+
+def test_a_detector_repeats_its_mistakes(town):
+    view, detector = view_of(town, survey(town)[8]), replace(PERFECT, repeated=1)
+    first, second = (
+        [(each.class_name, each.outlines[0].tolist()) for each in found if each.shows < 0]
+        for found in (detector.detect(town, view, np.random.default_rng(seed)) for seed in (0, 1))
+    )
+    assert first == second and {"advertisement", "street_light"} <= {name for name, _ in first}
 
 
 def test_every_rigs_files_are_read_as_they_were_meant(town, region, tmp_path):

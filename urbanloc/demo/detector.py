@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from urbanloc.demo.caster import View
-from urbanloc.demo.town import Town
+from urbanloc.demo.town import PLAIN, Box, Town
 from urbanloc.ingest.classes import CLASSES
 from urbanloc.ingest.coco import mask_outlines
 from urbanloc.vision.arrays import Array
@@ -28,6 +28,8 @@ class Detector:
     false: float = 0.3
     """Detections of nothing in each photo, on average."""
     mislabelled: float = 0.02
+    repeated: float = 0.25
+    """The share of signs, cars and signposts of which it makes one mistake in every view, as a real detector does."""
     jitter_px: float = 0.8
     """One sigma of each side of a detection."""
     min_pixels: int = 40
@@ -36,7 +38,7 @@ class Detector:
     def detect(self, town: Town, view: View, random: np.random.Generator) -> list[Detection]:
         height, width = view.boxes.shape
         found = []
-        for index, outlines in self._visible(town, view):
+        for index, outlines in self._visible(town.owners, view):
             if random.random() >= self.missed:
                 name = random.choice(CLASSES) if random.random() < self.mislabelled else town.objects[index].class_name
                 found.append(Detection(str(name), random.uniform(0.6, 1), self._jittered(outlines, random), index))
@@ -44,11 +46,30 @@ class Detector:
             middle, half = random.uniform((0.05, 0.25), (0.95, 0.75)) * (width, height), random.uniform(4, 18, 2)
             outline = middle + half * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
             found.append(Detection(str(random.choice(CLASSES)), random.uniform(0.5, 0.85), [outline], -1))
+        found += self._repeated_mistakes(town, view, found, random)
         return [each._replace(outlines=[part.clip(0, (width, height)) for part in each.outlines]) for each in found]
 
-    def _visible(self, town: Town, view: View) -> list[tuple[int, list[Array]]]:
+    def _repeated_mistakes(
+        self, town: Town, view: View, found: list[Detection], random: np.random.Generator
+    ) -> list[Detection]:
+        """A sign is also called an advertisement, a car a bin, and a signpost a lamp. Their scores are middling."""
+        parts = Box(*town.boxes.T)
+        is_mistaken = np.random.default_rng(town.seed).random(len(town.boxes)) < self.repeated
+        is_plain = is_mistaken & (town.owners < 0) & (parts.kind == PLAIN)
+        is_car, is_post = is_plain & (parts.half_length > 1.5), is_plain & (parts.half_height > 1)
+        decoys = self._visible(np.where(is_car | is_post, np.arange(len(town.boxes)), -1), view)
+        mistakes = [("trash_can" if is_car[part] else "street_light", outlines) for part, outlines in decoys]
+        twice = set(town.owners[is_mistaken].tolist()) - {-1}
+        signs = [each for each in found if each.class_name == "traffic_sign" and each.shows in twice]
+        mistakes += [("advertisement", each.outlines) for each in signs]
+        return [
+            Detection(name, random.uniform(0.3, 0.5), self._jittered(outlines, random), -1)
+            for name, outlines in mistakes
+        ]
+
+    def _visible(self, owner_of_part: Array, view: View) -> list[tuple[int, list[Array]]]:
         width = view.boxes.shape[1]
-        owners = np.append(town.owners, [-1, -1])[view.boxes].ravel()  # The ground and the sky index from the end.
+        owners = np.append(owner_of_part, [-1, -1])[view.boxes].ravel()  # The ground and sky index from the end.
         pixels = np.flatnonzero(owners >= 0)
         pixels = pixels[view.distance.ravel()[pixels] < self.max_range_m]
         owners, visible = owners[pixels], []

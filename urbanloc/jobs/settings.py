@@ -34,7 +34,7 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     """The least score at which a model's detection is kept. By default, what suits its kind."""
     detect_tiles: int | None = pydantic.Field(None, ge=1, le=8)
     """How many tiles across a photo the detector sees, besides the whole. By default, what suits its kind."""
-    detect_spacing_m: float = pydantic.Field(2, ge=0, le=100)
+    detect_spacing_m: float = pydantic.Field(3, ge=0, le=100)
     """Of the photos that one pass takes this near each other, facing one way, one is searched. With 0, all are."""
     verifier: str = pydantic.Field(SIGLIP.name, min_length=1)
     """The SigLIP model, named as the detector is, that takes a second look at what that is unsure of; or `none`."""

@@ -127,6 +127,12 @@ def test_a_signs_back_is_the_same_sign_but_another_face_is_not(reverse, facings)
     assert np.sort(found["facing"]) == pytest.approx(facings, abs=20)
 
 
+def test_two_signs_of_one_type_back_to_back_are_two():
+    front = StreetObject(30, 4, when=lambda drive, frame: drive == 0 and frame < 9)
+    back = StreetObject(30, 4, when=lambda drive, frame: drive == 1 and frame > 11)
+    assert len(located([*furniture(), front, back], [Drive(), Drive(camera="panorama")])) == 7
+
+
 def test_waiting_at_a_red_light_is_no_evidence():
     assert not len(located([StreetObject(20, 4)], [Drive(xs=np.zeros(50))]))
 

@@ -58,8 +58,9 @@ def load_fusion_inputs(task: Task) -> FusionInputs | None:
     return FusionInputs(views, detections, points, np.array(ids), np.array(by_model), list(view_of))
 
 
-def pack_looks(detection_ids: Array, classes: Sequence[str], log_odds: Array) -> bytes:
-    return pack({"detection_ids": detection_ids, "classes": np.array(classes), "log_odds": log_odds.round(2)})
+def pack_looks(looks: SecondLooks, inputs: FusionInputs) -> bytes:
+    ids = inputs.detection_ids[looks.detection]
+    return pack({"detection_ids": ids, "classes": looks.classes, "log_odds": looks.log_odds})
 
 
 def load_looks(task: Task, inputs: FusionInputs) -> SecondLooks:

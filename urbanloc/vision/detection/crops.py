@@ -11,6 +11,7 @@ from urbanloc.vision.arrays import Array
 @dataclass(frozen=True)
 class CropOptions:
     context: float = 3.0  # A crop is this many times the size of its box. A plate is a sign because of its post.
+    flat_context: float = 2.0  # Any road has cracks and shadows, which would win if a cover were smaller in its crop.
     min_side_px: float = 32.0  # A smaller crop would be all blur.
     max_stretch: float = 2.0  # What lies on the road is foreshortened, so its crop is stretched by up to this.
     head_fraction: float = 0.3  # The head of a lamp is within this fraction of its post's height from the top.
@@ -25,7 +26,7 @@ CROPS = CropOptions()
 def crop_window(box: Array, is_flat: bool, is_headed: bool) -> Array:
     """Return the left, top, right and bottom pixels of the crop for a box in pixels."""
     middle, (width, height) = (box[:2] + box[2:]) / 2, box[2:] - box[:2]
-    side = CROPS.context * max(width, height)
+    side = (CROPS.flat_context if is_flat else CROPS.context) * max(width, height)
     if is_headed and height > CROPS.post_aspect * width:
         head = max(width, CROPS.head_fraction * height)
         middle[1], side = box[1] + 0.3 * head, CROPS.head_context * head

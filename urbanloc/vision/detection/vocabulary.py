@@ -39,8 +39,11 @@ CAPTIONS = {
     "trash_can": (("a trash can",), _STANDING),
     "fire_hydrant": (("a fire hydrant",), _STANDING),
     "bollard": (("a bollard",), _STANDING),
-    "manhole": (("a manhole cover on the road", "a round manhole cover"), _ON_THE_GROUND),
-    "catch_basin": (("a storm drain on the road", "a drain grate by the kerb"), _ON_THE_GROUND),
+    "manhole": (
+        ("a manhole cover on the road", "a round manhole cover", "a round drain cover on the road"),
+        _ON_THE_GROUND,
+    ),
+    "catch_basin": (("a rectangular storm drain on the road", "a square drain grate by the kerb"), _ON_THE_GROUND),
 }
 """For the verifier: what each class is called, and what else may be at the height where fusion has placed it."""
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import groups
+from urbanloc.vision.fusion.class_priors import get_class_priors
 from urbanloc.vision.fusion.hypotheses import Hypotheses
 from urbanloc.vision.fusion.inputs import SecondLooks
 from urbanloc.vision.fusion.options import APPEARANCE
@@ -31,6 +32,46 @@ def choose_views(objects: Hypotheses, rays: Array, shape_odds: Array, can_look: 
     return np.asarray(objects.members[usable][groups.ranks(obj[usable], merit[usable]) < APPEARANCE.looks])
 
 
+def choose_lone_boxes(rays: Array, priors: Array, free: Array) -> Array:
+    """Return the `free` rays that deserve a second look though they met no other. Photos may be far apart."""
+    least = np.where(_is_placed(rays, priors), APPEARANCE.min_placed_score, APPEARANCE.min_lone_score)
+    return np.flatnonzero(free & (rays["score"] > least) & (rays["score"] < APPEARANCE.sure_score))
+
+
+def weigh_rays(rays: Array, classes: Array, tracked_as: Array, looks: SecondLooks) -> None:
+    """Let the second look at a box say how likely it is to be clutter, in place."""
+    own = rays[looks.detection]
+    odds = np.where(tracked_as == own["class_id"][:, None], _by_class(looks, classes), -np.inf).max(axis=1)
+    total = _score_odds(own["score"]) + APPEARANCE.look_weight * (odds - APPEARANCE.neutral_look)
+    rays["log_prior"][looks.detection] = np.where(
+        np.isfinite(odds), total.clip(*APPEARANCE.box_log_odds), own["log_prior"]
+    )
+
+
+def add_lone_rays(objects: Hypotheses, rays: Array, priors: Array, active: Array) -> Hypotheses:
+    """Add a hypothesis for each cover that one photo shows, if the second look confirmed it and the road places it."""
+    (lone,) = np.nonzero(active & (objects.assignment < 0) & (rays["log_prior"] > 0) & _is_placed(rays, priors))
+    own, assignment = rays[lone], np.full(len(rays), -1)
+    assignment[lone] = np.arange(len(lone))
+    positions = own["origin"] + own["ahead"] * np.exp(own["log_range"])[:, None]
+    return objects.extend(rays, assignment, np.column_stack([positions, own["log_size"] + own["log_range"]]))
+
+
+def _is_placed(rays: Array, priors: Array) -> Array:
+    """Mask the rays of flat objects that meet the road steeply, and at a size that their class may have."""
+    own = priors[rays["class_id"]]
+    fits = distance_outside(rays["log_size"] + rays["log_range"], np.log(own["size_m"])) == 0
+    return np.asarray(own["flat"] & (rays["range_sigma"] < APPEARANCE.max_range_sigma) & fits)
+
+
+def _by_class(looks: SecondLooks, classes: Array) -> Array:
+    """Return the log odds (N, C) of each look for each of the `classes`, with their base rates."""
+    offered, column = np.nonzero(classes[:, None] == looks.classes)
+    log_odds = np.full((len(looks.detection), len(classes)), -np.inf)
+    log_odds[:, offered] = looks.log_odds[:, column]
+    return np.asarray(log_odds + get_class_priors(classes)["base_odds"])
+
+
 def classify(objects: Hypotheses, rays: Array, classes: Array, looks: SecondLooks) -> tuple[Array, Array]:
     """Return each hypothesis's class, among those that its boxes were given, and the log odds of a second look at it.
 
@@ -39,21 +80,33 @@ def classify(objects: Hypotheses, rays: Array, classes: Array, looks: SecondLook
     count, own = len(objects), rays[objects.members]
     votes = np.zeros((count, len(classes)))
     np.add.at(votes, (objects.member_of, own["named_class"]), np.nan_to_num(own["score"], nan=1))
-    offered, column = np.nonzero(classes[:, None] == looks.classes)
-    log_odds = np.full((len(looks.detection), len(classes)), -np.inf)
-    log_odds[:, offered] = looks.log_odds[:, column]
-    obj = objects.assignment[looks.detection]
-    mean = groups.means(obj[obj >= 0], log_odds[obj >= 0], np.ones((obj >= 0).sum()), count)
+    (rows,) = np.nonzero(objects.assignment[looks.detection] >= 0)
+    obj = objects.assignment[looks.detection[rows]]
+    nearness = np.linalg.norm(objects.positions[obj] - rays["origin"][looks.detection[rows]], axis=1) ** -2
+    mean = groups.means(obj, _by_class(looks, classes)[rows], nearness, count)
     with np.errstate(divide="ignore"):
-        by_look = np.log(votes) + np.nan_to_num(mean, neginf=-1e3)
+        by_look = APPEARANCE.vote_weight * np.log(votes) + np.nan_to_num(mean, neginf=-1e3)
     class_id = np.where(best_scores(objects, rays) < APPEARANCE.sure_score, by_look.argmax(axis=1), objects.class_id)
     return class_id, np.where(np.isfinite(odds := mean[np.arange(count), class_id]), odds, np.nan)
 
 
 def appearance_log_odds(objects: Hypotheses, rays: Array, look_odds: Array, shape_odds: Array) -> Array:
     """Return the log odds that each hypothesis is of its class. They are infinite for labels that have no scores."""
-    by_look = APPEARANCE.look_weight * np.nan_to_num(look_odds - APPEARANCE.neutral_look)
+    by_look = APPEARANCE.look_weight * np.nan_to_num(
+        look_odds.clip(None, APPEARANCE.max_look) - APPEARANCE.neutral_look
+    )
     return np.asarray(_score_odds(best_scores(objects, rays)) + by_look + shape_odds)
+
+
+def support_log_odds(objects: Hypotheses, approach: Array) -> Array:
+    """Return what an unsure hypothesis gains from many boxes that agree, and loses if it is vague or fades up close.
+
+    `approach` is as `unseen_approach` returns it.
+    """
+    agreement = np.log(objects.evidence.clip(*APPEARANCE.evidence_range) / APPEARANCE.usual_evidence)
+    fading = np.log((approach / APPEARANCE.usual_approach).clip(1))
+    vagueness = np.log1p((objects.sigma_m / APPEARANCE.vague_sigma_m) ** 2)
+    return np.asarray(APPEARANCE.evidence_weight * agreement - APPEARANCE.approach_weight * fading - vagueness)
 
 
 def shape_log_odds(objects: Hypotheses, rays: Array, priors: Array, heights: Array, height_sigmas: Array) -> Array:

@@ -5,38 +5,51 @@ import numpy as np
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import groups
 from urbanloc.vision.fusion.hypotheses import Hypotheses
-from urbanloc.vision.fusion.options import DUPLICATES
+from urbanloc.vision.fusion.options import APPEARANCE, DUPLICATES
 
 
-def find_duplicate_objects(objects: Hypotheses, rays: Array, priors: Array, merit: Array, is_unsure: Array) -> Array:
-    """Mask the hypotheses that one of more `merit` explains, because most of their boxes lie on it."""
-    count, own, ranges = len(objects), rays[objects.members], objects.ranges(rays)
-    size = np.exp(objects.states[:, 3])
-    width = np.fmin(groups.quantiles(objects.member_of, own["width"] * ranges, 0.5, count), 3 * size)
-    rank = np.argsort(np.lexsort((objects.evidence, merit)))
+def find_duplicate_objects(objects: Hypotheses, rays: Array, priors: Array, scores: Array, log_odds: Array) -> Array:
+    """Mask the hypotheses that a better one explains. Each has its detector's `scores` and its `log_odds`."""
+    merit = np.log(objects.evidence.clip(1)) + DUPLICATES.odds_weight * log_odds.clip(None, DUPLICATES.max_log_odds)
+    rank = np.argsort(np.argsort(merit, kind="stable"))
     worse, better = groups.radius_pairs(objects.positions, objects.positions, DUPLICATES.ghost_radius_m)
-    offset = objects.positions[better] - objects.positions[worse]
+    worse, better = worse[rank[better] > rank[worse]], better[rank[better] > rank[worse]]
+    offset, is_unsure = objects.positions[better] - objects.positions[worse], scores < APPEARANCE.sure_score
     is_near = np.linalg.norm(offset, axis=1) < DUPLICATES.radius_m
     same_class = objects.class_id[worse] == objects.class_id[better]
-    same_size = np.abs(np.log(size[worse] / size[better])) < np.log(DUPLICATES.max_size_ratio)
-    is_outranked = rank[better] > rank[worse]
-    on_one_post = same_class & priors["headed"][worse] & (np.hypot(*offset[:, :2].T) < DUPLICATES.lamp_spacing_m)
-    duplicate = np.isin(np.arange(count), worse[is_outranked & is_unsure[worse] & on_one_post])
-    keep = is_outranked & np.where(same_class, is_near | is_unsure[worse], is_near & same_size)
-    worse, better = worse[keep], better[keep]
+    same_size = np.abs(objects.states[worse, 3] - objects.states[better, 3]) < np.log(DUPLICATES.max_size_ratio)
 
-    pair, member = groups.join(worse, objects.member_of)
-    ray, other = own[member], better[pair]
-    toward = objects.positions[other] - ray["origin"]
-    depth = np.einsum("ni,ni->n", toward, ray["ahead"])
-    across, up = (np.abs(np.einsum("ni,ni->n", toward, ray[axis])) for axis in ("right", "up"))
-    scale = depth / ranges[member]
-    height = np.where(priors["flat"][other], np.abs(ray["ahead"][:, 2]), 1) * (size[other] + size[worse[pair]] * scale)
-    covers = across < DUPLICATES.overlap * (width[other] + width[worse[pair]] * scale) / 2
-    covers &= (depth > 0) & (up < DUPLICATES.overlap * height / 2)
-    # Sure boxes that no photo shows together may be two signs back to back, or one that replaced the other.
-    span = rays["view"].max() + 1
-    covers &= is_unsure[worse[pair]] | np.isin(other * span + ray["view"], objects.member_of * span + own["view"])
-    share = groups.means(pair, covers, 1 / ranges[member], len(worse))
-    duplicate[worse[share > 0.5]] = True
+    on_one_post = same_class & priors["headed"][worse] & (np.hypot(*offset[:, :2].T) < DUPLICATES.lamp_spacing_m)
+    # A detector scatters weak boxes around a strong one, and their crops show the same object.
+    alike = (
+        same_class | priors["faced"][worse] & priors["faced"][better] | priors["flat"][worse] & priors["flat"][better]
+    )
+    is_echo = alike & is_near & (scores[worse] < DUPLICATES.echo_score_ratio * scores[better])
+    duplicate = np.isin(np.arange(len(objects)), worse[is_unsure[worse] & (on_one_post | is_echo)])
+
+    keep = np.where(same_class, is_near | is_unsure[worse], is_near & same_size)
+    share = _share_of_boxes_on(objects, rays, priors, worse[keep], better[keep], is_unsure)
+    duplicate[worse[keep][share > 0.5]] = True
     return duplicate
+
+
+def _share_of_boxes_on(
+    objects: Hypotheses, rays: Array, priors: Array, worse: Array, better: Array, is_unsure: Array
+) -> Array:
+    """Return for each pair the share of the `worse` one's boxes that lie on the `better` one. Near ones weigh more."""
+    own, ranges, size = rays[objects.members], objects.ranges(rays), np.exp(objects.states[:, 3])
+    width = np.fmin(groups.quantiles(objects.member_of, own["width"] * ranges, 0.5, len(objects)), 3 * size)
+    pair, member = groups.join(worse, objects.member_of)
+    ray, itself, other = own[member], worse[pair], better[pair]
+    toward = objects.positions[other] - ray["origin"]
+    depth, across, up = (np.einsum("ni,ni->n", toward, ray[axis]) for axis in ("ahead", "right", "up"))
+    scale = depth / ranges[member]
+    height = np.where(priors["flat"][other], np.abs(ray["ahead"][:, 2]), 1) * (size[other] + size[itself] * scale)
+    covers = np.abs(across) < DUPLICATES.overlap * (width[other] + width[itself] * scale) / 2
+    covers &= (depth > 0) & (np.abs(up) < DUPLICATES.overlap * height / 2)
+    # Boxes that no photo shows together may be two signs back to back, or one that replaced the other.
+    span = rays["view"].max() + 1
+    is_together = np.isin(other * span + ray["view"], objects.member_of * span + own["view"])
+    is_far = np.linalg.norm(objects.positions[other] - objects.positions[itself], axis=1) > DUPLICATES.radius_m
+    covers &= is_together | is_unsure[itself] & is_far
+    return groups.means(pair, covers, 1 / ranges[member], len(worse))

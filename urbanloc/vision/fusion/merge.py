@@ -11,6 +11,7 @@ from urbanloc.vision.fusion.hypotheses import Hypotheses, compute_log_ratios
 from urbanloc.vision.fusion.options import DRIFT, MERGE
 
 _RESOLUTION_M = np.array([0.3, 0.3, 0.2])  # Two hypotheses this near, and never in one image, are one.
+_OPPOSITE_COSINE = -0.5  # The mean directions of two sets of rays differ by more than 120 degrees.
 
 
 def merge_hypotheses(
@@ -59,6 +60,11 @@ def _merge_penalties(a: Array, b: Array, rays: Array, group: Array, class_id: Ar
     backs = groups.sums(group, rays["ahead"] * rays["side"][:, None], count)
     back_to_back = (backs[a] * backs[b]).sum(axis=1) < 0
     label_cost = unlike * (1 + faced[class_id[a]] * (1 + 2 * back_to_back))
+    # Where labels tell sign types apart, they name fronts, and one sign's front is not seen from opposite sides.
+    fronts = groups.means(group[named], rays["ahead"][named], np.ones(named.sum()), count)
+    types = _incidence(rays["class_id"][named], rays["label"][named], len(faced))
+    has_types = faced[class_id[a]] & ((types > 0).sum(axis=1)[class_id[a]] > 1) & (np.minimum(votes[a], votes[b]) > 2)
+    label_cost[has_types & ((fronts[a] * fronts[b]).sum(axis=1) < _OPPOSITE_COSINE)] = np.inf
     cost = np.where(class_id[a] == class_id[b], label_cost, MERGE.class_penalty)
     return np.where(together, np.inf, cost)
 

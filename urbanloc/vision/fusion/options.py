@@ -81,20 +81,36 @@ class AppearanceOptions:
     score_weight: float = 2.0  # The odds grow with this power of the score.
     looks: int = 2  # A hypothesis gets a second look in this many views. More add little, since they are alike.
     max_look_range_m: float = 25.0  # From further away, street furniture is too few pixels to tell.
-    cut_box_merit: float = 0.5  # A box that the frame cuts shows less than its size suggests.
+    cut_box_merit: float = 0.3  # A box that the frame cuts shows less than its size suggests.
     hopeless_score: float = -6.0  # No second look could make up for less, so none is taken.
     neutral_look: float = -3.0  # A crop shows its surroundings too, so distractors lead by this much on a true one.
     look_weight: float = 0.8  # The verifier is overconfident, and repeats some of the detector's mistakes.
+    vote_weight: float = 0.5  # The detector's names for an object count this much beside the second look.
+    box_log_odds: tuple[float, float] = (-5.0, 3.0)  # One look at a box changes its weight only within these.
+    unsure_range_m: float = 30.0  # Unsure boxes further away are nearly all clutter.
+    min_lone_score: float = 0.1  # A box that met no other gets a second look from this score up.
+    min_placed_score: float = 0.04  # One that the road places, at a fitting size, needs less.
+    max_range_sigma: float = 0.14  # The road places a cover to this fraction of its range, up to about 12 m away.
+    max_look: float = 4.0  # A crop may show a real object beside the box, so no look is proof.
+    usual_evidence: float = 12.0  # This is the evidence of two or three rays that meet well.
+    evidence_range: tuple[float, float] = (8.0, 80.0)  # Sparse photos give little, and mistakes repeat in dense ones.
+    evidence_weight: float = 0.7  # The odds grow with this power of the evidence.
+    vague_sigma_m: float = 0.7  # Clutter near the vanishing point meets in hypotheses that are placed worse than this.
+    approach_weight: float = 4.0  # The odds fall with this power of how much nearer an unsure hypothesis went unseen.
+    usual_approach: float = 1.25  # The frame's edge often cuts an object in the last view or two.
     log_size_sigma: float = 0.2  # A size is measured to about this fraction.
     max_shape_penalty: float = 4.0  # A class has giants and dwarfs.
 
 
 @dataclass(frozen=True)
 class DuplicateOptions:
-    radius_m: float = 1.5  # Two hypotheses of one object are placed this near each other.
+    radius_m: float = 2.0  # Two hypotheses of one object are placed this near each other.
     ghost_radius_m: float = 30.0  # Unsure boxes of one object may also meet far along the line of sight.
     overlap: float = 0.7  # A box lies on an object if they are this much of the way from concentric to touching.
     max_size_ratio: float = 1.6  # One object has about one size under two names. A sign on a pole does not.
+    odds_weight: float = 0.2  # The better supported of two duplicates is kept, unless it looks far worse.
+    max_log_odds: float = 10.0  # Labels that have no scores count as this sure.
+    echo_score_ratio: float = 0.45  # Two signs on one post get scores that are more alike than this.
     lamp_spacing_m: float = 2.5  # An unsure lamp this near a better one is its post or its arm.
 
 
@@ -104,6 +120,7 @@ class VisibilityOptions:
 
     vehicle_height_m: float = 4.0  # A lorry can hide, or carry, whatever is lower.
     prior_score: float = -1.0  # A hypothesis starts out more likely false than true.
+    lone_score: float = 4.0  # A cover that the second look confirmed has no other ray to agree with, and needs none.
     max_drive_score: float = 5.0  # A sign on a lorry at a steady speed fits one drive perfectly.
     occlusion_rate: float = 0.07  # This is the chance that something hides an object from a whole drive.
     miss_weight: float = 0.8  # Neighbouring views miss for the same reasons, so each counts for less.
@@ -111,6 +128,8 @@ class VisibilityOptions:
     lane_score: float = -3.5  # Each vehicle that drove through an object's place counts against it.
     half_lane_m: float = 1.3  # A vehicle occupies this much on each side of its camera.
     vehicle_m_per_s: float = 5.0  # Slower cameras may be on foot, and pass close to anything.
+    same_side_rad: float = 0.6  # An object looks much the same from within this angle.
+    close_m: float = 8.0  # Coming nearer than this makes no object easier to detect.
     sectors: int = 24  # Clear lines of sight are recorded in this many sectors of azimuth.
     sight_cone_rad: float = 0.04  # SfM points within this angle of a line of sight show whether it is clear.
     occluder_margin_m: float = 1.5  # A point occludes only if it is this much nearer than the object.

@@ -9,7 +9,17 @@ from scipy.special import expit
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import groups
 from urbanloc.vision.fusion.anchor import estimate_datum_shift
-from urbanloc.vision.fusion.appearance import appearance_log_odds, best_scores, choose_views, classify, shape_log_odds
+from urbanloc.vision.fusion.appearance import (
+    add_lone_rays,
+    appearance_log_odds,
+    best_scores,
+    choose_lone_boxes,
+    choose_views,
+    classify,
+    shape_log_odds,
+    support_log_odds,
+    weigh_rays,
+)
 from urbanloc.vision.fusion.changes import EVENT, History, detect_changes
 from urbanloc.vision.fusion.class_priors import LOOK_ALIKES, get_class_priors
 from urbanloc.vision.fusion.drift import Drift, Tracks, match_tracks
@@ -24,7 +34,7 @@ from urbanloc.vision.fusion.options import APPEARANCE, DRIFT, GROUND, TRACKING, 
 from urbanloc.vision.fusion.rays import add_ranges, back_project, find_duplicates
 from urbanloc.vision.fusion.tracks import find_tracks
 from urbanloc.vision.fusion.unassociated import associate_remaining
-from urbanloc.vision.fusion.visibility import compute_visibility, prior_log_odds
+from urbanloc.vision.fusion.visibility import compute_visibility, prior_log_odds, unseen_approach
 
 _UNSHARED = 0.5  # This fraction of an error that neighbouring views share may differ between two sets of views.
 
@@ -72,27 +82,38 @@ def fuse_detections(
     """Triangulate objects from detections in posed views, by multi-view data association."""
     if not len(detections.view):
         return FusionResult(np.zeros(0, OBJECT), np.zeros(0, int))
-    classes, rays, usable = _make_rays(views, detections, points)
+    looks = looks or SecondLooks()
+    classes, rays, usable = _make_rays(views, detections, points, looks)
     searched = _searched_classes(views, classes)
-    return fuse_rays(views, rays, classes, searched, usable, points or Points(), looks or SecondLooks())
+    return fuse_rays(views, rays, classes, searched, usable, points or Points(), looks)
 
 
 def choose_second_looks(
-    views: Views, detections: Detections, points: Points, can_look: Array, is_wanted: Callable[[Array], Array]
+    views: Views,
+    detections: Detections,
+    points: Points,
+    looks: SecondLooks,
+    can_look: Array,
+    is_wanted: Callable[[Array], Array],
 ) -> Array:
     """Return the detections, among those that `can_look` masks, whose crops would settle the doubtful hypotheses.
 
     `is_wanted` masks the positions (H, 3) that matter.
     """
-    classes, rays, usable = _make_rays(views, detections, points)
+    classes, rays, usable = _make_rays(views, detections, points, looks)
     priors = get_class_priors(classes)
     found = associate_rays(views, rays, priors, usable, points)
     objects = found.objects
     shape = shape_log_odds(objects, found.rays, priors[objects.class_id], found.heights, found.height_sigmas)
-    return choose_views(objects, found.rays, np.where(is_wanted(objects.positions), shape, -np.inf), can_look)
+    chosen = choose_views(objects, found.rays, np.where(is_wanted(objects.positions), shape, -np.inf), can_look)
+    lone = usable & can_look & (objects.assignment < 0) & found.drives.is_keyframe[rays["view"]]
+    lone &= is_wanted(found.rays["origin"] + APPEARANCE.max_look_range_m / 2 * rays["ahead"])
+    return np.setdiff1d(np.union1d(chosen, choose_lone_boxes(found.rays, priors, lone)), looks.detection)
 
 
-def _make_rays(views: Views, detections: Detections, points: Points | None) -> tuple[Array, Array, Array]:
+def _make_rays(
+    views: Views, detections: Detections, points: Points | None, looks: SecondLooks
+) -> tuple[Array, Array, Array]:
     """Return the names of the classes, a ray for each detection, and a mask of those that are no duplicates."""
     classes, class_id = np.unique(detections.classes, return_inverse=True)
     rays = back_project(views, detections, get_class_priors(classes)[class_id])
@@ -100,7 +121,8 @@ def _make_rays(views: Views, detections: Detections, points: Points | None) -> t
     tracked_as = np.array([names.index(alike if (alike := LOOK_ALIKES.get(name)) in names else name) for name in names])
     is_unsure = detections.scores < APPEARANCE.sure_score
     rays["named_class"], rays["class_id"] = class_id, np.where(is_unsure, tracked_as[class_id], class_id)
-    rays["label"][is_unsure] = 0
+    rays["label"][is_unsure], rays["max_range"][is_unsure] = 0, APPEARANCE.unsure_range_m
+    weigh_rays(rays, classes, tracked_as, looks)
     if points:
         add_ranges(rays, views, detections, points)
     return classes, rays, ~find_duplicates(detections, rays["class_id"]) & np.isfinite(rays["ahead"]).all(axis=1)
@@ -137,6 +159,7 @@ def associate_rays(views: Views, rays: Array, priors: Array, usable: Array, poin
     objects = _merge_across_classes(objects, rays, active, priors, unshared)
 
     objects = objects.select((objects.sigma_m < TRACKING.max_sigma_m) & (objects.ray_counts > 1), rays)
+    objects = add_lone_rays(objects, rays, priors, active)
     heights = estimate_heights(objects, drives, priors[objects.class_id], mounts)
     return Association(objects, rays, drives, shifts, shared, *heights)
 
@@ -148,7 +171,7 @@ def fuse_rays(
     priors = get_class_priors(classes)
     found = associate_rays(views, rays, priors, usable, points)
     drives, shifts, shared = found.drives, found.shifts, found.shared
-    objects, rays, heights, chance = _keep_by_appearance(found, classes, priors, looks)
+    objects, rays, heights, chance = _keep_by_appearance(found, views, classes, searched, looks)
     if len(objects):
         history = detect_changes(
             objects,
@@ -170,19 +193,22 @@ def fuse_rays(
 
 
 def _keep_by_appearance(
-    found: Association, classes: Array, priors: Array, looks: SecondLooks
+    found: Association, views: Views, classes: Array, searched: Array, looks: SecondLooks
 ) -> tuple[Hypotheses, Array, Array, Array]:
     """Drop what is something else, or a duplicate. Return the rest, the rays, the heights and the probabilities."""
-    objects, rays = found.objects, found.rays.copy()
+    objects, rays, priors = found.objects, found.rays.copy(), get_class_priors(classes)
     class_id, look_odds = classify(objects, rays, classes, looks)
-    is_unsure = best_scores(objects, rays) < APPEARANCE.sure_score
+    scores = best_scores(objects, rays)
+    is_unsure = scores < APPEARANCE.sure_score
     renamed = is_unsure[objects.member_of]
     rays["class_id"][objects.members[renamed]] = class_id[objects.member_of[renamed]]
     shape = shape_log_odds(objects, rays, priors[class_id], found.heights, found.height_sigmas)
     log_odds = appearance_log_odds(objects, rays, look_odds, shape)
+    if is_unsure.any():
+        log_odds += is_unsure * support_log_odds(objects, unseen_approach(objects, rays, views, found.drives, searched))
     (kept,) = np.nonzero(log_odds > 0)
     objects = objects.select(log_odds > 0, rays)
-    is_distinct = ~find_duplicate_objects(objects, rays, priors[objects.class_id], log_odds[kept], is_unsure[kept])
+    is_distinct = ~find_duplicate_objects(objects, rays, priors[objects.class_id], scores[kept], log_odds[kept])
     kept = kept[is_distinct]
     return objects.select(is_distinct, rays), rays, found.heights[kept], expit(log_odds[kept])
 

@@ -68,7 +68,7 @@ def back_project(views: Views, detections: Detections, priors: Array) -> Array:
     rays["log_prior"] = np.log(np.fmin(detections.scores / RAYS.sure_score, 1).clip(0.01))
 
     on_post = priors["headed"] & upright & (height > RAYS.post_aspect * width)
-    has_foot = priors["flat"] | upright & (priors["standing"] | on_post) & (detections.boxes[:, 3] < 0.995)
+    has_foot = priors["flat"] | upright & priors["standing"] & (detections.boxes[:, 3] < 0.995)
     foot = np.where(priors["flat"][:, None], middle, bottom)
     rays["foot_slope"] = np.where(has_foot, -foot[:, 2] / np.hypot(*foot[:, :2].T).clip(1e-3), np.nan)
     rays[on_post] = _aim_at_heads(

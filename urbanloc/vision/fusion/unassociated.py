@@ -10,7 +10,7 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import groups
 from urbanloc.vision.fusion.hypotheses import Hypotheses
 from urbanloc.vision.fusion.model import UNKNOWN
-from urbanloc.vision.fusion.options import ASSOCIATION, TRACKING
+from urbanloc.vision.fusion.options import APPEARANCE, ASSOCIATION, TRACKING
 from urbanloc.vision.fusion.tracks import find_tracks
 
 
@@ -45,7 +45,10 @@ def _learn_class_priors(objects: Hypotheses, rays: Array, free: Array) -> None:
     class_count, own = rays["class_id"].max() + 1, rays["class_id"][free]
     reliable = (objects.ray_counts > 2) & (objects.sigma_m < TRACKING.max_sigma_m)
     is_common = np.bincount(objects.class_id[reliable], minlength=class_count) >= ASSOCIATION.min_class_count
-    rays["max_range"][free] = np.where(is_common, objects.detection_ranges(rays), UNKNOWN)[own]
+    reach = np.where(is_common, objects.detection_ranges(rays), UNKNOWN)[own]
+    # What unsure boxes meet at is mostly clutter, whose size and range say nothing of the class.
+    is_sure = ~(rays["score"][free] < APPEARANCE.sure_score)
+    rays["max_range"][free] = np.where(is_sure, reach, APPEARANCE.unsure_range_m)
 
     reliable &= objects.has_size(rays)
     class_id, log_sizes = objects.class_id[reliable], objects.states[reliable, 3]
@@ -56,6 +59,7 @@ def _learn_class_priors(objects: Hypotheses, rays: Array, free: Array) -> None:
     sigma = spread * np.sqrt(1 + ASSOCIATION.min_class_count / count.clip(1))
     rays["prior_log_size"][free] = np.nan_to_num(median)[own]
     rays["prior_sigma"][free] = np.where(count >= ASSOCIATION.min_class_count, sigma, UNKNOWN)[own]
+    rays["prior_sigma"][np.flatnonzero(free)[~is_sure]] = UNKNOWN
 
 
 def _reassign_by_auction(objects: Hypotheses, rays: Array, free: Array, places: Array) -> Hypotheses:

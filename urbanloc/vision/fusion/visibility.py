@@ -59,6 +59,7 @@ def prior_log_odds(objects: Hypotheses, rays: Array, drives: Drives, priors: Arr
     """Return each hypothesis's prior log odds, from its size, its height and whether it stands in a lane."""
     crossings = _count_lane_crossings(objects, rays, drives)
     lane = VISIBILITY.lane_score * ((~priors["flat"] & (above_ground < VISIBILITY.vehicle_height_m)) * crossings)
+    lane += np.where(objects.ray_counts == 1, VISIBILITY.lone_score, 0)
     return np.asarray(VISIBILITY.prior_score + _plausibility(objects, rays, priors, above_ground) + lane)
 
 
@@ -113,9 +114,7 @@ def _find_missed_detections(
     keep &= (distance < max_range[obj]) & (distance > 3)
     keep &= searched[view, objects.class_id[obj]]
     obj, view, toward = obj[keep], view[keep], toward[keep]
-    in_frame = np.zeros(len(obj), bool)
-    for camera, rows in views.by_camera(view):
-        in_frame[rows] = camera.sees(camera.pixels(np.einsum("nij,nj->ni", views.rotations[view[rows]], toward[rows])))
+    in_frame = _is_in_frame(views, view, toward)
     obj, view = obj[in_frame], view[in_frame]
 
     # Each drive's detector is measured on the other objects of the class.
@@ -128,6 +127,34 @@ def _find_missed_detections(
     hits, tries = (np.bincount(detector, x)[detector] - np.bincount(pair, x)[pair] for x in (hit, np.ones(len(hit))))
     recall = ((hits + 2) / (tries + 4)).clip(0, 0.8)
     return obj[~hit], view[~hit], recall[~hit]
+
+
+def unseen_approach(objects: Hypotheses, rays: Array, views: Views, drives: Drives, searched: Array) -> Array:
+    """Return the ratio of each hypothesis's nearest sighting to the range of the nearest view that should have one.
+
+    That view is in the same drive, on the same side. What is real is easier to detect as the camera comes nearer.
+    """
+    ranges = objects.ranges(rays)
+    is_nearest = groups.is_max(objects.member_of, -ranges)
+    order = np.argsort(objects.member_of[is_nearest])
+    nearest, sighting = ranges[is_nearest][order], rays[objects.members[is_nearest][order]]
+    observers = np.flatnonzero(drives.is_keyframe & (views.heading_rad < 0.05))
+    obj, view = groups.radius_pairs(objects.positions, drives.centers[observers], nearest.max(initial=0))
+    view = observers[view]
+    toward = objects.positions[obj] - drives.centers[view]
+    distance = np.linalg.norm(toward, axis=1)
+    keep = (drives.drive[view] == drives.drive[sighting["view"][obj]]) & searched[view, objects.class_id[obj]]
+    keep &= (toward * sighting["ahead"][obj]).sum(axis=1) > np.cos(VISIBILITY.same_side_rad) * distance
+    keep[keep] = _is_in_frame(views, view[keep], toward[keep])
+    closest = groups.quantiles(obj[keep], distance[keep].clip(VISIBILITY.close_m), 0, len(objects))
+    return np.asarray(np.fmax(nearest / closest, 1))
+
+
+def _is_in_frame(views: Views, view: Array, toward: Array) -> Array:
+    in_frame = np.zeros(len(view), bool)
+    for camera, rows in views.by_camera(view):
+        in_frame[rows] = camera.sees(camera.pixels(np.einsum("nij,nj->ni", views.rotations[view[rows]], toward[rows])))
+    return in_frame
 
 
 def _sector(offsets: Array) -> Array:
