@@ -44,6 +44,11 @@ _TYPICAL = {  # Metres: the side of a square of its area, then the usual, least 
 _OTHER = (0.45, 0.5, 0.0, 3.0)
 
 
+def typical_height_m(name: str) -> float:
+    """Return the usual height above the ground of the centre of an asset of this class."""
+    return _TYPICAL.get(name, _OTHER)[1]
+
+
 class View(NamedTuple):
     camera: Camera
     rotation: Array  # `cam_from_world`.

@@ -32,9 +32,9 @@ class InThisProcess:
 
 
 @contextmanager
-def served(open_workspace=Workspace, localizers=None):
+def served(open_workspace=Workspace, localizers=None, base_map=None):
     """A client that sends the token."""
-    app = create_app(lambda: open_workspace()._session, TOKEN, localizers or InThisProcess())
+    app = create_app(lambda: open_workspace()._session, TOKEN, localizers or InThisProcess(), base_map)
     with listen("127.0.0.1", 0) as listener, answering(app, listener):
         headers = {"Authorization": f"Bearer {TOKEN}"}
         with httpx.Client(base_url=url_of(listener), headers=headers, timeout=120, trust_env=False) as client:

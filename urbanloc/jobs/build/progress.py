@@ -27,6 +27,10 @@ class Square:
 class TileProgress:
     is_running: bool
     built_at: datetime | None
+    unfinished_since: datetime | None
+    """When the last build began, if it is running or was stopped."""
+    stages: list[str]
+    """All, in their order."""
     stage: str | None
     """The first with work left."""
     squares: list[Square]
@@ -35,12 +39,13 @@ class TileProgress:
 
 def tile_progress(db: Database, region: RegionRecord) -> TileProgress:
     build = db.row("web_map.build", region=region.id)
-    stage = next((stage.name for stage in STAGES if stage.name in build.unfinished), None)
+    stages = [stage.name for stage in STAGES]
+    stage = next((name for name in stages if name in build.unfinished), None)
     given = {"region": region.id, "stage": stage, "level": parse_settings(region.settings).level}
     attempts = (db.rows("web_map.squares", coarser=coarser, most=MAX_SQUARES + 1, **given) for coarser in count(0, 2))
     rows = next(rows for rows in attempts if len(rows) <= MAX_SQUARES)
     squares = [Square(_corners(region, row), row.total, row.done, row.failed, row.error) for row in rows]
-    return TileProgress(build.is_running, build.built_at, stage, squares)
+    return TileProgress(build.is_running, build.built_at, build.unfinished_since, stages, stage, squares)
 
 
 def _corners(region: RegionRecord, row: Row) -> list[tuple[float, float]]:

@@ -12,6 +12,7 @@ from fastapi.security import HTTPBearer
 from urbanloc.jobs.session import Session
 from urbanloc.platform.http import routes
 from urbanloc.platform.http.admission import Admission
+from urbanloc.platform.http.base_map import BaseMap
 from urbanloc.platform.http.errors import Problem, answer_errors
 from urbanloc.platform.http.localizers import Localizers
 from urbanloc.platform.http.metrics import Metrics, Timing
@@ -24,7 +25,9 @@ MIN_PHOTOS, PHOTOS_PER_REPLICA = 8, 4
 """How many photos may be arriving, waiting or at work."""
 
 
-def create_app(open_session: Callable[[], Session], token: str, localizers: Localizers) -> FastAPI:
+def create_app(
+    open_session: Callable[[], Session], token: str, localizers: Localizers, base_map: BaseMap | None = None
+) -> FastAPI:
     app = FastAPI(
         title="urbanloc",
         summary="A city's street photos and geodata as a living 3D map.",
@@ -37,6 +40,7 @@ def create_app(open_session: Callable[[], Session], token: str, localizers: Loca
     )
     app.state.sessions = SessionPool(open_session)
     app.state.localizers = localizers
+    app.state.base_map = base_map
     app.state.photos = Admission(max(MIN_PHOTOS, PHOTOS_PER_REPLICA * localizers.count), "photos")
     app.state.queries = Admission(CONNECTIONS // 2, "SQL queries")
     app.state.metrics = Metrics()

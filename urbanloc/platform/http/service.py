@@ -27,13 +27,15 @@ def serving(session: Session, options: ServeOptions) -> Iterator[str]:
     with listen(options.host, options.port) as listener:
         launcher.start_ray(settings.cpus)  # It sets variables that Ray reads as it is imported.
         from urbanloc.platform.http.app import create_app
+        from urbanloc.platform.http.base_map import BaseMap
         from urbanloc.platform.http.deployment import deployed
 
         heap.reuse_large_buffers()
+        base_map = BaseMap(options.base_map, options.base_map_credit) if options.base_map else None
         open_session = partial(Session, settings, session.cluster)
         with (
             deployed(options.replicas, options.gpus) as localizers,
             JobQueue(session).runner(options.jobs) if options.jobs else nullcontext(),
-            answering(create_app(open_session, token, localizers), listener),
+            answering(create_app(open_session, token, localizers, base_map), listener),
         ):
             yield url_of(listener)

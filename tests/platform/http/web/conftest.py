@@ -1,7 +1,13 @@
-import pytest
+import math
 
-from tests.ingest.mapillary.service import LAT, LON, TOKEN, Service, detection
-from tests.jobs.inventory.conftest import lonlat, put_object, town  # noqa: F401
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from pyproj import Geod
+from scipy.spatial.transform import Rotation
+
+from tests.ingest.mapillary.service import JUNE_2024_MS, LAT, LON, TOKEN, Service, detection
+from tests.jobs.inventory.conftest import lonlat, put_object, register, town  # noqa: F401
 from tests.platform.http.serving import service  # noqa: F401
 from tests.platform.http.web.places import HOSTILE, LONG_ID
 from urbanloc.geo.tiles import Tile
@@ -74,3 +80,44 @@ def plan_units(town, sql):  # noqa: F811
             )
 
     return plan
+
+
+@pytest.fixture
+def changed_street(town, mapillary, lonlat, register, in_process):  # noqa: F811
+    """Mapillary's drives of two years, between which one lamp went and one was put up, and a register of the first."""
+    north = np.radians(float(town._record.frame.north(*lonlat(0, 0))))
+    rotation = (Rotation.from_rotvec([np.pi / 2, 0, 0]) * Rotation.from_rotvec([0, 0, -north])).as_rotvec().tolist()
+    stayed, gone, new = [(5, 30), (-5, 40), (-5, 62), (5, 70)], (5, 48), (-5, 78)
+    for days, lamps in ((0, gone), (-1, gone), (-2, gone), (728, new), (729, new), (730, new)):
+        for step in range(0, 69, 3):
+            found = []
+            for east, ahead in ((east, north - step) for east, north in (*stayed, lamps) if 11 < north - step < 30):
+                x, y, half = 0.5 + 0.8 * east / ahead, 0.5 - 0.8 * 4 / 3 * 4.5 / ahead, 0.8 * 0.3 / ahead
+                found.append(detection("object--street-light", (x - half, y - half, x + half, y + half)))
+            lon, lat = lonlat(0, step)
+            pose = {"computed_rotation": rotation, "camera_parameters": [0.8, 0, 0]}
+            when = {"sequence": f"day {days}", "captured_at": JUNE_2024_MS + 86_400_000 * days + 300 * step}
+            mapillary.add(lon=lon, lat=lat, detections=found, **pose, **when)
+    town.configure(detector="none")
+    town.ingest_mapillary()
+    town.build("objects")
+    entries = [("a", 5, 30), ("b", -5, 40), ("astray", -5, 57), ("c", 5, 70), ("removed", *gone)]
+    town.ingest_assets(register(*((name, "street_light", east, north) for name, east, north in entries)))
+    return town
+
+
+@pytest.fixture
+def panoramas(town, lonlat, tmp_path, in_process):  # noqa: F811
+    """The ids of two that were taken 4 m apart, heading north and then west, with a red sign 6 m east and 8 m north."""
+    rows = ["name,lon,lat,alt,heading,pitch,roll,accuracy_m,accuracy_deg,camera_model"]
+    grid_north = Geod(ellps="WGS84").inv(*lonlat(0, 0), *lonlat(0, 10))[0]
+    for number, heading in enumerate((0, 270)):
+        picture = Image.new("RGB", (1024, 512), (90, 90 + number, 90))
+        x = (512 + 1024 * (math.atan2(6, 8 - 4 * number) / math.tau - heading / 360)) % 1024
+        ImageDraw.Draw(picture).circle((x, 256), 7, "red")
+        picture.save(tmp_path / f"{number}.jpg")
+        lon, lat = lonlat(0, 4 * number)
+        rows.append(f"{number}.jpg,{lon},{lat},2,{heading + grid_north},0,0,0.1,0.5,EQUIRECTANGULAR")
+    (tmp_path / "cameras.csv").write_text("\n".join(rows))
+    town.ingest_photos(tmp_path)
+    return town.layer("cameras").sort_values("name").id.tolist()

@@ -47,6 +47,8 @@ def test_an_object_has_its_photos_with_their_credit(service, town, lamp, new_reg
     other = new_region(bbox=(0, 0, 0.1, 0.1))
     assert service.get(f"/regions/{other.name}/{path}").status_code == 404
     assert service.get(f"/regions/{other.name}/objects/{lamp}/photos").status_code == 404
+    for ending in ("", ".jpg"):
+        assert service.get(f"/regions/{other.name}/photos/{best['image_id']}{ending}").status_code == 404
     sql("update image set blob = null where region_id = %s", [town._record.id])
     assert service.get(f"/regions/{town.name}/{path}").status_code == 404
 
@@ -106,6 +108,8 @@ def test_only_an_admin_can_read_a_plate(service, region, data, viewer, sql, in_p
         assert contrast_of_plate() > 20 > 3 > (built := contrast_of_plate(headers=viewer))
     sql("delete from unit where region_id = %s", [region._record.id])
     assert contrast_of_plate(headers=viewer) == pytest.approx(built, abs=0.2)
+    path = f"/regions/{region.name}/photos/{region.layer('cameras').id[0]}.jpg"
+    assert contrast_of_plate() > 20 > 3 > contrast_of_plate(headers=viewer)
 
 
 def test_mapillarys_photos_are_not_blurred_again(service, town, lamp, viewer):

@@ -12,7 +12,7 @@ def test_progress_by_square(service, town, lamp, plan_units, stores, sql, monkey
     def totals():
         return [sum(square[name] for square in read()["squares"]) for name in ("done", "failed", "total")]
 
-    assert read() == {"is_running": False, "built_at": None, "stage": None, "squares": []}
+    assert read().items() >= {"is_running": False, "built_at": None, "stage": None, "squares": []}.items()
     plan_units("align", done=2, failed=1, waiting=5)
     with exclusively(stores.db, town._record):
         assert (read()["is_running"], read()["stage"], totals()) == (True, "align", [2, 1, 8])

@@ -1,15 +1,16 @@
-"""The web map's page and files, and the two summaries that it polls."""
+"""The web map's page and files, and the summaries that it polls."""
 
 from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
 
 import pydantic
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.responses import FileResponse
 
 from urbanloc.errors import NotFoundError
 from urbanloc.jobs.build.progress import TileProgress, tile_progress
+from urbanloc.platform.http.base_map import BaseMap
 from urbanloc.platform.http.sessions import LentStores
 from urbanloc.storage import regions
 
@@ -36,13 +37,22 @@ class MapRegion(pydantic.BaseModel):
     classes: dict[str, int] = pydantic.Field(description="How many objects of each are on the map.")
     has_sources: bool
     has_ortho: bool
+    has_photos: bool
+    has_buildings: bool
+    has_streets: bool
+    has_register: bool
     uses_mapillary: bool
+    sources_version: str | None = pydantic.Field(description="Changes when a source is read or removed.")
+    reviews_version: str = pydantic.Field(description="Changes with every review and decision.")
     built_at: datetime | None
 
 
 @public.get("/map")
-async def web_map() -> FileResponse:
-    return await web_map_file("index.html")
+async def web_map(request: Request) -> FileResponse:
+    page = await web_map_file("index.html")
+    if base_map := request.app.state.base_map:
+        page.headers.update(base_map.page_headers())
+    return page
 
 
 @public.get("/map/files/{name}")
@@ -50,6 +60,13 @@ async def web_map_file(name: str) -> FileResponse:
     if name not in _FILES:
         raise NotFoundError(f"The web map has no file {name!r}.")
     return FileResponse(_FILES[name], media_type=_TYPES[_FILES[name].suffix])
+
+
+@router.get("/base-map")
+async def describe_base_map(request: Request) -> BaseMap | None:
+    """The one that `serve` was given, if any."""
+    base_map: BaseMap | None = request.app.state.base_map
+    return base_map
 
 
 @router.get("/overview")

@@ -22,6 +22,7 @@ export function askForToken() {
   byId("notice").hidden = true;
   byId("refused").hidden = !hasToken();
   dialog.oncancel = (event) => event.preventDefault();
+  dialog.onclose = () => dialog.showModal(); // A browser heeds a second Escape whatever the page says.
   dialog.onsubmit = (event) => {
     event.preventDefault();
     sessionStorage.token = byId("token").value.trim();
@@ -46,14 +47,16 @@ async function request(address, options = {}) {
   if (reply.status === 401) return askForToken();
   if (reply.ok) return reply;
   const { detail } = await reply.json().catch(() => ({}));
-  throw Object.assign(new Error(detail ?? `The server answered ${reply.status}.`), { status: reply.status });
+  const plain = reply.status === 413 ? "It is larger than the server accepts." : `The server answered ${reply.status}.`;
+  throw Object.assign(new Error(detail ?? plain), { status: reply.status });
 }
 
 export const get = async (path, query) => (await request(url(path, query))).json();
 
 export async function post(path, query, body) {
   const asJson = { body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
-  return (await request(url(path, query), { method: "POST", ...(body instanceof Blob ? { body } : asJson) })).json();
+  const reply = await request(url(path, query), { method: "POST", ...(body instanceof Blob ? { body } : asJson) });
+  return reply.status === 204 ? null : reply.json();
 }
 
 /** An `img` cannot send the token itself. */

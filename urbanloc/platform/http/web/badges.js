@@ -19,6 +19,8 @@ const CLASSES = new Map(
   }),
 );
 
+export const KNOWN_CLASSES = [...CLASSES.keys(), "fire_hydrant", "bollard"];
+
 function look(name) {
   const hue = [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 360, 0);
   return CLASSES.get(name) ?? [`hsl(${hue}, 75%, 72%)`, "M12 6l6 6-6 6-6-6z"];
@@ -27,14 +29,14 @@ function look(name) {
 export const colourOf = (name) => look(name)[0];
 
 /** `paint` draws around the origin, in the middle. */
-function drawn(size, paint) {
+function drawn(size, paint, height = size) {
   const canvas = Object.assign(document.createElement("canvas"), {
     width: size * PIXEL_RATIO,
-    height: size * PIXEL_RATIO,
+    height: height * PIXEL_RATIO,
   });
   const pen = canvas.getContext("2d", { willReadFrequently: true });
   pen.scale(PIXEL_RATIO, PIXEL_RATIO);
-  pen.translate(size / 2, size / 2);
+  pen.translate(size / 2, height / 2);
   pen.lineCap = pen.lineJoin = "round";
   paint(pen);
   return canvas;
@@ -71,6 +73,38 @@ export function countBadge(text, colour) {
     Object.assign(pen, { fillStyle: INK, font: "700 12px Inter, system-ui, sans-serif", textAlign: "center" });
     pen.fillText(text, 0, 4.3);
   });
+}
+
+/** A frame, so that an object's badge shows through. One that a person has decided is filled. */
+export function entryBadge(colour, isDecided) {
+  return drawn(48, (pen) => {
+    pen.roundRect(-20, -20, 40, 40, 7);
+    Object.assign(pen, { strokeStyle: INK, lineWidth: 7 });
+    pen.stroke();
+    Object.assign(pen, { strokeStyle: colour, lineWidth: 3.5, fillStyle: `${colour}${isDecided ? "b0" : "20"}` });
+    pen.fill();
+    pen.stroke();
+  });
+}
+
+export function removedBadge(name) {
+  return drawn(36, (pen) => {
+    pen.filter = "grayscale(1) brightness(0.8)";
+    pen.drawImage(classBadge(name), -18, -18, 36, 36);
+    Object.assign(pen, { filter: "none", strokeStyle: "#ff6b6b", lineWidth: 3 });
+    pen.stroke(new Path2D("M-12 12L12-12"));
+  });
+}
+
+export function streetLabel(name) {
+  const font = "600 12px Inter, system-ui, sans-serif";
+  const { width } = Object.assign(document.createElement("canvas").getContext("2d"), { font }).measureText(name);
+  const paint = (pen) => {
+    Object.assign(pen, { font, textAlign: "center", fillStyle: "#dbe4f3", strokeStyle: INK, lineWidth: 3.5 });
+    pen.strokeText(name, 0, 4.3, 300);
+    pen.fillText(name, 0, 4.3, 300);
+  };
+  return drawn(Math.min(Math.ceil(width), 300) + 6, paint, 20);
 }
 
 /** A dot, with a cone toward the top if its heading is known. */

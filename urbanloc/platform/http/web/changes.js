@@ -2,8 +2,10 @@
 
 import { get } from "./api.js";
 import { classBadge } from "./badges.js";
-import { byId, day, element, faint, failure, metres, number, title, toggle } from "./dom.js";
+import { byId, element, faint, failure, number, title, toggle } from "./dom.js";
+import { openObject } from "./inspect.js";
 import { TiledView, byZoom, flyTo, onClick } from "./map.js";
+import { openChange } from "./questions.js";
 
 const COLOURS = { appeared: "#3ddc97", moved: "#ffa94d", gone: "#ff6b6b", found: "#74c0fc" };
 const LISTED = 50;
@@ -13,8 +15,8 @@ export class Changes {
   #shown = new Set(["appeared", "moved", "gone"]);
   #updates = 0;
 
-  constructor(map, region, inspect) {
-    Object.assign(this, { map, region, inspect });
+  constructor(page) {
+    const { map, region } = (this.page = page);
     const colour = ["match", ["get", "change"], ...Object.entries(COLOURS).flat(), "white"];
     const paint = {
       "circle-radius": byZoom(15, 6, 18, 14, 21, 23),
@@ -23,13 +25,11 @@ export class Changes {
       "circle-stroke-width": 2,
       "circle-stroke-color": colour,
     };
-    const options = { query: { region, properties: "change", ...this.#filters() }, colour: COLOURS.moved };
+    const options = { query: { region, properties: "change,object_id", ...this.#filters() }, colour: COLOURS.moved };
     this.view = new TiledView(map, "object_changes", options, [{ id: "changes", type: "circle", paint }]);
     map.setPaintProperty("object_changes counts", "icon-translate", [20, -20]);
     map.setLayoutProperty("object_changes counts", "icon-size", 0.8);
-    onClick(map, ["changes"], async ([{ id }]) =>
-      inspect(asThing(await get(`/collections/object_changes/items/${id}`))),
-    );
+    onClick(map, ["changes"], ([{ id, properties }]) => this.#open(id, properties));
     byId("period").onchange = () => this.update();
   }
 
@@ -46,7 +46,7 @@ export class Changes {
     this.view.reload(filters);
     const read = async (change) => ({
       change,
-      ...(await get("/collections/object_changes/items", { ...filters, region: this.region, change, limit: LISTED })),
+      ...(await get("/collections/object_changes/items", { ...filters, region: this.page.region, change, limit: LISTED })),
     });
     const parts = await Promise.all(Object.keys(COLOURS).map(read)).then(
       (pages) => this.#describe(pages),
@@ -79,25 +79,20 @@ export class Changes {
     return toggle(".chip", { checked: this.#shown.has(change), tint: COLOURS[change], onchange }, text);
   }
 
-  #row(change) {
-    const thing = asThing(change);
+  #open(id, { change, object_id: object }) {
+    return change === "found" ? openObject(this.page, object) : openChange(this.page, id);
+  }
+
+  #row({ id, geometry, properties }) {
     const onclick = () => {
-      this.inspect(thing);
-      flyTo(this.map, thing.place);
+      this.#open(id, properties);
+      flyTo(this.page.map, geometry.coordinates);
     };
     const parts = [
-      classBadge(thing.class),
-      element("span.clipped", {}, title(thing.class)),
-      element("span.figure", {}, thing.change),
+      classBadge(properties.class),
+      element("span.clipped", {}, title(properties.class)),
+      element("span.figure", {}, properties.change),
     ];
-    return element("button.row", { tint: COLOURS[change.properties.change], onclick }, ...parts);
+    return element("button.row", { tint: COLOURS[properties.change], onclick }, ...parts);
   }
-}
-
-function asThing({ geometry, properties }) {
-  const { object_id: id, before_at: before, after_at: after, distance_m: distance } = properties;
-  const change = [properties.change, metres(distance)].filter(Boolean).join(" ");
-  const when = before && after ? ` between ${day(before)} and ${day(after)}` : "";
-  const from = properties.from_lon != null && [properties.from_lon, properties.from_lat];
-  return { id, class: properties.class, place: geometry.coordinates, from, change, news: `${title(change)}${when}.` };
 }

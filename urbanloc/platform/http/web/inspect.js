@@ -1,128 +1,63 @@
-// One object in the details panel: what is known of it, the photos that show it, and its review.
+// One object in the details panel: what is known of it, the photos that show it, and its reviews.
 
-import { get, getImage, inRegion, post } from "./api.js";
+import { get, inRegion } from "./api.js";
 import { classBadge, colourOf } from "./badges.js";
-import { enlarge, facts, openDetails } from "./details.js";
-import { day, degrees, element, faint, metres, number, title, toast } from "./dom.js";
-import { feature } from "./map.js";
+import { facts, marksOf, openDetails } from "./details.js";
+import { day, degrees, element, faint, heading, metres, number, position, title, words } from "./dom.js";
+import { Editor } from "./editing.js";
+import { gallery } from "./gallery.js";
+import { flyTo } from "./map.js";
+import { openEntry } from "./questions.js";
 
-const PHOTOS_AT_ONCE = 4;
+const STATUSES = {
+  confirmed: ["p.confirmed", "✓ Confirmed"],
+  rejected: ["p.error", "Rejected"],
+  duplicate: ["p.error", "Merged into another object"],
+  gone: ["p.error", "It has gone from the street."],
+  withdrawn: ["p.error", "It is no longer on the map."],
+};
 
-export class Inspector {
-  constructor(region, onReviewed) {
-    Object.assign(this, { region, onReviewed });
-  }
-
-  /** A thing has an `id`, a `class` and a `place`; and `news` and `from`, if it comes from a change. */
-  open(thing, others = []) {
-    const heading = { badge: classBadge(thing.class), title: title(thing.class), subtitle: `Object ${thing.id}` };
-    return openDetails(heading, async (panel) => {
-      const [object, photos] = await Promise.all([
-        this.#find(thing.id),
-        get(inRegion(this.region, `objects/${thing.id}/photos`)),
-      ]);
-      const place = object?.geometry.coordinates ?? thing.place;
-      const known = object?.properties;
-      if (known && known.label !== known.class)
-        panel.head({ ...heading, subtitle: `${known.label} · ${heading.subtitle}` });
-      const choose = (other) => this.open(other, [thing, ...others.filter((each) => each !== other)]);
-      const chip = (other) =>
-        element("button.chip", { tint: colourOf(other.class), onclick: () => choose(other) }, title(other.class));
-      panel.body(
-        others.length > 0 && element("div.chips", {}, faint("Also here:"), ...others.slice(0, 8).map(chip)),
-        thing.news && element("p", {}, thing.news),
-        known ? describe(known) : faint("It is no longer on the map."),
-        this.#reviewing(thing.id, known?.status),
-        this.#gallery(photos),
-      );
-      const viewpoints = photos.filter(({ lon }) => lon != null).map(({ lon, lat }) => [lon, lat]);
-      panel.mark([
-        ...(thing.from ? [thing.from] : viewpoints).flatMap((point) => [
-          feature("LineString", [point, place]),
-          feature("Point", point, { role: "viewpoint" }),
-        ]),
-        feature("Point", place, { role: "chosen" }),
-      ]);
-    });
-  }
-
-  async #find(id) {
-    return (await get("/collections/objects/items", { id })).features[0];
-  }
-
-  #reviewing(id, status) {
-    const box = element("div.review");
-    const button = (style, text, action, next) =>
-      element(`button.${style}`, { onclick: () => review(action, next) }, text);
-    const offer = () => {
-      const undo = status === "confirmed" ? "confirm" : "reset";
-      const done = (outcome) => () => box.replaceChildren(outcome, button("secondary", "Undo", undo, offer));
-      const confirmed = element("p.confirmed", {}, "✓ Confirmed");
-      box.replaceChildren(
-        status === "confirmed" ? confirmed : button("primary", "Confirm", "confirm", done(confirmed)),
-        button("secondary", "Reject", "reject", done(element("p.error", {}, "Rejected"))),
-      );
+/** `others` are the objects under the same click, each with an `id` and a `class`. */
+export function openObject(page, id, { others = [], isFlownTo = false } = {}) {
+  const editor = new Editor(page);
+  page.reviews.startAfresh();
+  const fill = async (panel) => {
+    const [object, photos] = await loadObject(page, id);
+    const label = object.label !== object.class && object.label;
+    const subtitle = [label, `Object ${object.id}`].filter(Boolean).join(" · ");
+    panel.head({ badge: classBadge(object.class), title: title(object.class), subtitle });
+    const chip = (other) => {
+      const onclick = () => openObject(page, other.id, { others: [object, ...others.filter((each) => each !== other)] });
+      return element("button.chip", { tint: colourOf(other.class), onclick }, title(other.class));
     };
-    const review = async (action, next) => {
-      box.inert = true;
-      try {
-        await post(inRegion(this.region, `objects/${id}/reviews`), {}, { action });
-        next();
-        await this.onReviewed();
-      } catch (error) {
-        toast(error.message);
-      }
-      box.inert = false;
-    };
-    offer();
-    return status && box;
-  }
-
-  #gallery(photos) {
-    const gallery = element("div.photos", {}, !photos.length && faint("No photo shows it now."));
-    const extend = (from) => {
-      const next = from + PHOTOS_AT_ONCE;
-      gallery.querySelector(":scope > button")?.remove();
-      gallery.append(...photos.slice(from, next).map((photo) => this.#figure(photo)));
-      if (next >= photos.length) return;
-      gallery.append(
-        element("button.secondary", { onclick: () => extend(next) }, `More photos (${number(photos.length - next)})`),
-      );
-    };
-    extend(0);
-    return gallery;
-  }
-
-  #figure(photo) {
-    const path = inRegion(this.region, `sightings/${photo.sighting}.jpg`);
-    const showWhole = () =>
-      getImage(path, { whole: true }).then(
-        (image) => enlarge(image, credit(photo)),
-        (error) => toast(error.message),
-      );
-    let picture = element("div.picture", {}, "Not downloaded");
-    if (photo.has_pixels) {
-      picture = element("button.picture.waiting", { title: photo.name, onclick: showWhole });
-      getImage(path)
-        .then(
-          (image) => Object.assign(image, { alt: photo.name }),
-          () => "Could not be loaded",
-        )
-        .then((content) => {
-          picture.classList.remove("waiting");
-          picture.append(content);
-        });
-    }
-    return element("figure", {}, picture, element("figcaption", {}, credit(photo)));
-  }
+    const [style, status] = STATUSES[object.status] ?? [];
+    panel.body(
+      others.length > 0 && element("div.chips", {}, faint("Also here:"), ...others.slice(0, 8).map(chip)),
+      status && element(`${style}.status`, {}, status),
+      gallery(page, photos, { empty: "No photo shows it now." }),
+      ...editor.controls(panel, object, photos),
+      describeObject(object),
+      object.entry && linkToEntry(page, object.entry),
+      ...teaching(object),
+      ...editor.history(object),
+    );
+    panel.mark(marksOf([object.lon, object.lat], photos));
+    if (isFlownTo && panel.isOpen()) flyTo(page.map, [object.lon, object.lat]);
+    isFlownTo = false;
+  };
+  return openDetails({ title: `Object ${id}` }, fill, { address: { object: id }, isLive: true });
 }
 
-function describe(object) {
+export function loadObject(page, id) {
+  return Promise.all(["", "/photos"].map((part) => get(inRegion(page.region, `objects/${id}${part}`))));
+}
+
+export function describeObject(object) {
   const size =
     object.width_m != null &&
     object.height_m != null &&
     `${object.width_m.toFixed(1)} × ${object.height_m.toFixed(1)} m`;
-  return facts({
+  const measures = {
     Accuracy: `± ${metres(object.sigma_m)}`,
     Confidence: `${Math.round(100 * object.confidence)}%`,
     Sightings: number(object.sightings),
@@ -131,13 +66,28 @@ function describe(object) {
     Facing: degrees(object.facing),
     "First seen": day(object.first_seen),
     "Last seen": day(object.last_seen),
-  });
+    Street: object.street && `${object.street}, ${object.side}, at ${Math.round(object.chainage_m)} m`,
+    "Latitude, longitude": position(object.lon, object.lat),
+    "Easting, northing": `${object.x.toFixed(2)}, ${object.y.toFixed(2)}`,
+  };
+  return element("div.facts", {}, facts(measures), object.attributes && facts(asText(object.attributes)));
 }
 
-/** Mapillary's licence asks for the author, the licence and a link to the image. */
-function credit(photo) {
-  const text = [day(photo.captured_at) ?? photo.name, photo.author, photo.licence].filter(Boolean).join(" · ");
-  if (!photo.mapillary_id) return text;
-  const href = `https://www.mapillary.com/app/?${new URLSearchParams({ pKey: photo.mapillary_id })}`;
-  return element("a", { href, target: "_blank", rel: "noopener" }, `${text} · Mapillary`);
+const asText = (values) => Object.fromEntries(Object.entries(values).map(([name, value]) => [name, String(value)]));
+
+function linkToEntry(page, { id, asset_id: name, status }) {
+  const text = `Register entry ${name ?? id}: ${words(status)}`;
+  return element("button.link", { onclick: () => openEntry(page, id) }, text);
+}
+
+function teaching({ class: name, examples }) {
+  const lessons = {
+    added: `what a ${words(name)} looks like here, so that it finds more of them`,
+    confirmed: `what a true ${words(name)} looks like`,
+    rejected: `what is not a ${words(name)}, so that it drops others like it`,
+  };
+  const [kind] = Object.keys(lessons).filter((each) => examples[each]);
+  if (!kind) return [];
+  const views = examples[kind] === 1 ? "One view of it shows" : `${examples[kind]} views of it show`;
+  return [heading("What it teaches"), faint(`${views} the map ${lessons[kind]}.`)];
 }

@@ -1,7 +1,7 @@
 // The MapLibre map, and what its layers share.
 
 import { askForToken, authorization, url } from "./api.js";
-import { PIXEL_RATIO, cameraBadge, classBadge, countBadge } from "./badges.js";
+import { PIXEL_RATIO, cameraBadge, classBadge, countBadge, entryBadge, removedBadge, streetLabel } from "./badges.js";
 import { byId, toast } from "./dom.js";
 
 export const FIRST_ZOOM_OF_POINTS = 15;
@@ -13,14 +13,18 @@ const IMAGES = {
   count: (colourAndText) => countBadge(colourAndText.slice(7), colourAndText.slice(0, 7)),
   camera: (colour) => cameraBadge(colour, true),
   dot: (colour) => cameraBadge(colour, false),
+  entry: (colour) => entryBadge(colour, false),
+  decided: (colour) => entryBadge(colour, true),
+  removed: removedBadge,
+  street: streetLabel,
 };
 
 /** Nothing that the map is moved to should lie under a panel. */
 function margins() {
-  const hasDetails = !byId("details").hidden;
+  const details = byId("details");
   return innerWidth > 760
-    ? { left: 340, right: hasDetails ? 390 : 30, top: 30, bottom: 30 }
-    : { left: 20, right: 20, top: 20, bottom: innerHeight * (hasDetails ? 0.63 : 0.45) };
+    ? { left: 340, right: details.offsetWidth + 38, top: 30, bottom: 30 }
+    : { left: 20, right: 20, top: 20, bottom: innerHeight * (details.hidden ? 0.45 : 0.65) };
 }
 
 function offsetFromPanels() {
@@ -41,14 +45,17 @@ export async function createMap(region) {
     hash: true,
     maxZoom: 22,
     attributionControl: false,
-    transformRequest: (address) => ({ url: address, headers: authorization() }),
+    locale: { "Map.Title": "Map. Enter opens the object that is nearest to its middle." },
+    // The token must not reach a base map's host.
+    transformRequest: (address) => ({ url: address, headers: address.startsWith(url("/")) ? authorization() : {} }),
   });
   map.addControl(new maplibregl.NavigationControl({ visualizePitch: true }), "bottom-right");
   map.addControl(new maplibregl.ScaleControl(), "bottom-left");
-  map.on("error", ({ error }) => {
+  map.on("error", ({ error, sourceId }) => {
     if (error.message === "AbortError") return; // A reload overtook another.
     console.error(error);
-    if (error.status === 401) askForToken();
+    if (sourceId === "base") toast("The base map could not be loaded.");
+    else if (error.status === 401) askForToken();
     else toast("Part of the map could not be loaded.");
   });
   map.on("styleimagemissing", ({ id }) => {
@@ -58,6 +65,7 @@ export async function createMap(region) {
       pixelRatio: PIXEL_RATIO,
     });
   });
+  handOutClicks(map);
   await map.once("load");
   return map;
 }
@@ -115,9 +123,19 @@ export const feature = (type, coordinates, properties = {}) => ({
 });
 
 const clickable = new Map();
+let picking;
 
 /** A click goes to the topmost of all such layers, with its group's features under the pointer. */
 export function onClick(map, layers, handle) {
+  for (const layer of layers) clickable.set(layer, handle);
+}
+
+/** For as long as `isWanted`, a click on the map gives its position and selects nothing. */
+export function nextClick(isWanted, take) {
+  picking = { isWanted, take };
+}
+
+function handOutClicks(map) {
   const under = ({ x, y }) =>
     map.queryRenderedFeatures(
       [
@@ -126,19 +144,24 @@ export function onClick(map, layers, handle) {
       ],
       { layers: [...clickable.keys()] },
     );
-  if (!clickable.size) {
-    map.on("mousemove", ({ point }) => (map.getCanvas().style.cursor = under(point).length ? "pointer" : ""));
-    map.on("click", ({ point, lngLat }) => {
-      const found = under(point);
-      const handler = clickable.get(found[0]?.layer.id);
-      handler?.(found.filter(({ layer }) => clickable.get(layer.id) === handler));
-      const { right, bottom } = margins();
-      const isCovered = point.x > innerWidth - right || point.y > innerHeight - bottom;
-      if (handler && isCovered && !map.isMoving()) map.easeTo({ center: lngLat, offset: offsetFromPanels() });
-    });
-  }
-  for (const layer of layers) clickable.set(layer, handle);
+  map.on("mousemove", ({ point }) => {
+    map.getCanvas().style.cursor = picking?.isWanted() ? "crosshair" : under(point).length ? "pointer" : "";
+  });
+  map.on("click", ({ point, lngLat }) => {
+    if (picking?.isWanted()) return picking.take(lngLat.wrap());
+    const found = under(point);
+    const handler = clickable.get(found[0]?.layer.id);
+    if (!handler) return;
+    handler(found.filter(({ layer }) => clickable.get(layer.id) === handler));
+    const { right, bottom } = margins();
+    const isCovered = point.x > innerWidth - right || point.y > innerHeight - bottom;
+    if (isCovered && !map.isMoving()) map.easeTo({ center: lngLat, offset: offsetFromPanels() });
+  });
 }
 
-export const flyTo = (map, center) =>
-  map.flyTo({ center, offset: offsetFromPanels(), zoom: Math.max(map.getZoom(), 18.5), duration: 900 });
+const closeUp = (map, center) => ({ center, offset: offsetFromPanels(), zoom: Math.max(map.getZoom(), 18.5) });
+
+export const flyTo = (map, center) => map.flyTo({ ...closeUp(map, center), duration: 900 });
+
+/** Goes there at once, which loads no tiles on the way. */
+export const panTo = (map, center) => map.easeTo({ ...closeUp(map, center), duration: 0 });
