@@ -79,4 +79,4 @@ def test_the_image_is_given_every_file_that_it_copies():
 
 
 def test_fetch():
-    assert list(downloads.fetch(detector="none")) == ["postgis", "pdal", "facebook/dinov2-small"]
+    assert list(downloads.fetch(detector="none")) == ["postgis", "pdal", "exiftool", "facebook/dinov2-small"]

@@ -1,4 +1,4 @@
-"""A folder of photos, with the `cameras.csv` files in it."""
+"""A folder of photos and videos, with the tracks and `cameras.csv` files in it."""
 
 import json
 import math
@@ -11,6 +11,7 @@ import numpy as np
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import cameras_csv, pixels
+from urbanloc.ingest.coordinates import ToLonLat, needs_crs
 from urbanloc.ingest.listing import Listing, as_text, list_location, normal_name
 from urbanloc.ingest.photo_files import PhotoFile, Zipped, find_photo_files
 from urbanloc.ingest.tags import PhotoTags
@@ -20,13 +21,15 @@ from urbanloc.vision.camera import SPHERICAL, Camera
 class PhotoFolder:
     """`files` holds each photo by its name: its path inside the folder. `only` limits them to some at the top."""
 
-    def __init__(self, root: Listing | Path, only: list[str] | None = None) -> None:
+    def __init__(self, root: Listing | Path, only: list[str] | None = None, to_lonlat: ToLonLat = needs_crs) -> None:
         listing = root if isinstance(root, Listing) else list_location(str(root), recurse=only is None)
         self._root, self.unreadable = listing.location, listing.unreadable
         self.warnings: list[str] = []
         self.rows: dict[str, dict[str, Any]] = {}
         found = find_photo_files(listing, only)
         self.files, self.others, self.faults = found.photos, found.others, found.faults
+        self.videos, self.sidecars, self.tracks = found.videos, found.sidecars, found.tracks
+        self._to_lonlat = to_lonlat
         for name, table in sorted(found.tables.items(), key=lambda each: normal_name(each[0]).count("/")):
             self._add_rows(table, PurePosixPath(normal_name(as_text(name))).parent, report=only is None)
 
@@ -38,17 +41,19 @@ class PhotoFolder:
         }
 
     def _add_rows(self, table: PhotoFile, subfolder: PurePosixPath, report: bool) -> None:
+        names = self.files.keys() | self.videos.keys()
+
         def spelled(listed: str) -> str:
-            return listed if (subfolder / listed).as_posix() in self.files else normal_name(listed)
+            return listed if (subfolder / listed).as_posix() in names else normal_name(listed)
 
         loose: dict[str, list[str]] = {}
-        for name in self.files:
+        for name in names:
             for spelling in {folded := normal_name(name).casefold(), folded.rpartition(".")[0]}:
                 loose.setdefault(spelling, []).append(name)
         unmatched = []
-        for listed, values in cameras_csv.read_cameras(table, self.warnings.append, spelled).items():
+        for listed, values in cameras_csv.read_cameras(table, self.warnings.append, spelled, self._to_lonlat).items():
             name = (subfolder / listed).as_posix().removeprefix(f"{normal_name(self._root)}/")
-            matches = [name] if name in self.files else loose.get(name.casefold(), [])
+            matches = [name] if name in names else loose.get(name.casefold(), [])
             if len(matches) == 1:
                 self.rows[matches[0]] = self.rows.get(matches[0], {}) | values
             else:

@@ -63,7 +63,7 @@ def last_lines(listing: Listing, kind: str, before: LastLines) -> LastLines:
 
 def _text_files(listing: Listing, kind: str) -> dict[str, Stored]:
     files = {listing.only: listing.named} if listing.only else listing.files
-    endings = "cameras.csv" if kind == "photos" else _LINE_FORMATS
+    endings = (".csv", ".nmea", ".nma", ".srt") if kind == "photos" else _LINE_FORMATS
     return {name: file for name, file in files.items() if name.lower().endswith(endings) and name.isprintable()}
 
 
@@ -72,7 +72,7 @@ def _damaged_file(run: Ingestion, kind: str, before: LastLines) -> str | None:
     files = _text_files(run.listing, kind)
     for name, (stamp, old) in before.items():
         if name not in files:
-            if kind == "photos":
+            if kind == "photos" and name.lower().endswith("cameras.csv"):
                 return f"{name} is missing"
         elif files[name].stamp != stamp and (tail := _tail(files[name])) and not (new := tail[-1]).endswith("\n"):
             has_fewer_cells = sum(map(new.count, ",;\t")) < sum(map(old.count, ",;\t"))
@@ -93,9 +93,13 @@ def _tail(file: Stored) -> list[str]:
 def _file_being_written(run: Ingestion, kind: str) -> str | None:
     """A photo that is half written is skipped by itself, and an object on S3 appears whole."""
     for name, file in (_text_files(run.listing, kind) if kind == "photos" else run.listing.files).items():
-        if not file.is_remote and (Stored.at(file.url).stamp != file.stamp or _is_open_for_writing(file.url)):
+        if is_being_written(file):
             return name
     return None
+
+
+def is_being_written(file: Stored) -> bool:
+    return not file.is_remote and (Stored.at(file.url).stamp != file.stamp or _is_open_for_writing(file.url))
 
 
 def _is_open_for_writing(path: str) -> bool:

@@ -1,7 +1,8 @@
 """Each reader's options. They are remembered with its source, and a change of them has the files read again."""
 
+import re
 from datetime import UTC, date, datetime, time, timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
@@ -9,11 +10,6 @@ from pydantic import Field
 from urbanloc.options import ONE_OR_MORE, Day, Location, Numbers, Options
 
 MAX_DISPLACED_M = 50.0
-
-
-class PhotoOptions(Options):
-    only: list[str] | None = None
-    """File names, where the user named files and not their folder."""
 
 
 class DetectionOptions(Options):
@@ -35,6 +31,46 @@ class HeightOptions(CrsOptions):
     """Metres to add to heights, in place of a conversion between references."""
     geoid: Location = None
     """A grid of geoid heights, to convert to or from ellipsoidal heights."""
+
+
+class CaptureOptions(Options, coerce_numbers_to_str=True):
+    track: Location = None
+    """A GPX, NMEA, DJI SRT or CSV track, or a folder of them, for videos and for photos without a position."""
+    clock_offset: str | None = None
+    """How far the camera's clock is ahead of UTC, as +02:00, -04:59:30 or seconds. By default, it is found."""
+    spacing: float | None = Field(None, ge=0.05, le=1000)
+    """Metres between the frames that are taken from a video. By default 1 to 3, by its speed."""
+
+    @pydantic.field_validator("clock_offset")
+    @classmethod
+    def _is_duration(cls, text: str) -> str:
+        if not re.fullmatch(r"[+-]?(\d{1,9}|\d{1,6}(:[0-5]\d){1,2})(\.\d+)?", text) or re.fullmatch(
+            r"[+-]0\d{3}", text
+        ):
+            raise ValueError("give hours and minutes, such as +02:00 or -04:59:30, or a number of seconds")
+        return text
+
+    @property
+    def clock_offset_s(self) -> float | None:
+        if (text := self.clock_offset) is None or ":" not in text:
+            return None if text is None else float(text)
+        seconds = sum(abs(float(part)) * unit for part, unit in zip(text.split(":"), (3600, 60, 1), strict=False))
+        return -seconds if text.startswith("-") else seconds
+
+
+class PhotoOptions(CaptureOptions, HeightOptions):
+    only: list[str] | None = None
+    """File names, where the user named files and not their folder."""
+    files: dict[str, CaptureOptions] = Field({})
+    """The options that came with such files. They hold for those files alone."""
+
+    def of_file(self, name: str) -> CaptureOptions:
+        return self.files.get(name) or CaptureOptions(**self.values_of(CaptureOptions))
+
+
+def named_tracks(options: dict[str, Any]) -> list[str]:
+    """The locations that a source reads besides its own, given its options as they are stored."""
+    return sorted({each["track"] for each in (options, *options.get("files", {}).values()) if each.get("track")})
 
 
 class RasterOptions(CrsOptions):

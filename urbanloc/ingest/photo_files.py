@@ -1,9 +1,9 @@
-"""The photos and `cameras.csv` files of a listing, loose or in zips, each under a name of its own."""
+"""The photos, videos, tracks and `cameras.csv` files of a listing, each under a name of its own."""
 
 import struct
 import zipfile
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +17,11 @@ MAX_UNPACKED_RATIO = 100
 """Photos are compressed already, and even a plain TIFF packs to a tenth at best. A zip bomb packs to a thousandth."""
 SMALL_ZIP_BYTES = 2**24
 """So few unpacked bytes do no harm, whatever their ratio."""
+
+VIDEO_SUFFIXES = ".mp4", ".mov", ".m4v"
+TRACK_SUFFIXES = ".gpx", ".nmea", ".nma"
+SIDECAR_SUFFIXES = *TRACK_SUFFIXES, ".srt", ".csv", ".log"
+"""The last three may be anything, so they count as tracks only under a video's name, or where the user says so."""
 
 _LOCAL_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of the name and of the extra field that follow it.
 _SUFFIXES = tuple(pixels.SUFFIXES)
@@ -64,8 +69,14 @@ PhotoFile = Stored | Zipped
 class PhotoFiles:
     photos: dict[str, PhotoFile] = field(default_factory=dict)
     tables: dict[str, PhotoFile] = field(default_factory=dict)
+    videos: dict[str, Stored] = field(default_factory=dict)
+    """Not those in zips, in which a decoder cannot seek."""
+    sidecars: dict[str, list[Stored]] = field(default_factory=dict)
+    """The tracks that have each video's name."""
+    tracks: list[Stored] = field(default_factory=list)
+    """Those that have none's."""
     others: list[str] = field(default_factory=list)
-    """The paths of the files that are neither."""
+    """The paths of the remaining files."""
     faults: list[tuple[str, InputError]] = field(default_factory=list)
     """Each file that cannot be used, and why."""
 
@@ -74,7 +85,8 @@ def find_photo_files(listing: Listing, only: Collection[str] | None = None) -> P
     """A zip counts as a folder. Files that `only` names are taken whatever their suffix, and no other photos are."""
     found, chosen = PhotoFiles(), set(only or ())
     files: list[tuple[str, PhotoFile]] = []
-    for name, file in ({listing.only: listing.named} if listing.only else listing.files).items():
+    listed = {listing.only: listing.named} if listing.only else listing.files
+    for name, file in _take_videos_and_tracks(found, listed, only).items():
         if only is not None and name not in chosen and not _is_table(name):
             continue
         if not name.lower().endswith(".zip"):
@@ -100,6 +112,33 @@ def find_photo_files(listing: Listing, only: Collection[str] | None = None) -> P
         if found.photos.setdefault(key, each) is not each:
             found.faults.append((each.url, InputError("another photo has the same name; rename it")))
     return found
+
+
+def _take_videos_and_tracks(
+    found: PhotoFiles, files: dict[str, Stored], only: Collection[str] | None
+) -> dict[str, Stored]:
+    """Returns the other files. The track of `drive.mp4` is `drive.gpx` or `drive.mp4.gpx`, in any case."""
+    videos = defaultdict(list)
+    for name, file in files.items():
+        if name.lower().endswith(VIDEO_SUFFIXES):
+            key = normal_name(as_text(name))
+            videos[key.casefold()].append(key)
+            videos[key.casefold().rpartition(".")[0]].append(key)
+            if (only is None or name in only) and found.videos.setdefault(key, file) is not file:
+                found.faults.append((file.url, InputError("another video has the same name; rename it")))
+    others = {}
+    for name, file in files.items():
+        owners = videos.get(normal_name(as_text(name)).casefold().rpartition(".")[0], [])
+        if owners and name.lower().endswith(SIDECAR_SUFFIXES) and not _is_table(name):
+            for owner in owners:
+                found.sidecars.setdefault(owner, []).append(file)
+        elif name.lower().endswith(TRACK_SUFFIXES):
+            found.tracks += [file] if only is None or name in only else []
+        elif not name.lower().endswith(VIDEO_SUFFIXES):
+            others[name] = file
+    for beside in found.sidecars.values():
+        beside.sort(key=lambda file: SIDECAR_SUFFIXES.index(f".{file.name.lower().rpartition('.')[2]}"))
+    return others
 
 
 def _is_table(name: str) -> bool:

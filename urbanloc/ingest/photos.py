@@ -1,6 +1,7 @@
-"""Reads a folder of photos into a region."""
+"""Reads a folder of photos and videos into a region."""
 
 import hashlib
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -11,10 +12,11 @@ import shapely
 
 from urbanloc.errors import InputError, NotFoundError
 from urbanloc.ingest import images, pixels
+from urbanloc.ingest.coordinates import FromCrs
 from urbanloc.ingest.folder import PhotoFolder
 from urbanloc.ingest.listing import as_text, list_location
-from urbanloc.ingest.options import PhotoOptions
-from urbanloc.ingest.photo_files import PhotoFile, find_photo_files
+from urbanloc.ingest.options import HeightOptions, PhotoOptions, named_tracks
+from urbanloc.ingest.photo_files import VIDEO_SUFFIXES, PhotoFile, find_photo_files
 from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.same_shot import is_same_shot
 from urbanloc.ingest.stored import BucketError, Stored
@@ -26,11 +28,14 @@ BATCH = 200
 
 
 def ingest(run: Ingestion, options: PhotoOptions) -> None:
-    folder, db = PhotoFolder(run.listing, options.only), run.stores.db
-    unread = unread_warnings(folder.others, "photos")
-    if not folder.files:
+    to_lonlat = FromCrs(run, HeightOptions(**options.values_of(HeightOptions)))
+    folder, db = PhotoFolder(run.listing, options.only, to_lonlat), run.stores.db
+    given = named_tracks(options.model_dump())
+    unread = unread_warnings((path for path in folder.others if path not in given), "photos")
+    if not folder.files and not folder.videos:
         causes = "".join(f"\n{cause}" for cause in (*(f"{path}: {fault}" for path, fault in folder.faults), *unread))
-        raise InputError(as_text(f"{run.location} holds no photos ({', '.join(sorted(pixels.SUFFIXES))}).{causes}"))
+        suffixes = ", ".join((*sorted(pixels.SUFFIXES), *VIDEO_SUFFIXES))
+        raise InputError(as_text(f"{run.location} holds no photos or videos ({suffixes}).{causes}"))
     for path, fault in folder.faults:
         run.report.skip(path, fault)
     for warning in (*folder.warnings, *unread):
@@ -38,6 +43,7 @@ def ingest(run: Ingestion, options: PhotoOptions) -> None:
     revision.read_outdated(run, folder.rows)
     names, originals = list(folder.files), _Originals(run.source_id, folder)
     deleted = _Deleted(db.rows("deleted_photos.list", region=run.region.id))
+    unchanged: set[str] = set()
     with ThreadPoolExecutor() as threads:
         for start in range(0, len(names), BATCH):
             batch = names[start : start + BATCH]
@@ -45,6 +51,7 @@ def ingest(run: Ingestion, options: PhotoOptions) -> None:
             changed = [name for name in batch if name not in known or known[name].stamp != _stamp(folder, name)]
             readings = list(threads.map(partial(_read, run, folder, known, deleted), changed))
             run.report.counts.update(["unchanged"] * (len(batch) - len(changed)))
+            unchanged |= {*batch} - {*changed}
             with db.transaction():
                 for name, reading in zip(changed, readings, strict=True):
                     if isinstance(reading, InputError):
@@ -54,10 +61,28 @@ def ingest(run: Ingestion, options: PhotoOptions) -> None:
                     else:
                         run.report.counts[_store(run, name, reading, originals)] += 1
             run.progress("photos", start + len(batch), len(names))
-    if run.report.counts.total() == run.report.counts["skipped"]:
+    if folder.videos or folder.tracks or given:
+        _read_with_tracks(run, folder, options, to_lonlat, unchanged)
+    if run.report.problems and run.report.counts.total() == run.report.counts["skipped"]:
         raise InputError(f"No photo in {run.location} can be used. {run.report.problems[-1]}")
     revision.revise(run)
     images.place(run)
+
+
+def _read_with_tracks(
+    run: Ingestion, folder: PhotoFolder, options: PhotoOptions, to_lonlat: FromCrs, unchanged: set[str]
+) -> None:
+    """Its imports are slow, and a folder of plain photos needs none of them."""
+    from urbanloc.ingest.tracks.geotag import geotag
+    from urbanloc.ingest.tracks.sources import TrackSources
+
+    tracks = TrackSources(folder, options, run.report.warn, to_lonlat)
+    if folder.videos:
+        from urbanloc.ingest.video.source import ingest_videos
+
+        ingest_videos(run, folder, options, tracks)
+    if moved := len(geotag(run, options, tracks) & unchanged):
+        run.report.counts += Counter(updated=moved, unchanged=-moved)
 
 
 class _Reading(NamedTuple):

@@ -8,7 +8,7 @@ import logging
 import socket
 from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -18,6 +18,7 @@ from urbanloc.errors import InputError
 from urbanloc.ingest import holds, links
 from urbanloc.ingest.files import files_apart_from
 from urbanloc.ingest.listing import Listing, as_text, list_location
+from urbanloc.ingest.options import named_tracks
 from urbanloc.ingest.run import READERS, TAGS_UPDATED, Ingestion, IngestReport
 from urbanloc.ingest.stored import S3, BucketError
 from urbanloc.storage import history, regions
@@ -80,8 +81,9 @@ class SourceReader:
         db = self.stores.db
         if self.refresh and (region := regions.find(db, self.region_name)):
             known = db.row("sources.find", region=region.id, kind=source.kind, location=source.location)
-            if known and known.confined_to and (name := links.first_way_out(source.location, known.confined_to)):
-                raise InputError(f"{as_text(name)} leads outside the allowed folders, so its source was not read.")
+            for location in (source.location, *named_tracks(source.options)) if known and known.confined_to else ():
+                if name := links.first_way_out(location, known.confined_to):
+                    raise InputError(f"{as_text(name)} leads outside the allowed folders, so its source was not read.")
 
     def _with_earlier_names(self, source: Source) -> Source:
         """Single photos join those taken from their folder before, which only the holder of the turn can know."""
@@ -90,11 +92,16 @@ class SourceReader:
             return source
         if (known := db.row("sources.find", region=region.id, kind=source.kind, location=source.location)) is None:
             return source
-        earlier = known.options["only"]
-        return source._replace(options=source.options | {"only": earlier and sorted({*earlier, *names})})
+        earlier, given = (
+            known.options["only"],
+            {key: value for key, value in source.options.items() if value is not None},
+        )
+        files = {name: own for name, own in known.options.get("files", {}).items() if name not in names}
+        joined = {"only": earlier and sorted({*earlier, *names}), "files": files | given.get("files", {})}
+        return source._replace(options=known.options | given | joined)
 
     def _read(self, source: Source, listing: Listing, folder: int | None = None) -> None:
-        db, files = self.stores.db, listing.digest()
+        db, files = self.stores.db, _digest(listing, source)
         region = regions.ensure(db, self.region_name, None)
         where = {"region": region.id, "kind": source.kind, "location": source.location}
         known = db.row("sources.find", **where)
@@ -192,6 +199,15 @@ class SourceReader:
 
     def _state_of(self, name: str, source: Row) -> str:
         return str(self.stores.db.value(f"sources.state_of_{name}", region=source.region_id, source=source.id))
+
+
+def _digest(listing: Listing, source: Source) -> str:
+    """Changes when any file does that the source reads."""
+    digests = [listing.digest()]
+    for location in named_tracks(source.options):
+        with suppress(InputError):  # The reader names a track that has gone.
+            digests.append(list_location(location).digest())
+    return " ".join(digests)
 
 
 def _check_name(name: str) -> None:

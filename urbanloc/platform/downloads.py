@@ -6,6 +6,7 @@ from collections.abc import Iterator
 def fetch(detector: str | None = None, learned: bool = False) -> Iterator[str]:
     """Download and load each program and model, and yield its name. `learned` adds ALIKED and LightGlue."""
     from urbanloc.ingest.rasters import pdal
+    from urbanloc.ingest.video import telemetry
     from urbanloc.jobs.settings import parse_settings
     from urbanloc.jobs.stages import detect, verify
     from urbanloc.storage import embedded, programs
@@ -13,8 +14,8 @@ def fetch(detector: str | None = None, learned: bool = False) -> Iterator[str]:
     from urbanloc.vision.models.weights import DINOV2, detector_weights, has_xfeat
 
     settings = parse_settings({"detector": detector} if detector else {})
-    for name, packages in (("postgis", embedded.PACKAGES), ("pdal", pdal.PACKAGES)):
-        programs.installed(name, packages)
+    for name, program in (("postgis", embedded), ("pdal", pdal), ("exiftool", telemetry)):
+        programs.installed(name, program.PACKAGES)
         yield name
     backbone()
     yield DINOV2.name

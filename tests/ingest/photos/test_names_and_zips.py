@@ -36,10 +36,10 @@ def test_names_that_are_not_utf8_are_read_or_named(region, stores, tmp_path):
     save(tmp_path / "photos" / LATIN_1 / f"{LATIN_1}.jpg"), save(tmp_path / "photos/a.jpg")
     (tmp_path / "photos" / LATIN_1 / "cameras.csv").write_text("name,alt\nnone.jpg,1\n")
     (tmp_path / "photos" / f"{LATIN_1}.png").write_text("no photo")
-    (tmp_path / "photos" / f"{LATIN_1}.mp4").touch()
+    (tmp_path / "photos" / f"{LATIN_1}.avi").touch()
     write_labels(tmp_path / "labels/a.json", [f"{LATIN_1}.jpg"])
     write_labels(tmp_path / "labels" / f"{LATIN_1}.json", ["a.jpg"])
-    assert "stra%DFe.mp4" in region.ingest_photos(tmp_path / "photos").warnings[-1]
+    assert "stra%DFe.avi" in region.ingest_photos(tmp_path / "photos").warnings[-1]
     region.ingest_detections(tmp_path / "labels")
     save(tmp_path / "photos/b.jpg")
     for _ in range(2):
@@ -76,11 +76,11 @@ def test_a_copy_does_not_take_the_place_of_a_photo_whose_name_is_spelled_otherwi
 
 
 def test_files_that_are_not_read_are_named(region, tmp_path):
-    named = ["clip.mp4", "track.gpx", "raw/a.dng", "list.xlsx", "README"]
+    named = ["clip.avi", "track.kml", "raw/a.dng", "list.xlsx", "README"]
     for name in (*named, "00.xmp", "Thumbs.db", ".DS_Store", "~$list.xlsx"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    with pytest.raises(InputError, match=r"(?s)holds no photos.*clip\.mp4"):
+    with pytest.raises(InputError, match=r"(?s)holds no photos.*clip\.avi"):
         region.ingest_photos(tmp_path)
     report = region.ingest_photos(street(tmp_path, 2))
     assert report.complete
@@ -113,12 +113,12 @@ def test_other_kinds_of_source_name_them_too(region, tmp_path):
 def test_a_zip_is_read_like_its_folder(new_region, stores, tmp_path):
     folder = street(tmp_path / "drive/left", 3).parent
     (folder / "cameras.csv").write_text("name,alt\nleft/01.jpg,7\n")
-    (folder / "clip.mp4").touch()
+    (folder / "clip.avi").touch()
     save(folder / "__MACOSX/left/._00.jpg")
     zipped = shutil.make_archive(tmp_path / "inbox/drive", "zip", folder)
     loose, packed, inside = new_region(), new_region(), new_region()
     loose.ingest_photos(folder)
-    assert packed.ingest_photos(zipped).warnings == [f"Not read as photos: {zipped}/clip.mp4"]
+    assert packed.ingest_photos(zipped).warnings == [f"Not read as photos: {zipped}/clip.avi"]
     assert cameras(packed).drop(columns=["id", "region"]).equals(cameras(loose).drop(columns=["id", "region"]))
     assert +packed.ingest_photos(folder).counts == {"duplicate": 3}
     assert [each.folder.read(each.key) for each in list_photos([zipped])][1] == (folder / "left/01.jpg").read_bytes()

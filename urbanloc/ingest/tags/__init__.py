@@ -20,7 +20,16 @@ from urbanloc.ingest.tags.position import read_position
 VERSION = 2
 """Raise it when the same file would give other tags, with a migration that clears the photo sources' `reading`."""
 
-_NOT_COLUMNS = {"version", "alt_reference", "local_time", "gps_time", "overridden", "barometer_m"}
+_NOT_COLUMNS = {
+    "version",
+    "alt_reference",
+    "local_time",
+    "gps_time",
+    "barometer_m",
+    "is_tracked",
+    "frame",
+    "overridden",
+}
 
 
 class PhotoTags(pydantic.BaseModel):
@@ -53,6 +62,10 @@ class PhotoTags(pydantic.BaseModel):
     gps_time: datetime | None = None
     barometer_m: float | None = None
     """A drone's height above its take-off, which does not depend on GNSS."""
+    is_tracked: bool = False
+    """Whether the position was looked up in a track, by a clock that may differ from the track's."""
+    frame: int | None = None
+    """The number of a video's frame."""
     overridden: list[str] = []
     """The fields that `cameras.csv` gives."""
 

@@ -20,7 +20,7 @@ TICK_S = 30  # Two photos whose clocks differ alike, to within this, both have a
 CLOCK_ERROR_S = 300  # A camera's clock is finer than a fix's, and is preferred while it is right to within this.
 OUTING_GAP_S = 3 * 3600  # After a longer pause, the camera may have been set anew.
 
-_UNSET = {date(1904, 1, 1), date(1970, 1, 1), date(1980, 1, 1), date(1980, 1, 6), date(2000, 1, 1)}
+UNSET_DAYS = {date(1904, 1, 1), date(1970, 1, 1), date(1980, 1, 1), date(1980, 1, 6), date(2000, 1, 1)}
 _ZONE = re.compile(r"(Z|[+-]\d\d:?\d\d)$")
 
 
@@ -87,7 +87,7 @@ def _parse(text: str, fraction: str = "", zone: str = "") -> datetime | None:
         time = datetime.strptime(f"{' '.join(numbers[:6])}.{decimals}", "%Y %m %d %H %M %S.%f")
     except ValueError:
         return None
-    if len(numbers) < 6 or not 1826 < time.year < 2100 or time.date() in _UNSET:
+    if len(numbers) < 6 or not 1826 < time.year < 2100 or time.date() in UNSET_DAYS:
         return None
     with suppress(ValueError):
         zoned = datetime.strptime(stated[0] if stated else zone, "%z")

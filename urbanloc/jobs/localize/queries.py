@@ -4,9 +4,9 @@ import logging
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from urbanloc.errors import InputError
 from urbanloc.geo.frame import Frame
@@ -19,8 +19,12 @@ from urbanloc.jobs.localize.methods import Query
 from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.work import Workers
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import Prior
+
+if TYPE_CHECKING:
+    from urbanloc.jobs.localize.videos import VideoFrame
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +35,12 @@ class Photo:
     """As it is reported: its path inside its folder, or its whole path if another photo has the same."""
     folder: PhotoFolder
     key: str
+    frame: "VideoFrame | InputError | None" = None
+    """If `key` names a video, one of its frames, or why it gives none."""
 
 
 def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
-    """Each path is a photo or a folder, on a disk or on S3."""
+    """Each path is a photo, a video or a folder, on a disk or on S3. A video is listed as one, for `with_frames`."""
     locations = list(dict.fromkeys(map(resolved, paths)))
     folders, singles = [], defaultdict(list)
     for location in locations:
@@ -50,11 +56,30 @@ def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
             log.warning("Warning: %s", warning)
         for path, fault in folder.faults:
             log.warning("Skipped %s: %s", path, fault)
-        found |= {file.url: (folder, key) for key, file in folder.files.items() if file.url not in found}
+        found |= {
+            file.url: (folder, key) for key, file in (folder.files | folder.videos).items() if file.url not in found
+        }
     if not found:
         raise InputError(f"There are no photos in {', '.join(locations) or 'no paths'}.")
     counts = Counter(key for _, key in found.values())
     return [Photo(key if counts[key] == 1 else url, folder, key) for url, (folder, key) in found.items()]
+
+
+def with_frames(photos: list[Photo], workers: Workers, ignore_gps: bool) -> Iterator[Photo]:
+    """Puts the chosen frames of each video in its place."""
+    for photo in photos:
+        if photo.key not in photo.folder.videos:
+            yield photo
+            continue
+        from urbanloc.ingest.video.clip import frame_name
+        from urbanloc.jobs.localize.videos import extract_frames
+
+        try:
+            frames = extract_frames(workers, photo.folder, photo.key, ignore_gps)
+        except InputError as error:
+            yield replace(photo, frame=error)
+        else:
+            yield from (replace(photo, name=frame_name(photo.name, frame.number), frame=frame) for frame in frames)
 
 
 class QueryReader:
@@ -65,11 +90,18 @@ class QueryReader:
             raise InputError(f"{near[0]}, {near[1]} is far from the region {region.name}. Longitude comes first.")
 
     def read(self, photo: Photo) -> tuple[Query, PhotoTags]:
+        if isinstance(photo.frame, InputError):
+            raise photo.frame
+        if photo.frame:
+            return self._query(photo.name, photo.frame.read(), photo.frame.tags)
         return self.query(photo.name, photo.folder.read(photo.key), photo.folder.rows.get(photo.key, {}))
 
     def query(self, name: str, data: bytes, row: dict[str, Any]) -> tuple[Query, PhotoTags]:
         """Also returns what the photo and its `row` of `cameras.csv` say, whether or not that is believed."""
-        believed = tags = in_region(with_row(read_tags(data), row), self._region)
+        return self._query(name, data, with_row(read_tags(data), row))
+
+    def _query(self, name: str, data: bytes, stated: PhotoTags) -> tuple[Query, PhotoTags]:
+        believed = tags = in_region(stated, self._region)
         if self._options.ignore_gps:
             believed = believed.model_copy(update=dict.fromkeys(("lon", "lat", "alt", "accuracy_m")))
         if self._options.near:

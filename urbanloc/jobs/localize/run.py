@@ -18,7 +18,7 @@ from urbanloc.ingest.tags import PhotoTags
 from urbanloc.jobs.localize.flights import Shot, find_flights, solve_flight
 from urbanloc.jobs.localize.methods import Query, method_named
 from urbanloc.jobs.localize.options import METHODS, LocalizeOptions
-from urbanloc.jobs.localize.queries import QueryReader, list_photos
+from urbanloc.jobs.localize.queries import QueryReader, list_photos, with_frames
 from urbanloc.jobs.localize.worker import Batch, Outcome, draw, localize
 from urbanloc.jobs.session import Session
 from urbanloc.storage.database import storable
@@ -74,7 +74,7 @@ def localize_photos(
 
     with session.stores.reading(region), session.workers(urgent=True) as workers:
         batch = new_batch(session.stores, region, options, overlays is not None)
-        photos = {photo.name: photo for photo in list_photos(paths)}
+        photos = {photo.name: photo for photo in with_frames(list_photos(paths), workers, options.ignore_gps)}
         session.progress("localize", 0, count := len(photos))
         is_brief = count <= BRIEF_PHOTOS
         for (_, query, tags), outcome in workers.map(localize, requests(), count, gpu=True, is_brief=is_brief):

@@ -11,7 +11,7 @@ import geopandas as gpd
 from urbanloc.errors import InputError, SetupError
 from urbanloc.ingest.cameras_csv import FILE_NAME
 from urbanloc.jobs.localize import run
-from urbanloc.jobs.localize.queries import QueryReader, list_photos
+from urbanloc.jobs.localize.queries import Photo, QueryReader, list_photos
 from urbanloc.jobs.queue import uploads
 from urbanloc.jobs.queue.records import Call, JobReport
 from urbanloc.jobs.requests.localize import Localize
@@ -26,10 +26,10 @@ def check(session: Session, request: Localize) -> None:
 
 
 def through_store(session: Session, call: Call) -> Call:
-    """Copies each local photo, and each `cameras.csv` that describes it, to an upload, under its whole path."""
+    """Copies each local photo, video, track and `cameras.csv` to an upload, under its whole path."""
     if not (paths := [Path(path) for path in call.paths if "://" not in path]):
         return call
-    photos = list(dict.fromkeys(photo.folder.paths[photo.key] for photo in list_photos(paths)))
+    photos = list(dict.fromkeys(path for photo in list_photos(paths) for path in _files_of(photo)))
     roots = {path.parent if path.is_file() else path for path in paths}
     folders = {folder for photo in photos for folder in photo.parents if roots & {folder, *folder.parents}}
     tables = [path for folder in folders for path in folder.iterdir() if path.name.casefold() == FILE_NAME]
@@ -37,18 +37,26 @@ def through_store(session: Session, call: Call) -> Call:
     def files() -> Iterator[tuple[str, IO[bytes]]]:
         for done, path in enumerate([*photos, *tables], 1):
             try:
-                data = path.read_bytes()
+                file = path.open("rb")
             except OSError as error:
                 raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-            if done > len(photos):  # It may name its photos by their whole paths.
-                data = data.replace(f"{path.parent}/".encode(), b"")
-            yield str(path).lstrip("/"), BytesIO(data)
+            with file:
+                if done > len(photos):  # It may name its photos by their whole paths.
+                    yield str(path).lstrip("/"), BytesIO(file.read().replace(f"{path.parent}/".encode(), b""))
+                else:
+                    yield str(path).lstrip("/"), file
             session.progress("upload", done, len(photos) + len(tables))
 
     stores, copied = session.stores, {*photos, *folders}
     root = uploads.location(stores, uploads.add(stores, files()))
     moved = [path if "://" in path else root + path for path in call.paths if "://" in path or Path(path) in copied]
     return call.model_copy(update={"paths": moved, "copied_to": root})
+
+
+def _files_of(photo: Photo) -> list[Path]:
+    if (video := (folder := photo.folder).videos.get(photo.key)) is None:
+        return [folder.paths[photo.key]]
+    return [Path(file.url) for file in (video, *folder.sidecars.get(photo.key, ()), *folder.tracks)]
 
 
 def localize(session: Session, request: Localize, job: int, copied_to: str | None) -> JobReport:

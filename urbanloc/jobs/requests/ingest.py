@@ -35,12 +35,14 @@ class Ingest(Request):
         return ((path, self.model_dump(exclude={"region", "paths"})) for path in self.paths)
 
 
-class IngestPhotos(Ingest):
-    """Photos with EXIF or XMP tags, or with a cameras.csv beside them."""
+class IngestPhotos(options.HeightOptions, options.CaptureOptions, Ingest):
+    """Photos and videos, placed by their own tags, by a GPS track, or by a cameras.csv beside them."""
 
     kind = "photos"
     paths: Locations
-    """Folders or zips of photos, or photos."""
+    """Photos, videos, folders of them, or zips of photos."""
+    crs: str | None = None
+    """The CRS of the columns x and y, in cameras.csv and in a trajectory."""
 
     def sources(self, session: "Session") -> Sources:
         from urbanloc.ingest.listing import is_file
@@ -52,7 +54,10 @@ class IngestPhotos(Ingest):
                 folders[location] = None
             elif (names := folders.setdefault(folder or "/", set())) is not None:
                 names.add(name)
-        return ((folder, {"only": names and sorted(names)}) for folder, names in folders.items())
+        shared, own = self.values_of(options.HeightOptions), self.values_of(options.CaptureOptions)
+        for folder, names in folders.items():
+            files = dict.fromkeys(sorted(names or ()) if any(own.values()) else (), own)
+            yield folder, shared | ({"only": sorted(names), "files": files} if names else own | {"only": None})
 
 
 class IngestMapillary(options.MapillaryQuery, Ingest):

@@ -18,7 +18,7 @@ class Localize(ResultOptions, LocalizeOptions, Request):
     not_in_jobs = (*ResultOptions.model_fields, "overlays")
 
     paths: Locations
-    """Photos, or folders of them, on a disk or on S3."""
+    """Photos, videos, or folders of them, on a disk or on S3."""
     overlays: Path | None = None
     """A folder for pictures of the map over each photo."""
     one_by_one: bool = False

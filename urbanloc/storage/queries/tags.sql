@@ -1,6 +1,7 @@
 -- outdated --
 select * from image
 where source_id = %(source)s and id > %(after)s and tags is not null and coalesce((tags ->> 'version')::int, 1) < %(version)s
+  and tags ->> 'frame' is null
 order by id
 limit 200;
 
@@ -18,7 +19,7 @@ order by camera, local, name, uid;
 -- set_times --
 update image set captured_at = (tags ->> 'local_time')::timestamptz - make_interval(secs => seconds)
 from unnest(%(ids)s::bigint[], %(offsets)s::float8[]) as ahead (id, seconds)
-where image.id = ahead.id and not tags -> 'overridden' ? 'captured_at'
+where image.id = ahead.id and not tags -> 'overridden' ? 'captured_at' and not tags @> '{"is_tracked": true}'
   and captured_at is distinct from (tags ->> 'local_time')::timestamptz - make_interval(secs => seconds);
 
 -- drop_constant_headings --

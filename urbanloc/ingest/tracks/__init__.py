@@ -1,0 +1,1 @@
+"""GPS tracks, which give positions to video frames and to photos that have none."""
