@@ -1,5 +1,5 @@
 # One image for every role, since a worker that runs other code than the service is refused.
-# Build it in the repository's root: docker build -f deploy/Dockerfile -t urbanloc .
+# Build it in the repository's root: docker build --platform linux/amd64 -f deploy/Dockerfile -t urbanloc .
 FROM python:3.11-slim-bookworm
 
 RUN apt-get update \

@@ -13,6 +13,7 @@ x-environment: &environment
 
 x-node: &node
   image: urbanloc
+  platform: linux/amd64 # pycolmap and PoseLib have no wheels for ARM Linux.
   pull_policy: never
   restart: unless-stopped
   shm_size: 1gb
@@ -108,7 +109,7 @@ services:
       head: {condition: service_healthy}
       cpu: {condition: service_started}
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/healthz')"]
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/healthz?replicas=false')"]
       start_period: 3m
 
 volumes:

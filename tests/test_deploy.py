@@ -15,6 +15,7 @@ from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscali
 
 from urbanloc.platform import downloads
 from urbanloc.platform.cli import program
+from urbanloc.platform.cluster.launcher import GPU_WORK_ONLY
 from urbanloc.storage.programs import installed
 
 DEPLOY = Path(__file__).parent.parent / "deploy"
@@ -47,6 +48,7 @@ def test_compose(tools):
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     for name in ("head", "cpu", "gpu", "service"):
         assert options_of(services[name]["command"])
+        assert services[name]["platform"] == "linux/amd64"
         assert services[name]["environment"].items() >= {("RAY_AUTH_MODE", "token"), ("RAY_AUTH_TOKEN", "x")}
 
 
@@ -70,6 +72,8 @@ def test_kuberay(tools):
         options = options_of(shlex.split(container["args"][0].partition("exec ")[2]))
         offered = node_types[group.get("groupName", "headgroup")]["resources"]
         assert (options.get("cpus", 0), options["gpus"]) == (offered["CPU"], offered.get("GPU", 0))
+        assert options.get("gpu_work_only", False) == (GPU_WORK_ONLY in group.get("labels", {}))
+        assert container["securityContext"] == spec["autoscalerOptions"]["securityContext"]
 
 
 def test_the_image_is_given_every_file_that_it_copies():

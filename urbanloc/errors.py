@@ -41,6 +41,10 @@ class ModelError(SetupError):
     """A model cannot be loaded, so no unit of its stage can be computed."""
 
 
+class GpuError(UrbanlocError):
+    """A GPU is full, or a process's CUDA context is broken. Another process may succeed with the same work."""
+
+
 class BusyError(UrbanlocError):
     """Another job holds the region."""
 

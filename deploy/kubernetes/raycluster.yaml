@@ -12,6 +12,9 @@ spec:
   autoscalerOptions:
     version: v2
     idleTimeoutSeconds: 300
+    securityContext: &confined
+      allowPrivilegeEscalation: false
+      capabilities: {drop: [ALL]}
     env:
       - &auth-mode {name: RAY_AUTH_MODE, value: token}
       - &auth-token
@@ -19,11 +22,12 @@ spec:
         valueFrom:
           secretKeyRef: {name: urbanloc, key: RAY_AUTH_TOKEN}
 
-  # The autoscaler reads `rayStartParams`, so keep them equal to each command's --cpus and --gpus.
+  # The autoscaler reads `rayStartParams` and `labels`, so keep them equal to each command's options.
   headGroupSpec:
     rayStartParams: {num-cpus: "0", num-gpus: "0"}
     template:
       spec:
+        nodeSelector: &x86 {kubernetes.io/arch: amd64}
         securityContext: &unprivileged
           runAsNonRoot: true
           seccompProfile: {type: RuntimeDefault}
@@ -43,9 +47,7 @@ spec:
             resources:
               requests: {cpu: "1", memory: 4Gi}
               limits: {cpu: "2", memory: 4Gi}
-            securityContext: &confined
-              allowPrivilegeEscalation: false
-              capabilities: {drop: [ALL]}
+            securityContext: *confined
             readinessProbe: &raylet-runs
               exec: {command: [bash, -c, "grep -qsx raylet /proc/[0-9]*/comm"]}
               timeoutSeconds: 5
@@ -60,6 +62,7 @@ spec:
       rayStartParams: {num-cpus: "0", num-gpus: "0"}
       template:
         spec:
+          nodeSelector: *x86
           securityContext: *unprivileged
           automountServiceAccountToken: false
           terminationGracePeriodSeconds: 60
@@ -78,8 +81,8 @@ spec:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {cpu: "4", memory: 8Gi}
               securityContext: *confined
-              readinessProbe:
-                httpGet: {path: /healthz, port: http}
+              readinessProbe: # The map, the jobs and the metrics stay online while no replica is up.
+                httpGet: {path: "/healthz?replicas=false", port: http}
                 timeoutSeconds: 12
               livenessProbe: *raylet-runs
 
@@ -90,6 +93,7 @@ spec:
       rayStartParams: {num-cpus: "8", num-gpus: "0"}
       template:
         spec:
+          nodeSelector: *x86
           securityContext: *unprivileged
           automountServiceAccountToken: false
           containers:
@@ -111,8 +115,10 @@ spec:
       minReplicas: 0
       maxReplicas: 8
       rayStartParams: {num-cpus: "4", num-gpus: "1"}
+      labels: {urbanloc/gpu-work-only: "true"}
       template:
         spec:
+          nodeSelector: *x86
           securityContext: *unprivileged
           automountServiceAccountToken: false
           tolerations:
@@ -121,7 +127,7 @@ spec:
             - name: worker
               image: urbanloc
               command: *shell
-              args: ['ulimit -n 65536; exec urbanloc cluster join "$RAY_ADDRESS" --cpus 4 --gpus 1']
+              args: ['ulimit -n 65536; exec urbanloc cluster join "$RAY_ADDRESS" --cpus 4 --gpus 1 --gpu-work-only']
               env: *auth
               envFrom: *settings
               resources:

@@ -3,14 +3,14 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib.resources import files
 from itertools import chain
 from typing import Any
 
 import psycopg
-from psycopg import sql
+from psycopg import pq, sql
 from psycopg.rows import namedtuple_row
 from psycopg.types.json import JsonbDumper
 
@@ -61,6 +61,13 @@ class Database:
         """`revive` starts the server again if it has died, and returns its URL."""
         self.url, self._revive = url, revive
         self._connection: psycopg.Connection[Row] | None = None
+        self.turn: AbstractContextManager[None] = nullcontext()
+        """Workers that take turns disconnect after each statement or transaction, unless they are within this."""
+
+    @property
+    def is_in_transaction(self) -> bool:
+        status = self._connection.info.transaction_status if self._connection else None
+        return status not in (None, pq.TransactionStatus.IDLE, pq.TransactionStatus.UNKNOWN)
 
     @property
     def connection(self) -> psycopg.Connection[Row]:
@@ -78,12 +85,13 @@ class Database:
     @contextmanager
     def _connected(self) -> Iterator[psycopg.Connection[Row]]:
         connection = None
-        try:
-            yield (connection := self.connection)
-        except psycopg.OperationalError as error:
-            if connection and not connection.closed:
-                raise
-            raise UnavailableError(f"Lost the connection to PostgreSQL ({str(error).splitlines()[0]}).") from None
+        with self.turn:
+            try:
+                yield (connection := self.connection)
+            except psycopg.OperationalError as error:
+                if connection and not connection.closed:
+                    raise
+                raise UnavailableError(f"Lost the connection to PostgreSQL ({str(error).splitlines()[0]}).") from None
 
     def execute(self, statement: str | sql.Composed, /, **params: Any) -> psycopg.Cursor[Row]:
         """Run a named query, or one composed from named queries."""
@@ -92,11 +100,13 @@ class Database:
             return connection.execute(text, params or None, prepare=False)
 
     def rows(self, statement: str | sql.Composed, /, **params: Any) -> list[Row]:
-        return self.execute(statement, **params).fetchall()
+        with self.turn:
+            return self.execute(statement, **params).fetchall()
 
     def row(self, statement: str | sql.Composed, /, **params: Any) -> Row:
         """The first row, or None."""
-        return self.execute(statement, **params).fetchone()
+        with self.turn:
+            return self.execute(statement, **params).fetchone()
 
     def value(self, statement: str | sql.Composed, /, **params: Any) -> Any:
         """The first column of the first row, or None."""

@@ -32,10 +32,11 @@ def new_checkpoint(db: Database, region_id: int) -> Iterator[int]:
 @contextmanager
 def recording(db: Database, checkpoint: int | None, source: int | None = None) -> Iterator[None]:
     """Journal this connection's changes under `checkpoint`, or with None, make them for good."""
-    before = db.row("history.recording")
-    db.execute("history.record", checkpoint=checkpoint, source=source)
-    try:
-        yield
-    finally:
-        with suppress(UnavailableError, errors.InFailedSqlTransaction):
-            db.execute("history.record", **before._asdict())
+    with db.turn:
+        before = db.row("history.recording")
+        db.execute("history.record", checkpoint=checkpoint, source=source)
+        try:
+            yield
+        finally:
+            with suppress(UnavailableError, errors.InFailedSqlTransaction):
+                db.execute("history.record", **before._asdict())

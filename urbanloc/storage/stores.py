@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from psycopg import errors, pq, sql
+from psycopg import errors, sql
 
 from urbanloc.errors import UnavailableError
 from urbanloc.storage.database import Database, query
@@ -35,8 +35,7 @@ class Stores:
     def announce(self, *keys: str) -> None:
         """Call before writing under a region's prefix. A key is collected in time, unless a row names it by then."""
         # It must commit at once. Most workers can do that on their one connection.
-        is_own = threading.get_ident() == self._thread
-        if is_own and self.db.connection.info.transaction_status == pq.TransactionStatus.IDLE:
+        if threading.get_ident() == self._thread and not self.db.is_in_transaction:
             self.db.execute("blobs.announce", keys=list(keys))
         else:
             with self._aside_lock:
@@ -88,5 +87,14 @@ class Stores:
         for snapshot in list(self._snapshots.values()):
             snapshot.close()
         self._snapshots.clear()
+        self.disconnect()
+
+    def take_turns(self, turn: AbstractContextManager[None]) -> None:
+        """From now on, enter `turn` for each use of the database. It is re-entrant, and disconnects at its end."""
+        self.disconnect()
+        self.db.turn = self._aside.turn = turn
+
+    def disconnect(self) -> None:
+        """The next statement connects again."""
         self.db.close()
         self._aside.close()

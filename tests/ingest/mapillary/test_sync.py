@@ -11,7 +11,19 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.ingest.mapillary.service import BBOX, JUNE_2024_MS, LAT, LOGIN, LON, TOKEN, UNKNOWN, WIDE_BBOX, error, jpeg
+from tests.ingest.mapillary.service import (
+    BBOX,
+    JUNE_2024_MS,
+    LAT,
+    LOGIN,
+    LON,
+    TOKEN,
+    UNKNOWN,
+    WIDE_BBOX,
+    detection,
+    error,
+    jpeg,
+)
 from tests.ingest.sources.garbling import MUTATIONS, mutated
 from urbanloc.errors import InputError
 from urbanloc.geo.placement import transformer
@@ -197,10 +209,31 @@ class TestInProcess:
         assert TOKEN.rpartition("|")[2] not in str([caplog.text, report, rows, downloads, files])
 
     def test_unusable_images_are_set_aside_with_the_reason(self, service, town):
-        service.add(), service.add(camera_type="dual"), service.add(exif_orientation=6)
+        service.add(), service.add(exif_orientation=2), service.add(exif_orientation=6)
         report = town.ingest_mapillary()
-        assert report.counts["set aside"] == 2 and "dual" in str(report.warnings) and "shape" in str(report.warnings)
+        assert (
+            report.counts["set aside"] == 2 and "mirrored" in str(report.warnings) and "shape" in str(report.warnings)
+        )
         assert +town.ingest_mapillary().counts == {"unchanged": 1}
+
+    def test_an_unknown_camera_type_is_perspective_with_a_lens_in_doubt(self, service, town, stores):
+        service.add(camera_type="brown")
+        assert town.ingest_mapillary().counts["added"] == 1
+        image = stores.db.row("images.by_id", image=int(town.layer("cameras").id[0]))
+        assert (image.camera_model, image.camera_source, image.camera_params[0]) == ("RADIAL", "guess", 64)
+
+    def test_every_page_of_detections_is_read_from_the_same_host(self, service, town):
+        lamps = [detection("object--street-light", (left, 0.125, left + 0.125, 0.25)) for left in (0, 0.25, 0.5)]
+        uid = service.add(without=["detections"])
+
+        def paged(path, query):
+            page = int(query.get("after", 0))
+            paging = {"next": f"{service.url}/elsewhere?after={page + 1}"} if page < 2 else {}
+            return (200, {"data": [lamps[page]], "paging": paging}) if path == f"/{uid}/detections" else None
+
+        service.fault = paged
+        assert town.ingest_mapillary().complete
+        assert (len(town.layer("detections")), service.asked("elsewhere")) == (3, [])
 
     def test_overlapping_boxes_share_their_images(self, service, region):
         service.add()

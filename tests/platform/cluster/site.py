@@ -79,7 +79,7 @@ class Node:
         for command in (f"address add {address}/24 dev eth0", "link set eth0 up", "link set lo up"):
             ip(f"-n {self._namespace} {command}")
 
-    def start(self, code=REPOSITORY, **variables):
+    def start(self, code=REPOSITORY, options=("--cpus", "1"), **variables):
         ip(f"link set {self._link} up")
         image = {Path(sys.prefix), Path(sys.base_prefix), REPOSITORY, code}
         script = [f"hostname {self.name}", "mount -t tmpfs tmpfs /dev/shm"]
@@ -90,7 +90,7 @@ class Node:
         role = ["head", "--host", self.address] if self.name == "head" else ["join", self._site.head_address]
         launcher = ["ip", "netns", "exec", self._namespace, "unshare", "-mu", "sh", "-ec", "; ".join(script), "sh"]
         self._environment = self._site.environment | {"PYTHONPATH": str(code)} | variables
-        self._process, self.log = self._spawn(launcher, "cluster", *role, "--cpus", "1")
+        self._process, self.log = self._spawn(launcher, "cluster", *role, *options)
 
     def wait_until_ready(self):
         wait_for(lambda: "is ready" in self.log.read_text() or self._process.poll(), f"the node {self.name}")
@@ -100,12 +100,12 @@ class Node:
         assert self._process.wait(100) == 1
         assert "raylet" not in [process.name() for process in self._processes()]
 
-    def begin(self, *arguments):
+    def begin(self, *arguments, module="urbanloc"):
         """Start `urbanloc` on this node. Returns the process and its log."""
-        return self._spawn(["nsenter", "-n", "-m", "-u", "-t", str(self._process.pid)], *arguments)
+        return self._spawn(["nsenter", "-n", "-m", "-u", "-t", str(self._process.pid)], *arguments, module=module)
 
-    def run(self, *arguments, code=0):
-        process, log = self.begin(*arguments)
+    def run(self, *arguments, code=0, module="urbanloc"):
+        process, log = self.begin(*arguments, module=module)
         assert process.wait(600) == code, log.read_text()
         return log.read_text()
 
@@ -131,15 +131,15 @@ class Node:
         pids = {int(pid) for pid in subprocess.check_output(["ip", "netns", "pids", self._namespace]).split()}
         return [process for process in psutil.process_iter() if process.pid in pids]
 
-    def _spawn(self, launcher, *arguments):
+    def _spawn(self, launcher, *arguments, module="urbanloc"):
         log = self._site.folder / f"{self.name}-{secrets.token_hex(4)}.log"
-        command = [*launcher, sys.executable, "-m", "urbanloc", *map(str, arguments)]
+        command = [*launcher, sys.executable, "-m", module, *map(str, arguments)]
         with log.open("w") as output:
             return subprocess.Popen(command, env=self._environment, stdout=output, stderr=output), log
 
 
 class Site:
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, starts):
         self.folder, self.bridge = folder, f"ul{secrets.token_hex(3)}"
         network = f"198.19.{secrets.randbelow(256)}"  # Reserved for tests.
         ip(f"link add {self.bridge} up address 02:00:00:00:00:01 type bridge")
@@ -164,8 +164,8 @@ class Site:
             self.nodes[name] = Node(self, name, f"{network}.{number}")
             stack.callback(self.nodes[name].remove)
         self.head = self.nodes["head"]
-        for node in self.nodes.values():
-            node.start()
+        for name, node in self.nodes.items():
+            node.start(**starts.get(name, {}))
         for node in self.nodes.values():
             node.wait_until_ready()
         self.store.wait()
@@ -176,6 +176,7 @@ class Site:
 
 
 @contextmanager
-def running_site(folder):
+def running_site(folder, **starts):
+    """`starts` has, by a node's name, the arguments for its `start`."""
     with ExitStack() as stack:
-        yield Site(folder, stack)
+        yield Site(folder, stack, starts)

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -36,3 +37,27 @@ def test_three_nodes_build_the_map_of_one_through_every_fault(region, tmp_path):
         site.head.kill()
         south.wait_until_it_fails()
         assert "has not answered for 5 s" in south.log.read_text()
+
+
+def test_work_is_placed_by_what_it_uses_and_outlives_faults_of_gpus(tmp_path):
+    """The GPUs are only declared, and their faults are raised by the work itself."""
+    starts = {
+        "head": {"options": ["--cpus", "0"]},
+        "north": {"options": ["--cpus", "2"]},
+        "south": {"options": ["--cpus", "2", "--gpus", "2", "--gpu-work-only"], "CUDA_VISIBLE_DEVICES": "5,7"},
+    }
+    with running_site(tmp_path, **starts) as site:
+        site.head.run("/tmp/found.json", module="tests.platform.cluster.gpu_job")
+    assert json.loads((site.head.disk / "found.json").read_text()) == {
+        "CPU work": ["north:", "north:"],
+        "GPU work": ["south:5", "south:7"],
+        "a replica that reserves 1": "5",
+        "a replica that reserves 0.25": "7",
+        "threads of one of 1 and of 4 replicas": [2, 1],
+        "faults": {"breaks once": "south:7", "next": "south:7", "too large": "south:", "in the pause": "south:"},
+        "after the pause": ["south:", "south:7"],
+        "pods for GPU work": ["gpu"],
+        "nodes held by GPU work": ["south"],
+        "pods for CPU work": ["cpu"],
+        "nodes held by CPU work": ["north"],
+    }

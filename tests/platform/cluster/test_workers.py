@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,11 @@ from ray.autoscaler.v2.sdk import get_cluster_status
 from tests.platform.cluster.site import wait_for
 from urbanloc.errors import SetupError, UnavailableError, WorkerError
 from urbanloc.jobs import outage
-from urbanloc.platform.cluster import dispatch
+from urbanloc.platform.cluster import dispatch, placement
 from urbanloc.platform.cluster import pool as workers
 from urbanloc.platform.cluster.placement import Slots
 from urbanloc.platform.cluster.pool import WorkerPool
+from urbanloc.storage import history
 from urbanloc.vision import threads
 
 
@@ -133,13 +135,32 @@ def test_a_killed_process_leaves_no_folder_of_rays():
     wait_for(lambda: not Path(folder).exists(), "its removal", 60)
 
 
-def test_gpu_work_goes_to_the_nodes_that_have_gpus_in_equal_shares(stores, monkeypatch):
-    resources = {"head": {}, "plain": {"CPU": 8}, "gpus": {"CPU": 6, "GPU": 2}, "dead": {"CPU": 4, "GPU": 4}}
+def test_gpu_work_goes_to_a_few_workers_on_each_gpu_which_share_their_nodes_cores(stores, monkeypatch):
+    resources = {"head": {}, "plain": {"CPU": 8}, "gpus": {"CPU": 16, "GPU": 2}, "dead": {"CPU": 4, "GPU": 4}}
     nodes = [
-        {"NodeID": name, "NodeManagerHostname": name, "Resources": has, "Alive": name != "dead"}
+        {"NodeID": name, "NodeManagerHostname": name, "Resources": has, "Alive": name != "dead", "Labels": {}}
         for name, has in resources.items()
     ]
     monkeypatch.setattr(ray, "nodes", lambda: nodes)
+    monkeypatch.setattr(placement, "_reserved_gpus", list)
     slots = Slots(stores, None, urgent=False)
-    assert [(slot.host, slot.gpus) for slot in slots.choose(100, gpu=True)] == [("gpus", 0.3333)] * 6
-    assert len(slots.choose(100, gpu=False)) == 14
+    chosen = slots.choose(100, gpu=True)
+    assert [(slot.host, slot.gpu, count) for slot, count in chosen.items()] == [("gpus", 0, 2), ("gpus", 1, 2)] * 4
+    assert len(slots.choose(100, gpu=False)) == 24
+
+
+def test_workers_take_turns_with_a_connection_and_a_dead_one_gives_its_turn_back(stores, tmp_path, monkeypatch):
+    def work(stores, item):
+        with history.recording(stores.db, 7):
+            if item == 3 and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os._exit(1)
+            (tmp_path / "connected").touch(exist_ok=False)
+            time.sleep(0.02)
+            checkpoint = stores.db.row("history.recording").checkpoint
+            (tmp_path / "connected").unlink()
+        return str(checkpoint), stores.db._connection.closed
+
+    monkeypatch.setattr(placement, "MAX_CONNECTED_WORKERS", 1)
+    with WorkerPool(stores, None) as pool:
+        assert [outcome for _, outcome in pool.map(work, range(40), 40)] == [("7", True)] * 40

@@ -5,6 +5,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -93,6 +94,11 @@ def test_the_service_outlives_its_database(tmp_path, workspace):
             time.sleep(0.02)
         assert client.get("/healthz").json() == {"status": "ok"}
         assert ask(client, "select count(*) from objects").json()["rows"] == [[0]]
+
+
+def test_without_a_replica_it_is_ready_for_all_but_photos(workspace):
+    with served(localizers=SimpleNamespace(count=1, are_up=lambda: False)) as client:
+        assert [client.get(f"/healthz{query}").status_code for query in ("", "?replicas=false")] == [503, 200]
 
 
 def test_without_a_database_it_says_to_try_again(tmp_path):

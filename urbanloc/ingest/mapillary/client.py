@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from urllib.parse import parse_qsl
 
 import httpx
 import pydantic
@@ -21,6 +22,7 @@ THREADS = 8
 ATTEMPTS = 6
 THROTTLED_ATTEMPTS = 10
 FIRST_WAIT_S = 0.25
+MAX_PAGES = 200  # An image has a few hundred detections at most.
 
 Record = dict[str, Any]
 
@@ -126,12 +128,19 @@ class Client:
         return record
 
     def _collection(self, path: str, **params: str) -> list[Record]:
-        records = self._graph(path, **params).get("data")
-        if not isinstance(records, list):
-            raise ServiceError("Mapillary answered with no data")
-        return records
+        """Of a link to the next page only the query is used, so that the token goes to no other host."""
+        records: list[Record] = []
+        for _ in range(MAX_PAGES):
+            reply = self._graph(path, **params)
+            if not isinstance(reply.get("data"), list):
+                raise ServiceError("Mapillary answered with no data")
+            records += reply["data"]
+            if not (link := (reply.get("paging") or {}).get("next")):
+                return records
+            params |= {name: value for name, value in parse_qsl(str(link).partition("?")[2]) if name != "access_token"}
+        raise ServiceError(f"Mapillary's answer did not end after {MAX_PAGES} pages")
 
-    def _graph(self, path: str, **params: str) -> Record:
+    def _graph(self, path: str, /, **params: str) -> Record:
         return _json(
             self._get(f"{self.graph_url}/{path}", params, {"Authorization": f"OAuth {self.token.get_secret_value()}"})
         )

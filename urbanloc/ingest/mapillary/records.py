@@ -107,16 +107,16 @@ class Image(_Part):
                 raise InputError("its pixels have another shape than its record says")
         if size is None:
             raise InputError("its record has no size")
-        model = _MODELS.get(self.camera_type or ("spherical" if self.is_pano else "perspective"))
-        if model is None:
-            raise InputError(f"its camera type, {self.camera_type}, is not supported")
+        # Mapillary's own viewer takes any other type for perspective. Its parameters may mean something else.
+        is_known = self.camera_type is None or self.camera_type in _MODELS
+        model = _MODELS.get(self.camera_type or "", PANORAMA if self.is_pano else "RADIAL")
         focal, k1, k2 = self.camera_parameters or (USUAL_FOCAL, 0, 0)
         return {
             "width": size[0],
             "height": size[1],
             "camera_model": model,
             "camera_params": size if model == PANORAMA else [focal * max(size), size[0] / 2, size[1] / 2, k1, k2],
-            "camera_source": "given" if model == PANORAMA or self.camera_parameters else "guess",
+            "camera_source": "given" if model == PANORAMA or (self.camera_parameters and is_known) else "guess",
         }
 
     def _pose(self, turn: int) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import shapely
 
 from urbanloc.errors import BusyError, SetupError, UrbanlocError, WorkerError
 from urbanloc.geo.tiles import Tile
+from urbanloc.jobs.gpu_faults import gpu_fault
 from urbanloc.jobs.settings import parse_settings
 from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.jobs.stages.stage import Output, Task
@@ -53,10 +54,13 @@ def execute(stores: Stores, assignment: Assignment) -> Counter[str]:
     """How many units were `built`, were `kept` as they were, and `failed`."""
     module = import_module(f"urbanloc.jobs.stages.{assignment.stage}")
     settings = parse_settings(assignment.region.settings)
-    units = stores.db.rows("build.units", ids=assignment.unit_ids)
+    with stores.db.turn:
+        units = stores.db.rows("build.units", ids=assignment.unit_ids)
+        images = {row.id: row for row in stores.db.rows("images.by_ids", images=[unit.image_id for unit in units])}
+    units = [unit for unit in units if unit.image_id is None or unit.image_id in images]  # Unless just deleted.
     if units:
         next(s for s in STAGES if s.name == assignment.stage).check_weights(settings, units[0].wanted.get("weights"))
-    tasks = [Task(stores, assignment.region, settings, unit) for unit in units]
+    tasks = [Task(stores, assignment.region, settings, unit, images.get(unit.image_id)) for unit in units]
     outcomes = Counter(built=len(assignment.unit_ids) - len(units))  # By an attempt that was cut short.
     for batch in _in_commits(_computed(module, tasks)) if tasks else ():
         outcomes += _commit(stores, assignment, batch)
@@ -66,8 +70,8 @@ def execute(stores: Stores, assignment: Assignment) -> Counter[str]:
 def _computed(module: ModuleType, tasks: list[Task]) -> Iterator[Computed]:
     started = time.perf_counter()
     for task, output in zip(tasks, _compute(module, tasks), strict=True):
-        if isinstance(output, SetupError):
-            raise output
+        if isinstance(output, Exception) and (isinstance(output, SetupError) or gpu_fault(output)):
+            raise output  # It is no fault of the unit's.
         seconds = time.perf_counter() - started
         digest = _new_digest(module, task, output) if isinstance(output, Output) else None
         yield Computed(task.unit, output, seconds, digest)

@@ -16,9 +16,11 @@ from urbanloc.jobs import outage
 from urbanloc.jobs.build.execute import Assignment, check_lease, execute, record_failure
 from urbanloc.jobs.build.findings import Finding, findings
 from urbanloc.jobs.build.learning import learning_cost
+from urbanloc.jobs.build.pace import Pace
 from urbanloc.jobs.build.plan import StageReport, plan_stage
 from urbanloc.jobs.build.publish import MapChanges, publish_objects
 from urbanloc.jobs.session import Session
+from urbanloc.jobs.settings import parse_settings
 from urbanloc.jobs.stages.pipeline import stages_for
 from urbanloc.jobs.stages.stage import Stage
 from urbanloc.storage import history, reader_role
@@ -92,11 +94,12 @@ def plan(db: Database, region: RegionRecord, products: Collection[str]) -> Build
 def build(session: Session, region: RegionRecord, order: BuildOrder) -> BuildReport:
     """If the database goes away, the build resumes once it is back, and reports what it did from then on."""
     waiting = outage.Outage()
+    pace = Pace([stage.name for stage in stages_for(order.products)], session.progress)
 
     def advance(stage: str, done: int, total: int | None) -> None:
         if done:
             waiting.end()
-        session.progress(stage, done, total)
+        pace(stage, done, total)
 
     worker_count = CLUSTER_WORKERS if session.cluster.remote_address() else session.settings.cpus or threads.count()
     while True:
@@ -180,6 +183,7 @@ def exclusively(db: Database, region: RegionRecord) -> Iterator[None]:
 
 def _run_stage(db: Database, pool: _Pool, job: Assignment, stage: Stage, report: StageReport) -> None:
     workers, worker_count, progress = pool
+    gpu = stage.uses_gpu(parse_settings(job.region.settings))
 
     def run(batches: Iterator[list[int]], count: int) -> None:
         assignments = (replace(job, unit_ids=batch) for batch in batches)
@@ -188,7 +192,7 @@ def _run_stage(db: Database, pool: _Pool, job: Assignment, stage: Stage, report:
         # After a fatal error, the work under way finishes and no more is handed out.
         wanted = takewhile(lambda _: not fatal, assignments)
         is_brief = stage.is_light and report.to_run <= BRIEF_UNITS
-        for assignment, result in workers.map(execute, wanted, count, gpu=stage.gpu, is_brief=is_brief):
+        for assignment, result in workers.map(execute, wanted, count, gpu=gpu, is_brief=is_brief):
             if isinstance(result, BusyError | SetupError):
                 fatal.append(result)
             elif isinstance(result, Exception):

@@ -6,6 +6,6 @@ from urbanloc.vision.redaction import find_private_areas, largest_side_px
 
 
 def compute(task: Task) -> Output:
-    image = task.stores.db.row("images.by_id", image=task.unit.image_id)
+    image = task.image
     rgb = decode(task.stores.blobs.get(image.blob), largest_side_px(image.width, image.height))
     return Output(summary={"areas": find_private_areas(rgb).round(5).tolist()})

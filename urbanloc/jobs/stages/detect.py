@@ -40,7 +40,7 @@ def compute_batch(tasks: list[Task]) -> Iterator[Output | Exception]:
         "model": settings.detector,
         "unseen": [name + partly.get(name, "") for name in wanted if name not in seen],
     }
-    rows = [stores.db.row("images.by_id", image=task.unit.image_id) for task in tasks]
+    rows = [task.image for task in tasks]
     photos = [
         Photo(
             stores.blobs.get(row.blob), Camera.from_colmap(row.camera_model, row.camera_params, row.width, row.height)

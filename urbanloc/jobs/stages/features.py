@@ -8,7 +8,7 @@ from urbanloc.vision.features import extract, extractor_named
 
 
 def compute(task: Task) -> Output:
-    image = task.stores.db.row("images.by_id", image=task.unit.image_id)
+    image = task.image
     factor = 2 if image.camera_model == PANORAMA else 1
     rgb = decode(task.stores.blobs.get(image.blob), factor * task.settings.max_image_px)
     extractor = extractor_named(task.settings.features, task.settings.aliked_weights)

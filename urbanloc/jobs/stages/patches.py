@@ -17,7 +17,7 @@ RESTYLED_SHARE = 0.5
 
 
 def compute(task: Task) -> Output:
-    image = task.stores.db.row("images.by_id", image=task.unit.image_id)
+    image = task.image
     layout = Layout.of(Camera.from_colmap(image.camera_model, image.camera_params, image.width, image.height))
     cut = layout.cut(decode(task.stores.blobs.get(image.blob), 2 * PATCH_PX * max(layout.rows, layout.columns)))
     random = np.random.default_rng(zlib.crc32(image.uid.encode()))

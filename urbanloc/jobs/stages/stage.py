@@ -38,8 +38,12 @@ class Stage:
     batch: int = 1
     """The most units that a worker takes at once."""
     gpu: bool = False
+    """It runs its weights on a GPU. With settings under which it loads none, it is CPU work."""
     is_light: bool = False
     """It decodes no photo and loads no model, so the driver may do a few units itself."""
+
+    def uses_gpu(self, settings: RegionSettings) -> bool:
+        return self.gpu and self.weights(settings) is not None
 
     def constants(self, settings: RegionSettings) -> dict[str, Any]:
         """The part of the fingerprint that all its units share."""
@@ -67,6 +71,8 @@ class Task:
     settings: RegionSettings
     unit: Row
     """Has `key`, `image_id`, and the last result as `result_id` and `blob`."""
+    image: Row = None
+    """The row of the table `image`, if the unit is one."""
 
     @property
     def tile(self) -> Tile:

@@ -22,14 +22,19 @@ def head(
 
 @command.command()
 def join(
-    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The head.")], cpus: Cpus = None, gpus: Gpus = None
+    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The head.")],
+    cpus: Cpus = None,
+    gpus: Gpus = None,
+    gpu_work_only: Annotated[
+        bool, typer.Option("--gpu-work-only", help="Take no other work, so that an autoscaler can remove this node.")
+    ] = False,
 ) -> None:
     """Join a cluster, and run until interrupted. Needs the head's RAY_AUTH_TOKEN."""
-    _run(address, False, cpus, gpus)
+    _run(address, False, cpus, gpus, gpu_work_only)
 
 
-def _run(address: str, is_head: bool, cpus: int | None, gpus: int | None) -> None:
+def _run(address: str, is_head: bool, cpus: int | None, gpus: int | None, gpu_work_only: bool = False) -> None:
     from urbanloc.platform.cluster.launcher import run_node
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    run_node(address, is_head, cpus, gpus)
+    run_node(address, is_head, cpus, gpus, gpu_work_only)

@@ -111,7 +111,8 @@ def progress_bars() -> Iterator["Progress"]:
 
     name, counts = progress.TextColumn("{task.description:12}", markup=False), progress.MofNCompleteColumn()
     bars = progress.Progress(
-        *(name, progress.BarColumn(), counts, progress.TimeElapsedColumn()),
+        *(name, progress.BarColumn(), counts, progress.TimeElapsedColumn(), progress.TimeRemainingColumn()),
+        speed_estimate_period=600,  # A tile may take minutes.
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,

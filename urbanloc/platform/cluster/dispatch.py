@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 import ray
 
-from urbanloc.errors import SetupError, UnavailableError, WorkerError
+from urbanloc.errors import GpuError, SetupError, UnavailableError, WorkerError
 from urbanloc.jobs.outage import Outage
 from urbanloc.jobs.version import code_version
 from urbanloc.platform.cluster import launcher
@@ -22,6 +22,8 @@ SURVEY_SECONDS = 2
 START_SECONDS = 300
 GROW_AFTER_SECONDS = 30
 """A new node takes minutes to start, so short work asks for none."""
+GPU_ATTEMPTS = 2
+"""A new process mends a broken CUDA context. If that fails too, the GPU is full or faulty, or the item too large."""
 
 
 class Dispatch(Generic[Item, Value]):
@@ -34,6 +36,9 @@ class Dispatch(Generic[Item, Value]):
         self._running: dict[Any, tuple[Slot, Item, int]] = {}
         self._again: list[tuple[Item, int]] = []
         self._failed_starts: Counter[Slot] = Counter()
+        # After a fault of its GPU, an item waits for that slot's next worker, so that it cannot upset every other.
+        self._retries: dict[Slot, tuple[Item, int]] = {}
+        self._gpu_faults: Counter[Slot] = Counter()
         self._outage = Outage()
         self._done = 0
         self._began = self._last_active = self._next_survey = time.monotonic()
@@ -44,13 +49,11 @@ class Dispatch(Generic[Item, Value]):
         remaining = ((item, 1) for item in items)
         upcoming = next(remaining, None)
         try:
-            while upcoming or self._again or self._running:
+            while upcoming or self._again or self._retries or self._running:
                 if time.monotonic() >= self._next_survey:
                     self._survey()
                 while self._idle and (work := self._again.pop() if self._again else upcoming):
-                    slot = self._idle.pop()
-                    call = self._slots.actor(slot).call.remote(self._function, work[0], self._threads[slot])
-                    self._running[call] = slot, *work
+                    self._start(self._idle.pop(), *work)
                     if work is upcoming:
                         upcoming = next(remaining, None)
                 if not (calls := [*self._running, *self._starting]):
@@ -65,15 +68,23 @@ class Dispatch(Generic[Item, Value]):
             for slot, _, _ in self._running.values():
                 self._slots.release(slot)
 
+    def _start(self, slot: Slot, item: Item, attempt: int) -> None:
+        call = self._slots.actor(slot).call.remote(self._function, item, self._threads[slot], self._slots.semaphore)
+        self._running[call] = slot, item, attempt
+
     def _survey(self) -> None:
         now = time.monotonic()
         self._next_survey = now + SURVEY_SECONDS
         self._threads = self._slots.choose(self._count, self._gpu)
         self._idle = [slot for slot in self._idle if slot in self._threads]
+        self._again += [self._retries.pop(slot) for slot in self._retries.keys() - self._threads.keys()]
         engaged = {*self._idle, *self._starting.values(), *(slot for slot, _, _ in self._running.values())}
+        self._slots.release_outdated(engaged)
         for slot in self._threads.keys() - engaged:
             self._starting[self._slots.actor(slot).version.remote()] = slot
-        if now - self._began > GROW_AFTER_SECONDS and self._count - self._done > 2 * len(self._threads):
+        if is_long := now - self._began > GROW_AFTER_SECONDS:
+            self._slots.release_other_nodes(engaged | self._threads.keys())
+        if is_long and self._count - self._done > 2 * len(self._threads):
             self._slots.ask_for_more(self._gpu)
         else:
             self._slots.stop_asking()
@@ -95,13 +106,21 @@ class Dispatch(Generic[Item, Value]):
             self._replace(slot)
         else:
             self._failed_starts[slot] = 0
-            self._rest(slot)
+            if slot in self._retries:
+                self._start(slot, *self._retries.pop(slot))
+            else:
+                self._rest(slot)
 
     def _finish(
         self, slot: Slot, item: Item, attempt: int, outcome: Any, died: bool
     ) -> Iterator[tuple[Item, Value | Exception]]:
-        (self._replace if died else self._rest)(slot)
         self._last_active = time.monotonic()
+        if isinstance(outcome, GpuError) and self._slots.has_gpu(slot):
+            self._retries[slot] = item, attempt
+            self._recover_gpu(slot, outcome)
+            return
+        del self._gpu_faults[slot]
+        (self._replace if self._slots.resume_gpu(slot) or died else self._rest)(slot)
         if isinstance(outcome, UnavailableError):
             self._outage.endure(outcome)
             self._slots.revive_database()
@@ -113,6 +132,14 @@ class Dispatch(Generic[Item, Value]):
             self._done += 1
             death = f"Its worker died {ATTEMPTS} times ({type(outcome).__name__})."
             yield item, WorkerError(death, slot.host) if died else outcome
+
+    def _recover_gpu(self, slot: Slot, error: GpuError) -> None:
+        self._gpu_faults[slot] += 1
+        if is_lasting := self._gpu_faults[slot] >= GPU_ATTEMPTS:
+            self._slots.pause_gpu(slot)
+        remedy = "goes on without it for a while" if is_lasting else "is replaced"
+        log.warning("GPU %d of %s failed, and its worker %s: %s.", slot.gpu, slot.host, remedy, error)
+        self._replace(slot)
 
     def _rest(self, slot: Slot) -> None:
         if slot in self._threads:

@@ -17,6 +17,8 @@ from urbanloc.storage.folders import scratch_folder
 log = logging.getLogger(__name__)
 
 OBJECT_STORE_BYTES = 512 * 2**20
+GPU_WORK_ONLY = "urbanloc/gpu-work-only"
+"""The label, with the value `true`, of a node that takes no other work, so that an autoscaler can remove it."""
 _SHARED_ADDRESS = "URBANLOC_LOCAL_RAY"
 _LOOPBACK = "127.0.0.1"
 
@@ -74,7 +76,7 @@ def sharing_ray() -> dict[str, str]:
     return {_SHARED_ADDRESS: ray.get_runtime_context().gcs_address, "RAY_AUTH_TOKEN": os.environ["RAY_AUTH_TOKEN"]}
 
 
-def run_node(head: str, is_head: bool, cpus: int | None, gpus: int | None) -> None:
+def run_node(head: str, is_head: bool, cpus: int | None, gpus: int | None, gpu_work_only: bool = False) -> None:
     """Be a node of the cluster whose head is at `head` (host:port), until interrupted or until Ray stops."""
     if not os.environ.get("RAY_AUTH_TOKEN"):
         raise SetupError("Set RAY_AUTH_TOKEN to one long secret on every node, such as from `openssl rand -hex 32`.")
@@ -94,6 +96,7 @@ def run_node(head: str, is_head: bool, cpus: int | None, gpus: int | None) -> No
             node_ip_address=services.get_node_ip_address(),
             num_cpus=cpus,
             num_gpus=gpus,
+            labels={GPU_WORK_ONLY: "true"} if gpu_work_only else None,
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
             temp_dir=_private_folder(),

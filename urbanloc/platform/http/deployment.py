@@ -21,7 +21,7 @@ from urbanloc.platform.http.replica import Replica
 
 log = logging.getLogger(__name__)
 
-MAX_DEFAULT_REPLICAS, CPUS_PER_REPLICA, MAX_THREADS = 4, 4, 8
+MAX_DEFAULT_REPLICAS, CPUS_PER_REPLICA = 4, 4
 GPU_SHARE = 0.25
 PHOTOS_AT_REPLICA = 2
 """So that the next is there when one ends."""
@@ -69,7 +69,7 @@ class Replicas:
 def deployed(count: int | None, gpus: float | None) -> Iterator[Replicas]:
     """`count` replicas, each with `gpus` GPUs. They reserve no CPUs, so that a build can have them all."""
     assert ray.is_initialized(), "Serve would start a Ray of its own, with none of the guards of `launcher.start_ray`."
-    count, threads, options = _placement(count, gpus)
+    count, options = _placement(count, gpus)
     logging.getLogger("ray.serve").disabled = True
     serve.start(proxy_location="Disabled", logging_config=_QUIET)
     _delete_orphans()
@@ -79,12 +79,13 @@ def deployed(count: int | None, gpus: float | None) -> Iterator[Replicas]:
         ray_actor_options=options,
         max_ongoing_requests=PHOTOS_AT_REPLICA,
         request_router_config={"max_backoff_s": 0.05},  # By default a free replica may idle for half a second.
+        health_check_period_s=2,  # A replica with a broken CUDA context fails every photo until it is replaced.
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=1,
         logging_config=_QUIET,
     )
     name = f"urbanloc-{ray.get_runtime_context().get_job_id()}-{secrets.token_hex(2)}"
-    target = serve.RunTarget(deployment.bind(code_version(), threads), name, route_prefix=None)
+    target = serve.RunTarget(deployment.bind(code_version(), count), name, route_prefix=None)
     try:
         (handle,) = serve.run_many([target], wait_for_applications_running=False)
         replicas = Replicas(name, handle, count)
@@ -97,9 +98,9 @@ def deployed(count: int | None, gpus: float | None) -> Iterator[Replicas]:
         deleting.join(STOP_SECONDS)
 
 
-def _placement(count: int | None, gpus: float | None) -> tuple[int, int, dict[str, Any]]:
-    """How many replicas, the threads of each, and their options as actors."""
-    nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+def _placement(count: int | None, gpus: float | None) -> tuple[int, dict[str, Any]]:
+    """How many replicas, and their options as actors."""
+    nodes = _nodes_once_one_has_cpus()
     cores = int(sum(node.get("CPU", 0) for node in nodes.values()))
     gpu_nodes = sum(node.get("GPU", 0) > 0 for node in nodes.values())
     count = count or min(gpu_nodes or cores // CPUS_PER_REPLICA or 1, MAX_DEFAULT_REPLICAS)
@@ -109,9 +110,25 @@ def _placement(count: int | None, gpus: float | None) -> tuple[int, int, dict[st
         if not launcher.remote_address():
             raise SetupError(f"{shortage} Lower --replicas or --gpus.")
         log.warning("%s Waiting up to %d s for the cluster to grow.", shortage, START_SECONDS)
+    options["label_selector"] = {} if options["num_gpus"] else {launcher.GPU_WORK_ONLY: "!true"}
     if not_for_work := [identity for identity, node in nodes.items() if not node.get("CPU")]:
-        options["label_selector"] = {"ray.io/node-id": f"!in({','.join(not_for_work)})"}
-    return count, min(cores // count or 1, MAX_THREADS), options
+        options["label_selector"]["ray.io/node-id"] = f"!in({','.join(not_for_work)})"
+    return count, options
+
+
+def _nodes_once_one_has_cpus() -> dict[str, dict[str, float]]:
+    """Each node's resources. The service's pod may well be up before any worker's."""
+    deadline, has_told = time.monotonic() + START_SECONDS, False
+    while True:
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        if any(node.get("CPU") for node in nodes.values()):
+            return nodes
+        if time.monotonic() > deadline:
+            raise SetupError("The Ray cluster has no CPUs. Add a worker node, or unset RAY_ADDRESS.")
+        if not has_told:
+            log.info("Waiting up to %d s for a node with CPUs to join the cluster.", START_SECONDS)
+            has_told = True
+        time.sleep(0.5)
 
 
 def _delete_orphans() -> None:

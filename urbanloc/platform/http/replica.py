@@ -1,31 +1,43 @@
 """What runs in each replica of Ray Serve."""
 
 import asyncio
+import math
+import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import ray
 from ray import serve
 
-from urbanloc.errors import SetupError, UrbanlocError
+from urbanloc.errors import GpuError, SetupError, UnavailableError, UrbanlocError
 from urbanloc.jobs import heap
+from urbanloc.jobs.gpu_faults import gpu_fault
 from urbanloc.jobs.version import code_version
 from urbanloc.platform.http.localizers import Localized, Upload
 from urbanloc.platform.http.warm_region import WarmRegion
 from urbanloc.vision import threads
 
 WARM_REGIONS = 3
+MAX_THREADS = 8
 
 
 class Replica:
-    def __init__(self, version: str, thread_count: int) -> None:
+    def __init__(self, version: str, replica_count: int) -> None:
         if version != code_version():
             raise SetupError(f"The node {socket.gethostname()} has another version of urbanloc's code.")
+        if not ray.get_gpu_ids():
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray would let it see them all.
+        self._gpu_fault: str | None = None
         _listen_on_own_address()
         heap.reuse_large_buffers()
         # One thread does all the work, since Numba and OpenMP keep their settings and their pools for each thread.
         self._thread = ThreadPoolExecutor(1)
-        self._thread.submit(threads.limit, min(thread_count, threads.count())).result()
+        self._thread.submit(threads.limit, min(thread_share(replica_count), threads.count())).result()
+
+    def check_health(self) -> None:
+        """Serve calls this every few seconds, and replaces a replica that raises."""
+        if self._gpu_fault:
+            raise GpuError(self._gpu_fault)
 
     @serve.multiplexed(max_num_models_per_replica=WARM_REGIONS)  # type: ignore[untyped-decorator]
     async def _region(self, prefix: str) -> WarmRegion:
@@ -36,8 +48,22 @@ class Replica:
         region = await self._region(upload.region.prefix)
         try:
             return await asyncio.wrap_future(self._thread.submit(region.localize, upload))
-        except UrbanlocError as error:
-            return error
+        except Exception as error:
+            if fault := gpu_fault(error):
+                self._gpu_fault = fault
+                return UnavailableError(
+                    "The GPU of the replica that had the photo failed. Another replica is starting."
+                )
+            if isinstance(error, UrbanlocError):
+                return error
+            raise
+
+
+def thread_share(replica_count: int) -> int:
+    """A replica's share of the CPUs of the node that it has started on, which may have joined after the service."""
+    cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
+    on_each_node = math.ceil(replica_count / max(1, sum(count > 0 for count in cpus.values())))
+    return min(cpus[ray.get_runtime_context().get_node_id()] // on_each_node or 1, MAX_THREADS)
 
 
 def _listen_on_own_address() -> None:

@@ -98,3 +98,6 @@ order by sequence collate "C", captured_at, name collate "C", uid;
 
 -- by_id --
 select * from image where id = %(image)s;
+
+-- by_ids --
+select * from image where id = any(%(images)s::bigint[]);

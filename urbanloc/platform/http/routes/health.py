@@ -15,13 +15,16 @@ router = APIRouter(tags=["operations"])
 
 
 @public.get("/healthz")
-async def health(request: Request) -> dict[str, str]:
-    """200 if the database answers and a replica is up, else 503. It needs no token, so it gives no details."""
+async def health(request: Request, replicas: bool = True) -> dict[str, str]:
+    """200 if the database answers and a replica is up, else 503. It needs no token, so it gives no details.
+
+    With `replicas=false` the database alone counts, which is all that the map, the jobs and the metrics need.
+    """
     missing = "The database does not answer."
     with suppress(SetupError), anyio.move_on_after(CHECK_SECONDS):
         async with request.app.state.sessions.lend():
             missing = "No replica is up to localize photos."
-        if await anyio.to_thread.run_sync(request.app.state.localizers.are_up, abandon_on_cancel=True):
+        if not replicas or await anyio.to_thread.run_sync(request.app.state.localizers.are_up, abandon_on_cancel=True):
             return {"status": "ok"}
     raise HTTPException(503, missing)
 
