@@ -30,7 +30,7 @@ def command(**options: Any) -> None:
         else:
             tell(f"The map is at {url}/map. `urbanloc token` prints its token.")
         while True:
-            time.sleep(3600)
+            time.sleep(0.25)  # A signal that reaches another thread is handled only once this one wakes.
 
 
 def _stop_on_signals() -> None:
