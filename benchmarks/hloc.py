@@ -1,85 +1,74 @@
-"""Localization in the manner of hloc: the global top 20, pairwise matching, and PnP.
+"""Localization in the manner of hloc: retrieval, XFeat and LighterGlue on pairs of photos, PnP and an inlier threshold.
 
-It has urbanloc's map, backbone, local features and lifting of dark photos. Its global descriptor is VLAD, with a
-vocabulary fitted to the map. Like hloc, it answers whenever PnP does.
+It has urbanloc's poses, backbone, models and triangulation. Two things are better than in hloc: retrieval compares
+patches, which finds more night photos than VLAD on this backbone, and matching stops at the first sure pose.
 """
 
 import numpy as np
 import pycolmap
-import torch
-from scipy.cluster.vq import kmeans2
 
 from urbanloc.geo.tiles import Tile
+from urbanloc.ingest.pixels import decode
 from urbanloc.jobs.stages.patches import unpack_patches
 from urbanloc.jobs.stages.reconstruction_io import load_reconstruction
-from urbanloc.storage.blobs import unpack
 from urbanloc.vision.colmap import as_colmap
-from urbanloc.vision.features import DESCRIPTOR_LENGTH, quantized, sift
 from urbanloc.vision.locating import Pose, Refusal
-from urbanloc.vision.matching import RATIO, match
+from urbanloc.vision.models.backbone import backbone
+from urbanloc.vision.models.xfeat import lighterglue
+from urbanloc.vision.street.features import XFEAT_FEATURES, extract_features, extract_xfeat
 from urbanloc.vision.street.landmarks import observations_by_image
-from urbanloc.vision.street.light import evened
+from urbanloc.vision.street.patches import REGIONS, Layout, describe
+from urbanloc.vision.street.triangulation import triangulate
 from urbanloc.vision.street.vectors import unit
 
-TOP, CENTRES, RANSAC_PX = 20, 32, 12
+TOP, KEYPOINTS, RANSAC_PX = 5, 1024, 12
+MIN_INLIERS, SURE_INLIERS = 30, 60
 
 
-def float_match(query, others):
-    """As hloc's nearest-neighbour matcher does it: a product of floats, and the top two of each row and column."""
-
-    def nearest(similarity):
-        values, indices = similarity.topk(2)
-        distances = 2 * (1 - values)
-        return torch.where(distances[:, 0] <= RATIO**2 * distances[:, 1], indices[:, 0], -1)
-
-    left, matches = torch.from_numpy(query) / DESCRIPTOR_LENGTH, []
-    for other in others:
-        similarity = left @ (torch.from_numpy(other) / DESCRIPTOR_LENGTH).T
-        forth, back = nearest(similarity).numpy(), nearest(similarity.T).numpy()
-        found = np.flatnonzero((forth >= 0) & (back[forth] == np.arange(len(forth))))
-        matches.append(np.column_stack([found, forth[found]]))
-    return matches
+def features(rgb, camera):
+    return extract_features(rgb, camera, extract_xfeat, XFEAT_FEATURES)[:KEYPOINTS]
 
 
 class Hloc:
     def __init__(self, stores, region):
         tiles = stores.db.rows("align.published", region=region.id)
-        self._scene = scene = load_reconstruction(stores.blobs, [tile.blob for tile in tiles])
+        scene = load_reconstruction(stores.blobs, [tile.blob for tile in tiles])
         rows = {
             row.id: row
             for tile in tiles
             for row in stores.db.rows("instances.references", region=region.id, **Tile(*tile[:3])._asdict())
         }
-        references = [rows[image] for image in scene.image_ids.tolist()]
-        self._descriptors = [unpack(stores.blobs.get(row.features))["descriptors"] for row in references]
-        self._points = [np.full(len(each), -1) for each in self._descriptors]
+        self._features, regions = [], []
+        for image, id in enumerate(scene.image_ids.tolist()):
+            camera, row = scene.camera(image), rows[id]
+            rgb = decode(stores.blobs.get(row.photo), XFEAT_FEATURES.longest_side(camera))
+            self._features.append(features(rgb, camera))
+            regions.append(Layout.of(camera).regions(unpack_patches(stores.blobs.get(row.patches))[0])[0])
+        self._mean = np.mean(regions, axis=(0, 1))
+        self._regions = unit(np.vstack(regions) - self._mean)
+        self._scene = scene = triangulate(scene, self._features)
+        self._points = [np.full(len(each), -1) for each in self._features]
         for points, seen in zip(self._points, observations_by_image(scene), strict=True):
             points[scene.keypoints[seen]] = scene.seen_point[seen]
-        patches = [unpack_patches(stores.blobs.get(row.patches))[0].astype(np.float16) for row in references]
-        sample = np.vstack([each[:: len(patches) // 40 + 1] for each in patches]).astype(np.float32)
-        self._mean = sample.mean(axis=0)
-        self._centres = unit(kmeans2(unit(sample - self._mean), CENTRES, 10, minit="points", rng=0)[0])
-        self._global = np.array([self._vlad(each) for each in patches])
 
-    def _vlad(self, patches):
-        patches = unit(patches - self._mean)
-        members = np.eye(CENTRES, dtype=np.float32)[(patches @ self._centres.T).argmax(axis=1)]
-        return unit(unit(members.T @ patches - members.sum(axis=0)[:, None] * self._centres).ravel())
-
-    def __call__(self, rgb, camera, source, patches, budget, matcher=match):
-        pixels, descriptors = sift(evened(rgb), budget)
-        if len(pixels) < 4:
-            raise Refusal("no features")
-        top = np.argsort(-self._global @ self._vlad(patches))[:TOP]
-        matches = matcher(quantized(descriptors), [self._descriptors[image] for image in top])
-        pairs = [(found[:, 0], self._points[image][found[:, 1]]) for image, found in zip(top, matches, strict=True)]
-        keypoints, points = np.unique(np.hstack(pairs), axis=1)
-        keypoints, xyz = keypoints[points >= 0], self._scene.points[points[points >= 0]]
-        origin, (lens, seen) = self._scene.centers[top[0]], as_colmap(camera, pixels[keypoints])
-        estimation = {"ransac": {"max_error": RANSAC_PX, "random_seed": 0}, "estimate_focal_length": source == "guess"}
-        refinement = {"refine_focal_length": source != "given"}
-        found = pycolmap.estimate_and_refine_absolute_pose(seen, xyz - origin, lens, estimation, refinement)
-        if not found:
-            raise Refusal("no pose")
-        pose = found["cam_from_world"]
+    def __call__(self, query):
+        rgb, camera = query.image(XFEAT_FEATURES.longest_side(query.camera))
+        found, layout = features(rgb, camera), Layout.of(camera)
+        regions = unit(np.vstack(layout.regions(describe(backbone(), layout, layout.cut(rgb)))) - self._mean)
+        similarity = (regions @ self._regions.T).reshape(len(regions), -1, REGIONS).max(axis=2).mean(axis=0)
+        pairs, best = np.zeros((2, 0), int), {"num_inliers": 0}
+        origin, is_guess = self._scene.centers[0], query.camera_source == "guess"
+        for image in np.argsort(-similarity)[:TOP]:
+            keypoints, matched = lighterglue()([(found, self._features[image])])[0].indices.T
+            pairs = np.unique(np.hstack([pairs, [keypoints, self._points[image][matched]]]), axis=1)
+            keypoints, points = pairs[:, pairs[1] >= 0]
+            (lens, seen), xyz = as_colmap(camera, found.pixels[keypoints]), self._scene.points[points] - origin
+            estimation = {"ransac": {"max_error": RANSAC_PX, "random_seed": 0}, "estimate_focal_length": is_guess}
+            refinement = {"refine_focal_length": query.camera_source != "given"}
+            best = pycolmap.estimate_and_refine_absolute_pose(seen, xyz, lens, estimation, refinement) or best
+            if best["num_inliers"] >= SURE_INLIERS:
+                break
+        if best["num_inliers"] < MIN_INLIERS:
+            raise Refusal("too few inliers")
+        pose = best["cam_from_world"]
         return Pose(pose.rotation.matrix(), origin + pose.inverse().translation, np.full((6, 6), np.nan))

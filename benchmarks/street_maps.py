@@ -15,19 +15,19 @@ import pandas as pd
 from scipy.spatial.transform import Rotation
 
 from benchmarks.harness import RESULTS, data
-from benchmarks.hloc import Hloc
 from urbanloc import Workspace
 from urbanloc.demo.drives import survey
 from urbanloc.demo.files import TownFiles, write_survey
 from urbanloc.demo.geodata import write_city_model
 from urbanloc.demo.town import Town
 from urbanloc.demo.walks import Snapshot, walk, write_walk
+from urbanloc.jobs.localize.methods import street
 from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.jobs.localize.queries import QueryReader, list_photos
 from urbanloc.jobs.localize.street_map import StoredTile, StreetMap
 from urbanloc.jobs.stages.instances import INDEXED_POINTS, word_rows
 from urbanloc.storage import regions
-from urbanloc.vision.features import quantized
+from urbanloc.vision.features import quantized, sift
 from urbanloc.vision.matching import nearest_neighbours
 from urbanloc.vision.street.vectors import unit
 
@@ -49,6 +49,10 @@ def kept_workspace() -> Iterator[Workspace]:
         yield workspace
 
 
+def read_photo(query):
+    return street.read_photo(query, sift, use_xfeat=True)
+
+
 class Site:
     """A built region, with what is true of its photos."""
 
@@ -61,10 +65,6 @@ class Site:
             built.touch()
         self.map = StreetMap(self.stores, self.record)
 
-    @cached_property
-    def hloc(self) -> Hloc:
-        return Hloc(self.stores, self.record)
-
     def queries(self, *paths: Path):
         """With no prior."""
         reader = QueryReader(self.stores.db, self.record, LocalizeOptions(ignore_gps=True))
@@ -73,11 +73,17 @@ class Site:
     def poses(self, table: pd.DataFrame) -> dict[str, tuple[np.ndarray, Rotation]]:
         frame, (lon, lat) = self.record.frame, table[["lon", "lat"]].to_numpy().T
         centers = np.column_stack([*frame.from_lonlat(lon, lat), table.alt])
-        rotations = Rotation.from_matrix(frame.rotations(lon, lat, table[["heading", "pitch", "roll"]].to_numpy()))
+        attitudes = table.reindex(columns=["heading", "pitch", "roll"], fill_value=0.0).to_numpy()
+        rotations = Rotation.from_matrix(frame.rotations(lon, lat, attitudes))
         return {Path(name).name: (centers[row], rotations[row]) for row, name in enumerate(table.name)}
 
     def errors(self, pose, truth: tuple[np.ndarray, Rotation]) -> dict[str, float]:
-        """`m` and `deg` are relative to the map: the pose is moved as its nearest reference must move to be true."""
+        """`m` and `deg` are relative to the map: the pose is moved as its nearest reference must move to be true.
+
+        With no true cameras, `m` is the horizontal distance to the truth.
+        """
+        if not self._true_cameras:
+            return {"m": np.linalg.norm((pose.center - truth[0])[:2])}
         mapped, true = self._references
         nearest = min(mapped, key=lambda name: np.linalg.norm(mapped[name][0] - pose.center))
         turn = true[nearest][1].inv() * mapped[nearest][1]
@@ -85,7 +91,6 @@ class Site:
             "m": np.linalg.norm(turn.apply(pose.center - mapped[nearest][0]) + true[nearest][0] - truth[0]),
             "deg": np.degrees((Rotation.from_matrix(pose.rotation) * turn.inv() * truth[1].inv()).magnitude()),
             "absolute_m": np.linalg.norm(pose.center - truth[0]),
-            "sigma_m": np.sqrt(np.trace(pose.covariance[3:, 3:])),
         }
 
     @cached_property
@@ -110,12 +115,22 @@ def kitti(workspace: Workspace, name: str, every: int = 1) -> Site:
     return Site(workspace, photos.name, source / "truth_cameras.csv")
 
 
-def mapped_town(workspace: Workspace, town: Town) -> Site:
+def gardens_point(workspace: Workspace) -> Site:
+    if not (FOLDER / "gardens-point.built").exists():
+        workspace.region("gardens-point").ingest_photos(data("street/gardens-point/photos"))
+    return Site(workspace, "gardens-point", None)
+
+
+def mapped_town(workspace: Workspace, town: Town, has_rtk: bool = False) -> Site:
     """Every street is driven both ways with a dashcam, by day."""
     name = _name(town)
     files = TownFiles(FOLDER / name)
     if not files.buildings.exists():
         write_survey(FOLDER / name, town, survey(town, ("dashcam",), STEP_M, passes=2))
+        if has_rtk:
+            table, true = pd.read_csv(files.photos / "cameras.csv"), pd.read_csv(files.true_cameras)
+            table = table.assign(**true[["lon", "lat", "alt", "heading"]], accuracy_m=0.1, accuracy_deg=1)
+            table.to_csv(files.photos / "cameras.csv", index=False)
         write_city_model(files, town)
     if not (FOLDER / f"{name}.built").exists():
         region = workspace.region(name)
@@ -128,8 +143,8 @@ def mapped_town(workspace: Workspace, town: Town) -> Site:
 def crowded(site: Site, other: Site, count: int) -> Site:
     """The site's tiles in one region with so many copies of another place's, which are searched like any others.
 
-    The index must not hold the same descriptors over and over. So each copy's are mirrored, negated or both, and
-    blended at random with their nearest neighbours.
+    The index must not hold the same descriptors over and over. So each copy's are blended at random with their
+    nearest neighbours, and SIFT's are also mirrored, negated or both.
     """
     name, city, random = f"{site.record.name}-among-{count}", copy.copy(site), np.random.default_rng(0)
     db = site.stores.db
@@ -145,13 +160,9 @@ def crowded(site: Site, other: Site, count: int) -> Site:
                 own, shares = points.descriptors, random.random((len(points), 1), np.float32)
                 blended = shares * own + (1 - shares) * own[nearest[:, random.integers(1, 4)]]
                 bins = random.choice([_BINS.ravel(), _MIRRORED, _NEGATIVE, _MIRRORED[_NEGATIVE]])
-                _publish(
-                    db,
-                    city.record.id,
-                    f"copy {number}",
-                    row,
-                    replace(points, descriptors=quantized(unit(blended))[:, bins]),
-                )
+                blended = quantized(unit(blended))
+                descriptors = np.where(points.is_xfeat[:, None], blended, blended[:, bins])
+                _publish(db, city.record.id, f"copy {number}", row, replace(points, descriptors=descriptors))
         db.connection.execute("vacuum analyze street_word")
         built.touch()
     city.map = StreetMap(city.stores, city.record)
@@ -168,9 +179,8 @@ def _publish(db, region: int, key: str, row, points) -> None:
     run = db.connection.execute
     added = "insert into unit (region_id, stage, key) values (%s, 'instances', %s) returning id"
     (unit_id,) = run(added, [region, key]).fetchone()
-    result = db.value(
-        "build.add_result", unit=unit_id, digest=0, blob=row.recognizer, summary={"buildings": row.buildings}
-    )
+    summary = {"buildings": row.buildings, "xfeat_points": int(points.is_xfeat.sum())}
+    result = db.value("build.add_result", unit=unit_id, digest=0, blob=row.recognizer, summary=summary)
     run("insert into street_tile values (%s, %s, %s, '(0,0),(0,0)', 'sift')", [result, region, row.landmarks])
     db.copy("street_word", ({"result_id": result, **each} for each in word_rows(region, points)))
     run("update unit set published_id = %s where id = %s", [result, unit_id])

@@ -27,7 +27,8 @@ def models(tmp_path, monkeypatch):
 
 
 def naming_weights(settings):
-    return {stage.name for stage in STAGES if "weights" in stage.constants(settings)}
+    """The stage `instances` is left out, since it names XFeat's wherever those can be had."""
+    return {stage.name for stage in STAGES if "weights" in stage.constants(settings)} - {"instances"}
 
 
 def test_the_first_releases_weights_leave_its_fingerprints_as_they_were():

@@ -2,34 +2,35 @@
 
 import math
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice
 
+import numpy as np
 from cachetools import LRUCache, cached
 
 from urbanloc.storage.blobs import BlobStore, unpack
 from urbanloc.storage.database import Row, as_bits
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
-from urbanloc.vision.arrays import Array
 from urbanloc.vision.street.landmarks import Landmarks
-from urbanloc.vision.street.recognition import Area, Shortlist
+from urbanloc.vision.street.lsh import Words
+from urbanloc.vision.street.photo import Photo
 from urbanloc.vision.street.recognizer import Recognizer
-from urbanloc.vision.street.words import Words
+from urbanloc.vision.street.retrieval import Area, Shortlist
 
 MAX_TILES, MAX_BUILDINGS = 32, 2000
 """That one search looks at."""
 NEAR_M = 400.0
-"""A prior that is vaguer than this does not choose the tiles."""
-VOTERS = 3072
-"""The most keypoints that are looked up in the index."""
+"""A prior that is vaguer than this adds no tiles of its own, and has the index asked about its area too."""
+VOTERS = 2049
+"""Fewer than so many keypoints of each kind that are looked up in the index."""
 VOTED_BUILDINGS, VOTED_TILES, VOTED_SHARE = 32, 8, 0.2
 """A tile is searched only if one of its buildings has this share of the winner's votes, which a twin would have."""
 CACHE_BYTES = 2**30
 """For all regions of a process. Blobs are named by their content, so nothing in it is ever stale."""
 
+_ANYWHERE = Area((0.0, 0.0), math.inf)
 _CAMERAS_M = 50.0
 """How far a photo may be from the cameras of a tile that can place it."""
 _cache: LRUCache[str, Recognizer | Landmarks] = LRUCache(CACHE_BYTES, lambda part: part.bytes)
@@ -54,30 +55,37 @@ class StoredTile:
 
 
 class StreetMap:
-    """One statement names all the blobs of a search, so they are those of one build, and of the latest."""
-
     def __init__(self, stores: Stores, region: RegionRecord) -> None:
         self._stores, self._region = stores, region.id
 
-    def shortlists(self, area: Area, descriptors: Array) -> Iterator[Shortlist]:
-        db, (x, y) = self._stores.db, area.xy
-        where = {"region": self._region, "x": x, "y": y, "radius": area.radius + _CAMERAS_M}
-        if area.radius <= NEAR_M:
-            yield Shortlist(list(map(self._tile, _affordable(db.rows("street.near", **where, count=MAX_TILES)))))
-            return
-        if (rows := sorted(db.rows("street.some", region=self._region, count=MAX_TILES + 1))) == _affordable(rows):
-            yield Shortlist(list(map(self._tile, rows)))
-        words, codes = Words.of(descriptors[:: math.ceil(len(descriptors) / VOTERS)])
+    def shortlist(self, photo: Photo, area: Area | None) -> Shortlist:
+        """All of a small map. Of a large one, the tiles near the prior and those that the index votes for."""
+        rows = sorted(self._stores.db.rows("street.some", region=self._region, count=MAX_TILES + 1))
+        voted: list[Row] = []
+        if is_partial := rows != _affordable(rows):
+            rows, voted = [], self._voted(photo, _ANYWHERE)
+            if area and area.radius <= NEAR_M:
+                rows = _affordable(self._stores.db.rows("street.near", **self._where(area), count=MAX_TILES))
+            elif area:
+                voted += self._voted(photo, area)
+        tiles = {
+            row.result_id: StoredTile(self._stores.blobs, row.recognizer, row.landmarks) for row in (*rows, *voted)
+        }
+        buildings = [(tiles[row.result_id], row.building_id) for row in voted if row.result_id in tiles]
+        return Shortlist(list(tiles.values()), buildings, is_partial)
+
+    def _voted(self, photo: Photo, area: Area) -> list[Row]:
+        """The buildings with the most votes, in the few leading tiles."""
+        hashed = [Words.of(found.descriptors[:: len(found) // VOTERS + 1]) for found in photo.features.values()]
+        words, codes = map(np.concatenate, zip(*hashed, strict=True))
         # As lists, these would take the driver about as long to send as the server takes to answer.
         asked = {"words": " ".join(map(str, words.tolist())), "codes": " ".join(as_bits(codes))}
-        rows = db.rows("street.voted", **where, **asked, count=VOTED_BUILDINGS)
-        strong = {row.result_id: self._tile(row) for row in rows if row.votes >= VOTED_SHARE * rows[0].votes}
-        tiles = dict(islice(strong.items(), VOTED_TILES))
-        leads = [(tiles[row.result_id], row.building_id) for row in rows if row.result_id in tiles]
-        yield Shortlist(list(tiles.values()), leads)
+        rows = self._stores.db.rows("street.voted", **self._where(area), **asked, count=VOTED_BUILDINGS)
+        strong = dict.fromkeys(row.result_id for row in rows if row.votes >= VOTED_SHARE * rows[0].votes)
+        return [row for row in rows if row.result_id in islice(strong, VOTED_TILES)]
 
-    def _tile(self, row: Row) -> StoredTile:
-        return StoredTile(self._stores.blobs, row.recognizer, row.landmarks)
+    def _where(self, area: Area) -> dict[str, float]:
+        return {"region": self._region, "x": area.xy[0], "y": area.xy[1], "radius": area.radius + _CAMERAS_M}
 
 
 def _affordable(rows: list[Row]) -> list[Row]:
@@ -87,7 +95,7 @@ def _affordable(rows: list[Row]) -> list[Row]:
 
 @cached(_cache, lambda _, key: key, _lock)
 def _recognizer(blobs: BlobStore, key: str) -> Recognizer:
-    return Recognizer(**unpack(blobs.get(key)))
+    return Recognizer.from_arrays(unpack(blobs.get(key)))
 
 
 @cached(_cache, lambda _, key: key, _lock)

@@ -4,7 +4,15 @@ from collections.abc import Collection
 
 from urbanloc.errors import InputError
 from urbanloc.jobs.stages.stage import Stage
-from urbanloc.vision.models.weights import DINOV2, LIGHTGLUE, OWL_VIT, aliked_weights, detector_weights
+from urbanloc.vision.models.weights import (
+    DINOV2,
+    LIGHTGLUE,
+    OWL_VIT,
+    XFEAT,
+    aliked_weights,
+    detector_weights,
+    has_xfeat,
+)
 
 STAGES = (
     Stage(
@@ -52,8 +60,16 @@ STAGES = (
     ),
     Stage("coverage", "tile", 1, after=("align", "redetect"), batch=8, is_light=True),
     Stage("objects", "tile", 2, after=("align", "redetect", "verify", "coverage"), is_light=True),
-    Stage("patches", "image", 1, after=("align",), weights=lambda _: DINOV2, batch=16, gpu=True),
-    Stage("instances", "tile", 1, after=("patches",), settings=("features",)),
+    Stage("patches", "image", 2, after=("align",), weights=lambda _: DINOV2, batch=16, gpu=True),
+    Stage(
+        "instances",
+        "tile",
+        2,
+        after=("patches",),
+        settings=("features",),
+        weights=lambda _: XFEAT if has_xfeat() else None,
+        gpu=True,
+    ),
     Stage("references", "tile", 1, weights=lambda _: DINOV2, batch=8, gpu=True),
     Stage("segmenter", "region", 1, settings=("segmenter_views", "segmenter_seed"), weights=lambda _: DINOV2, gpu=True),
     Stage("blur", "image", 1, weights=lambda _: OWL_VIT, batch=16, gpu=True),

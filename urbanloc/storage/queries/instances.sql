@@ -21,7 +21,7 @@ join result on result.id = unit.result_id
 where unit.region_id = %(region)s and stage = 'align' and blob is not null;
 
 -- references --
-select image.id, image.uid, pose.sigma_m, features.blob as features, patches.blob as patches
+select image.id, image.uid, image.blob as photo, pose.sigma_m, features.blob as features, patches.blob as patches
 from unit tile
 join pose on pose.result_id = tile.result_id
 join image on image.id = pose.image_id

@@ -1,9 +1,13 @@
 -- features --
--- Those of the tile that was built last, which a changed setting does not alter until the next build.
-select features from published_street_tile where region_id = %(region)s order by result_id desc limit 1;
+-- SfM's in the tile that was built last, which a changed setting does not alter until the next build, and whether it has
+-- XFeat's too.
+select features, summary ? 'xfeat_points' as has_xfeat
+from published_street_tile
+join result on result.id = result_id
+where region_id = %(region)s order by result_id desc limit 1;
 
 -- near --
-select recognizer, landmarks, summary -> 'buildings' as buildings
+select recognizer, landmarks, result_id, summary -> 'buildings' as buildings
 from published_street_tile
 join result on result.id = result_id
 where region_id = %(region)s
@@ -12,7 +16,7 @@ order by cameras <-> point(%(x)s, %(y)s), recognizer
 limit %(count)s;
 
 -- some --
-select recognizer, landmarks, summary -> 'buildings' as buildings
+select recognizer, landmarks, result_id, summary -> 'buildings' as buildings
 from published_street_tile
 join result on result.id = result_id
 where region_id = %(region)s

@@ -31,11 +31,11 @@ class Labels(NamedTuple):
     """For each photo. 0 is anything but a building."""
 
 
-def label(scene: Reconstruction, doubts: Array, mesh: Mesh, reach: float) -> Labels:
+def label(scene: Reconstruction, covariance_roots: Array, mesh: Mesh, reach: float) -> Labels:
     """By the city model, within `reach` metres of each photo, and by clusters of points where it has nothing."""
     lowest_view = np.full(len(scene.points), np.inf)
     np.minimum.at(lowest_view, scene.seen_point, scene.centers[scene.seen_in, 2])
-    is_sure = np.linalg.norm(doubts.astype(np.float32), axis=(1, 2)) < _MAX_DEPTH_SIGMA_M
+    is_sure = np.linalg.norm(covariance_roots.astype(np.float32), axis=(1, 2)) < _MAX_DEPTH_SIGMA_M
     is_raised = is_sure & (scene.points[:, 2] > lowest_view - 0.5)
     layouts = [Layout.of(scene.camera(image)) for image in range(len(scene.centers))]
     if len(mesh.ids):

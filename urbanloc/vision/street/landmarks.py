@@ -1,6 +1,6 @@
 """A tile's 3D points, as queries are matched to them, and the reference photos that saw them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
@@ -9,22 +9,26 @@ import numpy as np
 from scipy import sparse
 
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import Camera
 from urbanloc.vision.features import quantized
 from urbanloc.vision.reconstruction import Reconstruction
 
-KEYPOINT_RAD = 1e-3
-"""One sigma of the direction to a keypoint in a reference photo."""
+DESCRIPTOR_COLUMNS, XFEAT_COLUMNS = 128, 64
 MAX_SIGMA_M = 100.0
+"""This bounds the depth's sigma of a point whose rays are parallel."""
 
 
 @dataclass
 class Points:
     xyz: Array
-    doubts: Array
-    """A square root of each point's covariance."""
+    covariance_roots: Array
+    """(N, 3, 3), a square root of each point's covariance."""
     descriptors: Array
+    """(N, 128) in int8. XFeat's fill the first 64 columns."""
     buildings: Array
     """The id of the building that each lies on, or 0."""
+    is_xfeat: Array
+    """The others are SfM's own points."""
 
     def __len__(self) -> int:
         return len(self.xyz)
@@ -46,36 +50,62 @@ class Landmarks:
     """How far each reference may lie from its true place, with all that it sees."""
     seen_in: Array
     seen_point: Array
+    rotations: Array | None = None
+    cameras: Array | None = None
+    """(I, 15): each reference's projection, width, height and lens. Maps of version 0.1 have neither of these."""
 
     @classmethod
     def of(cls, scene: Reconstruction, points: Points, sigmas: Array) -> Self:
         order = np.argsort(points.buildings, kind="stable")
-        return cls(
-            points[order], scene.centers, sigmas, scene.seen_in, np.argsort(order).astype(np.int32)[scene.seen_point]
-        )
+        seen_point = np.argsort(order).astype(np.int32)[scene.seen_point]
+        cameras = np.column_stack([scene.projections, scene.sizes, scene.lenses])
+        return cls(points[order], scene.centers, sigmas, scene.seen_in, seen_point, scene.rotations, cameras)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        points = Points(*(arrays[field.name] for field in fields(Points)))
-        return cls(points, *(arrays[field.name] for field in fields(cls)[1:]))
+        if "doubts" in arrays:  # Version 0.1 stored this name, and only SfM's points.
+            arrays |= {"covariance_roots": arrays.pop("doubts"), "is_xfeat": np.zeros(len(arrays["xyz"]), bool)}
+        else:
+            has_tail, tails = ~arrays["is_xfeat"], arrays.pop("descriptor_tails")
+            arrays["descriptors"] = np.pad(arrays["descriptors"], ((0, 0), (0, tails.shape[1])))
+            arrays["descriptors"][has_tail, XFEAT_COLUMNS:] = tails
+        return cls(Points(*(arrays.pop(field.name) for field in fields(Points))), **arrays)
 
     def to_arrays(self) -> dict[str, Array]:
-        return vars(self.points) | {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        arrays = vars(self.points) | {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        heads, tails = np.hsplit(self.points.descriptors, [XFEAT_COLUMNS])
+        return arrays | {"descriptors": heads, "descriptor_tails": tails[~self.points.is_xfeat]}
 
     @property
     def bytes(self) -> int:
         """With the two indexes of observations."""
-        return sum(array.nbytes for array in self.to_arrays().values()) + 3 * self.seen_in.nbytes
+        return int(sum(array.nbytes for array in vars(self.points).values()) + 5 * self.seen_in.nbytes)
 
     def on(self, building: int) -> Array:
         """The points of a building."""
         return np.arange(*np.searchsorted(self.points.buildings, [building, building + 1]))
 
+    @cached_property
+    def track_lengths(self) -> Array:
+        return np.bincount(self.seen_point, minlength=len(self.points))
+
     def best_seen(self, count: int) -> Array:
-        """So many points of each building and of the background: those that the most references see."""
-        views = np.bincount(self.seen_point, minlength=len(self.points))
-        buildings = self.points.buildings
-        return np.lexsort((-views, buildings))[np.arange(len(views)) - np.searchsorted(buildings, buildings) < count]
+        """So many points of each kind on each building and the background: those that the most references see."""
+        groups = 2 * self.points.buildings + self.points.is_xfeat
+        order = np.lexsort((-self.track_lengths, groups))
+        return order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < count]
+
+    def covisible(self, points: Array, count: int) -> Array:
+        """Up to `count` references that see the most of these points, in that order."""
+        votes = self.votes(points)
+        return np.argsort(-votes, kind="stable")[: min(count, np.count_nonzero(votes))]
+
+    def project(self, reference: int, points: Array) -> tuple[Camera, Array]:
+        """Returns a reference's camera, and the (N, 2) pixels of these points in it."""
+        assert self.rotations is not None and self.cameras is not None
+        projection, width, height, *lens = self.cameras[reference].tolist()
+        camera = Camera(int(projection), int(width), int(height), tuple(lens))
+        return camera, camera.pixels((self.points.xyz[points] - self.centers[reference]) @ self.rotations[reference].T)
 
     def seen_from(self, references: Array) -> Array:
         """The points that any of these see."""
@@ -104,12 +134,11 @@ class Landmarks:
         return self._by_reference.T.tocsr()
 
 
-def mean_descriptors(scene: Reconstruction, descriptors_of: Callable[[int, Array], Array]) -> Array:
-    """For each point. `descriptors_of` is given a photo's number and its observations."""
-    sums = np.zeros((len(scene.points), 128), np.float32)
+def mean_descriptors(scene: Reconstruction, descriptors: Sequence[Array]) -> Array:
+    """Returns each point's mean descriptor, in int8. `descriptors` has those of each photo's keypoints."""
+    sums = np.zeros((len(scene.points), DESCRIPTOR_COLUMNS), np.float32)
     for image, seen in enumerate(observations_by_image(scene)):
-        if len(seen):
-            sums[scene.seen_point[seen]] += descriptors_of(image, seen)
+        sums[scene.seen_point[seen], : descriptors[image].shape[1]] += descriptors[image][scene.keypoints[seen]]
     return quantized(sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1))
 
 
@@ -118,11 +147,16 @@ def observations_by_image(scene: Reconstruction) -> list[Array]:
     return np.split(np.argsort(scene.seen_in, kind="stable"), np.cumsum(counts)[:-1])
 
 
-def doubts_of(scene: Reconstruction) -> Array:
-    """Seen from along a street, a point's depth is many times less sure than its direction."""
+def covariance_roots(scene: Reconstruction, noise_rad: Array) -> Array:
+    """Returns a square root of each point's covariance, from one sigma of the keypoints of each photo.
+
+    Seen from along a street, a point's depth is many times less sure than its direction.
+    """
     offsets = scene.points[scene.seen_point] - scene.centers[scene.seen_in]
     squares = (offsets**2).sum(axis=1)[:, None, None].clip(0.01)
     across = np.eye(3) - offsets[:, :, None] * offsets[:, None] / squares
     starts = np.searchsorted(scene.seen_point, np.arange(len(scene.points)))
-    values, axes = np.linalg.eigh(np.add.reduceat(across / (squares * KEYPOINT_RAD**2), starts))
+    values, axes = np.linalg.eigh(
+        np.add.reduceat(across / (squares * noise_rad[scene.seen_in, None, None] ** 2), starts)
+    )
     return np.asarray(axes / np.sqrt(values.clip(MAX_SIGMA_M**-2))[:, None], np.float16)

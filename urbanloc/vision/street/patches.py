@@ -18,6 +18,8 @@ LAYER = 7
 PATCHES = 432
 """In a photo. A panorama has `SECTOR_PATCHES` squared for each quarter turn."""
 SECTOR_PATCHES = 16
+REGIONS = 48
+"""Retrieval pools the patches of each sector to so many, which ranked real night photos as well as four times more."""
 BAND = (-math.radians(55), math.radians(35))
 """The part of a panorama that is looked at, downward from the horizon."""
 
@@ -61,6 +63,19 @@ class Layout(NamedTuple):
     def sector_means(self, patches: Array) -> Array:
         """What each sector looks like as a whole."""
         return np.asarray(patches.reshape(self.rows, self.sectors, -1, patches.shape[-1]).mean(axis=(0, 2)))
+
+    def regions(self, patches: Array) -> Array:
+        """Pools (rows * columns, D) patches to (sectors, `REGIONS`, D) means over a coarser grid."""
+        columns = self.columns // self.sectors
+        coarse_rows = min((2, 3, 4, 6, 8, 12), key=lambda rows: abs(rows**2 / REGIONS - self.rows / columns))
+        down, across = _pooling(self.rows, coarse_rows), _pooling(columns, REGIONS // coarse_rows)
+        grids = (down @ patches.reshape(self.rows, -1)).reshape(coarse_rows, self.sectors, columns, -1)
+        return np.asarray((across @ grids).swapaxes(0, 1).reshape(self.sectors, REGIONS, -1))
+
+
+def _pooling(fine: int, coarse: int) -> Array:
+    """The (coarse, fine) matrix that averages over equal spans."""
+    return np.asarray(np.eye(fine, dtype=np.float32).repeat(coarse, axis=0).reshape(coarse, fine, fine).mean(axis=1))
 
 
 def describe(backbone: "Backbone", layout: Layout, cut: Array) -> Array:

@@ -1,90 +1,114 @@
-"""What is taken from a query: its patches, its keypoints, and their matches among 3D points."""
+"""What is taken from a query: its patches, its keypoints, and their nearest neighbours among 3D points."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
+from urbanloc.vision import threads
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.features import DESCRIPTOR_LENGTH, Extractor, quantized
+from urbanloc.vision.features import DESCRIPTOR_LENGTH, Extractor
+from urbanloc.vision.keypoints import Keypoints
 from urbanloc.vision.matching import nearest_neighbours
 from urbanloc.vision.pose import Lens
+from urbanloc.vision.street.features import (
+    SFM_FEATURES,
+    XFEAT_FEATURES,
+    FeatureOptions,
+    extract_features,
+    extract_xfeat,
+)
 from urbanloc.vision.street.landmarks import Points
-from urbanloc.vision.street.light import evened
 from urbanloc.vision.street.patches import Layout, describe
 
 if TYPE_CHECKING:
     from urbanloc.vision.models.backbone import Backbone
 
-SPARE = 1.5
-"""How many more keypoints are found than are used, so that there are some to choose from."""
 SAME_POINT_M = 0.5
-MIN_COSINE = 0.6
-KEYPOINT_RAD, KEYPOINT_PX = 1.5e-3, 0.6  # One sigma of a keypoint is the larger of these.
+"""A corner that was triangulated twice must not fail the ratio test against itself."""
 
 
-class Matches(NamedTuple):
+class Correspondences(NamedTuple):
+    """2D-3D matches, as indices of a query's keypoints and of points."""
+
     keypoints: Array
     points: Array
 
 
 class Neighbours(NamedTuple):
-    """For some keypoints, the few points that each is most like, the likest first."""
+    """The few nearest points of each keypoint, as matches with the most similar descriptors of each kind first."""
 
     keypoints: Array
     points: Array
-    distances: Array
-    is_rival: Array
-    """Whether it lies apart from the first. A corner that was triangulated twice is no rival of itself."""
-
-    def distinct(self, ratio: float) -> Matches:
-        """Those that pass the ratio test, with at most one keypoint for each point."""
-        rival = np.where(self.is_rival, self.distances, self.distances[:, -1:]).min(axis=1)
-        passed = np.flatnonzero((self.distances[:, 0] < ratio * rival) & self.plausible[:, 0])
-        passed = passed[np.argsort(self.distances[passed, 0], kind="stable")]
-        passed = passed[np.unique(self.points[passed, 0], return_index=True)[1]]
-        return Matches(self.keypoints[passed], self.points[passed, 0])
-
-    @property
-    def plausible(self) -> Array:
-        return np.asarray(self.distances**2 < 2 - 2 * MIN_COSINE)
+    is_distinct: Array
+    """Whether the match is the keypoint's nearest, and passes the ratio test."""
+    ratios: Array
+    """The squared ratio of that test, for the match's keypoint."""
 
 
 @dataclass(frozen=True)
 class Photo:
+    rgb: Array
     lens: Lens
     layout: Layout
     patches: Array
-    pixels: Array
-    descriptors: Array
-    budget: int
-    """How many of the keypoints are to be used."""
+    features: dict[FeatureOptions, Keypoints]
+    """The keypoints are numbered through these in order, XFeat's first."""
+    sfm_extractor: Extractor
 
     @classmethod
     def of(
-        cls, rgb: Array, camera: Camera, source: str, backbone: "Backbone", extractor: Extractor, budget: int
+        cls, rgb: Array, camera: Camera, source: str, backbone: "Backbone", sfm_extractor: Extractor, use_xfeat: bool
     ) -> Self:
-        layout = Layout.of(camera)
-        with ThreadPoolExecutor(1) as beside:
-            keypoints = beside.submit(extractor, evened(rgb), round(SPARE * budget))
+        """It has one kind of features at first, since most photos need no more."""
+        options, extractor = (XFEAT_FEATURES, extract_xfeat) if use_xfeat else (SFM_FEATURES, sfm_extractor)
+        layout, lens = Layout.of(camera), Lens.of(camera, source, count=3 if source == "guess" else 2)
+        with threads.spread():  # The backbone and the extractor run side by side, each on a core of its own.
+            keypoints = threads.pool(1).submit(extract_features, rgb, camera, extractor, options)
             patches = describe(backbone, layout, layout.cut(rgb))
-        pixels, descriptors = keypoints.result()
-        lens = Lens.of(camera, source, count=3 if source == "guess" else 2)
-        return cls(lens, layout, patches, pixels.astype(float), quantized(descriptors), budget)
+            return cls(rgb, lens, layout, patches, {options: keypoints.result()}, sfm_extractor)
+
+    def with_sfm_features(self) -> Self:
+        found = extract_features(self.rgb, self.lens.stated, self.sfm_extractor, SFM_FEATURES)
+        return replace(self, features=self.features | {SFM_FEATURES: found})
 
     @property
-    def positions(self) -> Array:
-        """The keypoints, as fractions of the width and height."""
-        return np.asarray(self.pixels / (self.lens.stated.width, self.lens.stated.height))
+    def size(self) -> Array:
+        return np.array(self.rgb.shape[1::-1])
 
-    @property
-    def noise_px(self) -> float:
-        return max(KEYPOINT_RAD * self.lens.stated.focal, KEYPOINT_PX)
+    @cached_property
+    def pixels(self) -> Array:
+        """(N, 2), of all keypoints, in the pixels of `rgb`."""
+        return np.vstack([found.pixels * self.size / found.size for found in self.features.values()])
 
-    def neighbours(self, keypoints: Array, points: Points) -> Neighbours:
-        found, products = nearest_neighbours(self.descriptors[keypoints], points.descriptors)
-        distances = np.sqrt((2 - 2 * products / DESCRIPTOR_LENGTH**2).clip(1e-3))
-        apart = np.linalg.norm(points.xyz[found] - points.xyz[found[:, :1]], axis=2)
-        return Neighbours(keypoints, found, distances, apart > SAME_POINT_M)
+    @cached_property
+    def noise_px(self) -> Array:
+        """(N,), one sigma of each."""
+        sigmas = [options.noise_px * self.size[0] / found.size[0] for options, found in self.features.items()]
+        return np.repeat(sigmas, list(map(len, self.features.values())))
+
+    def has_features_of(self, points: Points) -> Array:
+        return np.isin(points.is_xfeat, [options.is_xfeat for options in self.features])
+
+    def neighbours(self, points: Points) -> Neighbours:
+        parts, first = [Neighbours(np.zeros(0, int), np.zeros(0, int), np.zeros(0, bool), np.zeros(0))], 0
+        for options, found in self.features.items():
+            if len(found) and len(columns := np.flatnonzero(points.is_xfeat == options.is_xfeat)):
+                near = find_neighbours(found.descriptors, points[columns], options)
+                parts.append(Neighbours(first + near.keypoints, columns[near.points], *near[2:]))
+            first += len(found)
+        return Neighbours(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def find_neighbours(descriptors: Array, points: Points, options: FeatureOptions) -> Neighbours:
+    found, products = nearest_neighbours(descriptors, points.descriptors[:, : descriptors.shape[1]])
+    cosines = products / DESCRIPTOR_LENGTH**2
+    squares = (2 - 2 * cosines).clip(1e-3)
+    is_apart = ((points.xyz[found] - points.xyz[found[:, :1]]) ** 2).sum(axis=2) > SAME_POINT_M**2
+    ratios = squares[:, 0] / np.where(is_apart, squares, squares[:, -1:]).min(axis=1)
+    rows, ranks = np.nonzero(cosines > options.min_cosine)
+    order = np.argsort(squares[rows, ranks], kind="stable")
+    rows, ranks = rows[order], ranks[order]
+    return Neighbours(rows, found[rows, ranks], (ratios[rows] < options.max_ratio**2) & (ranks == 0), ratios[rows])

@@ -1,4 +1,4 @@
-"""Tells which of a tile's buildings each patch of a photo shows.
+"""Tells which of a tile's buildings each patch of a photo shows, and which of its references the photo resembles.
 
 A tile learns a metric of its own, in which views and styles of one building lie close, and a few prototypes of each
 building in that metric. Scores are cosines, so those of tiles that were trained apart can be compared.
@@ -13,7 +13,7 @@ import scipy.linalg
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, quantized
 from urbanloc.vision.matching import dot_products
-from urbanloc.vision.street.lessons import Lessons
+from urbanloc.vision.street.training_samples import TrainingSamples
 from urbanloc.vision.street.vectors import clustered, group_means, unit
 
 DIMENSIONS = 192
@@ -34,28 +34,42 @@ class Recognizer:
     """Of each prototype, in rising order. The background, 0, is always among them."""
     places: Array
     """The middle of each building."""
-    looks: Array
-    look_of: Array
-    """What each sector of each reference looks like as a whole, and that reference's number."""
+    global_descriptors: Array
+    global_references: Array
+    """The mean patch of each sector of each reference in each style, and that reference's number."""
     centers: Array
+    regions: Array | None = None
+    region_references: Array | None = None
+    """(sectors, REGIONS, D) pooled patches as `centred` gives them, and each sector's reference, in rising order.
+    Maps of version 0.1 have neither."""
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+        renamed = {"looks": "global_descriptors", "look_of": "global_references"}  # As of version 0.1.
+        return cls(**{renamed.get(name, name): array for name, array in arrays.items()})
 
     @property
     def bytes(self) -> int:
-        return sum(array.nbytes for array in vars(self).values())
+        return sum(array.nbytes for array in vars(self).values() if array is not None)
 
     @property
     def buildings(self) -> Array:
         """The columns of `scores`."""
         return np.unique(self.ids)
 
+    def centred(self, patches: Array) -> Array:
+        """Returns int8 unit vectors from the tile's mean patch."""
+        return quantized(unit(patches - self.mean))
+
     def scores(self, patches: Array) -> Array:
-        likeness = dot_products(quantized(unit((patches - self.mean) @ self.metric)), self.prototypes)
-        best = np.maximum.reduceat(likeness, np.searchsorted(self.ids, self.buildings), axis=1)
+        """Returns the cosine of each patch with the nearest prototype of each of `buildings`."""
+        similarity = dot_products(quantized(unit((patches - self.mean) @ self.metric)), self.prototypes)
+        best = np.maximum.reduceat(similarity, np.searchsorted(self.ids, self.buildings), axis=1)
         return np.asarray(best / DESCRIPTOR_LENGTH**2, np.float32)
 
     @classmethod
-    def trained(cls, lessons: Lessons, places: dict[int, Array], centers: Array) -> Self:
-        centred, labels = lessons.examples()
+    def trained(cls, samples: TrainingSamples, places: dict[int, Array], centers: Array) -> Self:
+        centred, labels = samples.examples()
         mean, classes = centred.mean(axis=0), labels.copy()
         centred -= mean
         if (is_background := labels == 0).any():
@@ -71,7 +85,12 @@ class Recognizer:
             prototypes.append(unit(group_means(members, clustered(members, count))))
             ids += [labels[is_member][0]] * len(prototypes[-1])
         middles = np.array([places.get(id, np.zeros(3)) for id in np.unique(ids)])
-        return cls(mean, metric, quantized(np.vstack(prototypes)), np.array(ids), middles, *lessons.looks(), centers)
+        described = np.vstack(samples.global_descriptors), np.array(samples.images)
+        recognizer = cls(mean, metric, quantized(np.vstack(prototypes)), np.array(ids), middles, *described, centers)
+        regions = [recognizer.centred(samples.regions[image]) for image in range(len(centers))]
+        recognizer.regions = np.vstack(regions)
+        recognizer.region_references = np.repeat(np.arange(len(centers)), list(map(len, regions)))
+        return recognizer
 
 
 def _discriminants(centred: Array, classes: Array) -> Array:

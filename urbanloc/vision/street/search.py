@@ -1,153 +1,219 @@
-"""Looks for a photo's pose, building by building and reference by reference, and stops as soon as it is sure."""
+"""Pose hypotheses from retrieved references: by nearest neighbours, which is cheap, and then by LighterGlue."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 import numpy as np
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.matching import RATIO
-from urbanloc.vision.pose import estimate_absolute_pose
-from urbanloc.vision.street.photo import Matches, Photo
-from urbanloc.vision.street.recognition import Area, Candidate, Recognition, Shortlist, Tile
-from urbanloc.vision.street.refine import MIN_MATCHES, CoarsePose, Registration, refine_pose
-from urbanloc.vision.street.spread import is_confined
-
-ROUNDS = (3_000, 6_000, 12_000, 24_000, 48_000)
-"""How many points each round takes from the next buildings in the ranking. This bounds a query's cost."""
-PROBES = 1024
-"""Keypoints that are matched within buildings."""
-RETRIEVED = 6
-"""References that global retrieval tries, each with those around it."""
-RIVAL_PROBES, RIVAL_POINTS = 96, 36_000
-"""Rivals are sought so many points farther down the ranking than the search went."""
-SURE = 50
-"""The number of distinct matches at which the search ends, unless they are all in one part of the photo."""
-GROUP, GROUP_M = 6, 25.0
-"""References that are tried together, and how near to the first they are."""
-_RANSAC_SIGMAS = 6.0
-_WITHIN_RATIO = 0.8
-_GLANCE_TRIALS, _TRIALS = 600, 3000
-_GROUPS_A_ROUND = 3
+from urbanloc.vision.camera import Camera
+from urbanloc.vision.keypoints import Keypoints
+from urbanloc.vision.matching import nearest_neighbours
+from urbanloc.vision.pose import Lens, estimate_absolute_pose
+from urbanloc.vision.street import refinement
+from urbanloc.vision.street.features import SFM_FEATURES, XFEAT_FEATURES
+from urbanloc.vision.street.landmarks import XFEAT_COLUMNS, Points
+from urbanloc.vision.street.patches import Layout
+from urbanloc.vision.street.photo import Correspondences, Photo, find_neighbours
+from urbanloc.vision.street.refinement import CoarsePose, Registration, refine_pose
+from urbanloc.vision.street.retrieval import Candidate, Retrieval, Tile
+from urbanloc.vision.street.triangulation import one_to_one
 
 
-class Search:
-    def __init__(self, photo: Photo, shortlist: Shortlist, area: Area) -> None:
-        self._photo, self._tiles = photo, shortlist.tiles
-        self._recognition = Recognition(photo.layout, photo.patches, shortlist, area)
-        self._patch_of = photo.layout.patch_at(photo.positions)
-        is_on_building = self._recognition.margins()[self._patch_of] > 0
-        self._keypoints = np.argsort(~is_on_building, kind="stable")[: photo.budget]
-        self._tried: dict[Tile, set[int]] = defaultdict(set)
-        self._depth = 0
-
-    def results(self) -> list[Registration]:
-        """Every pose that was found, the best supported first, with any that the same keypoints give elsewhere."""
-        results = []
-        for result in self.attempts():
-            results.append(result)
-            if len(result.distinct) >= SURE and not is_confined(results):
-                break
-        if results:
-            results += self._rivals(max(results, key=lambda result: result.support))
-        return sorted(results, key=lambda result: -result.support)
-
-    def attempts(self) -> Iterator[Registration]:
-        yield from self.by_buildings()
-        yield from self.by_retrieval()
-
-    def ranked(self) -> Iterator[Candidate]:
-        return self._recognition.ranked()
-
-    def by_buildings(self) -> Iterator[Registration]:
-        ranked, found = self.ranked(), defaultdict[Tile, list[Matches]](list)
-        for budget in ROUNDS:
-            if not (batch := _take(ranked, budget)):
-                return
-            self._depth += budget
-            for tile, (points, margins) in batch.items():
-                keypoints = self._keypoints[
-                    np.argsort(-margins[self._patch_of[self._keypoints]], kind="stable")[:PROBES]
-                ]
-                matches = self._photo.neighbours(keypoints, tile.landmarks.points[points]).distinct(_WITHIN_RATIO)
-                found[tile].append(Matches(matches.keypoints, points[matches.points]))
-            joined = {tile: Matches(*map(np.concatenate, zip(*parts, strict=True))) for tile, parts in found.items()}
-            for tile, group, matches in islice(_groups(joined, self._tried), _GROUPS_A_ROUND):
-                if self._coarse_pose(tile, matches, _GLANCE_TRIALS) and (result := self._attempt(tile, group, matches)):
-                    yield result
-
-    def by_retrieval(self) -> Iterator[Registration]:
-        untried = ((tile, first) for tile, first in self._recognition.resembling() if first not in self._tried[tile])
-        for tile, first in islice(untried, RETRIEVED):
-            shared = tile.landmarks.votes(tile.landmarks.seen_from(np.array([first])))
-            if result := self._attempt(tile, _group(tile, first, shared), Matches(*np.zeros((2, 0), int))):
-                yield result
-
-    def _attempt(self, tile: Tile, group: Array, matches: Matches) -> Registration | None:
-        """Adds the leftover keypoints' matches among all that the references see, on buildings or not."""
-        self._tried[tile].update(group.tolist())
-        if not len(seen := tile.landmarks.seen_from(group)):
-            return None
-        leftovers = np.setdiff1d(self._keypoints, matches.keypoints)
-        more = self._photo.neighbours(leftovers, tile.landmarks.points[seen]).distinct(RATIO)
-        matches = Matches(np.append(matches.keypoints, more.keypoints), np.append(matches.points, seen[more.points]))
-        return self._solved(tile, matches, _TRIALS)
-
-    def _rivals(self, result: Registration) -> Iterator[Registration]:
-        """Where else the keypoints that agree with a pose match about as well."""
-        probes = np.unique(np.linspace(0, len(result.keypoints) - 1, RIVAL_PROBES).astype(int))
-        keypoints, found = result.keypoints[probes], {}
-        for tile, (points, _) in _take(self.ranked(), RIVAL_POINTS + self._depth).items():
-            near = self._photo.neighbours(keypoints, others := tile.landmarks.points[points])
-            is_alike = near.distances < 1.1 * result.distances[probes, None] + 0.05
-            is_alike &= np.linalg.norm(others.xyz[near.points] - result.points.xyz[probes, None], axis=2) > 1
-            rows, ranks = np.nonzero(is_alike)
-            found[tile] = Matches(keypoints[rows], points[near.points[rows, ranks]])
-        for tile, _, matches in islice(_groups(found, defaultdict(set)), _GROUPS_A_ROUND):
-            if len(np.unique(matches.keypoints)) >= len(probes) / 8 and (
-                rival := self._solved(tile, matches, _GLANCE_TRIALS)
-            ):
-                yield rival
-
-    def _solved(self, tile: Tile, matches: Matches, trials: int) -> Registration | None:
-        coarse = self._coarse_pose(tile, matches, trials)
-        return refine_pose(self._photo, self._keypoints, coarse, self._tiles) if coarse else None
-
-    def _coarse_pose(self, tile: Tile, matches: Matches, trials: int) -> CoarsePose | None:
-        pixels = self._photo.pixels[matches.keypoints]
-        xyz, max_error_px = tile.landmarks.points.xyz[matches.points], _RANSAC_SIGMAS * self._photo.noise_px
-        if not (found := estimate_absolute_pose(self._photo.lens, pixels, xyz, max_error_px, trials)):
-            return None
-        estimate, inlier_mask = found
-        is_enough = len(np.unique(pixels[inlier_mask] // 4, axis=0)) >= MIN_MATCHES
-        return CoarsePose(estimate, tile, matches.points[inlier_mask]) if is_enough else None
+@dataclass(frozen=True)
+class SearchOptions:
+    clusters: int = 3
+    """So many clusters of covisible references are taken from retrieval, and matched by nearest neighbours."""
+    cluster_size: int = 4
+    building_points: tuple[int, int] = (12_000, 72_000)
+    """Two rounds match SfM's features to so many points of the best recognized buildings. This bounds their cost."""
+    voting_keypoints: int = 1024
+    voted_clusters: int = 2
+    """In each round, the matches of so many keypoints vote for references, and so many clusters are tried."""
+    vote_ratio: float = 0.8
+    """Of the ratio test of a match that votes."""
+    min_votes: int = 4
+    learned_pairs: int = 2
+    """So many references are matched by LighterGlue, which takes most of the time of a refusal."""
+    query_keypoints: int = 768
+    reference_points: int = 512
+    """LighterGlue is given the query's best keypoints, and the reference's points with the longest tracks."""
+    max_matches: int = 300
+    """RANSAC is given the most distinct of the nearest neighbours, of which the largest share is right."""
+    ransac_sigmas: float = 5.0
+    """Its threshold is wide, since it knows neither the distortion nor the points' covariances."""
+    max_trials: int = 2000
+    rival_keypoints: int = 96
+    """So many of a pose's inliers are sought elsewhere."""
+    rival_share: float = 0.2
+    """A rival pose is refined if it explains this share of them."""
+    same_place_m: float = 1.5
+    """Points or cameras that are nearer to each other than this are taken for the same."""
+    same_pose_m: float = 0.3
+    """A coarse pose this near to a refined one is not refined again."""
+    sector_overlap: float = 0.25
+    """A panorama's sector is matched with this share of each of its neighbours."""
 
 
-def _take(ranked: Iterable[Candidate], budget: int) -> dict[Tile, tuple[Array, Array]]:
-    """The next buildings, up to about so many points: by tile, their points and each patch's best margin for them."""
-    points, margins = defaultdict(list), defaultdict(list)
-    for tile, building, margin in ranked:
-        points[tile].append(on := tile.landmarks.on(building))
-        margins[tile].append(margin)
-        if (budget := budget - len(on)) <= 0:
+OPTIONS = SearchOptions()
+
+
+def poses_by_neighbours(photo: Photo, retrieval: Retrieval) -> Iterator[Registration]:
+    """Yields a refined pose for each cluster that gives one, with the last of the photo's kinds of features.
+
+    SfM's are distinct enough to be matched to whole buildings, and so find streets that look like many others.
+    """
+    options, taken = [*photo.features][-1], defaultdict[Tile, set[int]](set)
+    retrieved = _clusters(sorted(retrieval.candidates, key=lambda each: -each.priority), OPTIONS.clusters, taken)
+    if not options.is_xfeat:
+        first, second = (_voted_clusters(photo, retrieval, budget, taken) for budget in OPTIONS.building_points)
+        retrieved = chain(first, retrieved, second)
+    found_before: list[Registration] = []
+    for candidate, points in retrieved:
+        points = points[candidate.tile.landmarks.points.is_xfeat[points] == options.is_xfeat]
+        near = photo.neighbours(candidate.tile.landmarks.points[points])
+        distinct = np.flatnonzero(near.is_distinct)[np.argsort(near.ratios[near.is_distinct], kind="stable")]
+        keypoints, found = near.keypoints[distinct], near.points[distinct]
+        kept = one_to_one(keypoints, found)[: OPTIONS.max_matches]
+        matches = Correspondences(keypoints[kept], points[found[kept]])
+        if not (coarse := _estimate_pose(photo, photo.lens, candidate.tile, matches)):
+            continue
+        gaps = (np.linalg.norm(each.estimate.center - coarse.estimate.center) for each in found_before)
+        if all(gap > OPTIONS.same_pose_m for gap in gaps) and (refined := refine_pose(photo, coarse, retrieval.tiles)):
+            found_before.append(refined)
+            yield refined
+
+
+def poses_by_lighterglue(photo: Photo, retrieval: Retrieval) -> Iterator[Registration]:
+    """A reference's keypoints are its points, projected into it, with their mean descriptors."""
+    from urbanloc.vision.models.xfeat import lighterglue
+
+    found, candidates = photo.features[XFEAT_FEATURES], sorted(retrieval.candidates, key=lambda each: -each.priority)
+    for candidate, _ in _clusters(candidates, OPTIONS.learned_pairs, defaultdict(set)):
+        landmarks = candidate.tile.landmarks
+        points = landmarks.seen_from(np.array([candidate.reference]))
+        if not len(points := points[landmarks.points.is_xfeat[points]]):
+            continue
+        points = points[np.argsort(-landmarks.track_lengths[points], kind="stable")]
+        descriptors = landmarks.points.descriptors[points, :XFEAT_COLUMNS]
+        columns, reference = _in_sector(*landmarks.project(candidate.reference, points), descriptors, candidate.sector)
+        rows, query = _in_sector(
+            photo.lens.stated, photo.pixels[: len(found)], found.descriptors, candidate.query_sector
+        )
+        (matches,) = lighterglue()([(query[: OPTIONS.query_keypoints], reference[: OPTIONS.reference_points])])
+        matched = Correspondences(rows[matches.indices[:, 0]], points[columns[matches.indices[:, 1]]])
+        coarse = _estimate_pose(photo, photo.lens, candidate.tile, matched)
+        if coarse and (refined := refine_pose(photo, coarse, retrieval.tiles)):
+            yield refined
+
+
+def refine_again(photo: Photo, earlier: Registration, tiles: Sequence[Tile]) -> Iterator[Registration]:
+    """Yields an earlier pose, refined on more kinds of features, unless they refute it."""
+    if registration := refine_pose(photo, earlier.coarse._replace(estimate=earlier.estimate), tiles):
+        yield registration
+
+
+def rivals(best: Registration, retrieval: Retrieval) -> Iterator[Registration]:
+    """Yields the poses that the same keypoints give on other points, whatever the prior says.
+
+    Those are found by the descriptors of the map, which tell a look-alike as well by night as by day.
+    """
+    probes = np.unique(np.linspace(0, len(best.keypoints) - 1, OPTIONS.rival_keypoints).astype(int))
+    photo, own, taken = best.photo, best.points[probes], defaultdict[Tile, set[int]](set)
+    pools = _building_points(retrieval, OPTIONS.building_points[-1], bool(own.is_xfeat.mean() > 0.5))
+    found = {tile: _nearest_elsewhere(own, tile, points) for tile, points in pools.items()}
+    highest = np.max([products for _, products in found.values()], axis=0, initial=1)
+    voted = _vote({tile: points[products == highest] for tile, (points, products) in found.items()})
+    for candidate, points in chain(
+        _clusters(voted, OPTIONS.voted_clusters, taken), _clusters(retrieval.candidates, OPTIONS.clusters, taken)
+    ):
+        nearest, products = _nearest_elsewhere(own, candidate.tile, points)
+        matches = Correspondences(best.keypoints[probes][products > 0], nearest[products > 0])
+        coarse = _estimate_pose(photo, Lens(best.estimate.camera), candidate.tile, matches, OPTIONS.max_trials // 8)
+        if not coarse or len(coarse.inliers.points) < OPTIONS.rival_share * len(probes):
+            continue
+        moved = replace(best.estimate, rotation=coarse.estimate.rotation, center=coarse.estimate.center)
+        is_elsewhere = np.linalg.norm(moved.center - best.estimate.center) > OPTIONS.same_place_m
+        if is_elsewhere and (rival := refine_pose(photo, coarse._replace(estimate=moved), retrieval.tiles)):
+            yield rival
+
+
+def _nearest_elsewhere(own: Points, tile: Tile, points: Array) -> tuple[Array, Array]:
+    """Returns the most similar of a tile's points that lies apart from each of `own`, and their product or 0."""
+    others = tile.landmarks.points
+    nearest, products = nearest_neighbours(own.descriptors, others.descriptors[points])
+    products[np.linalg.norm(others.xyz[points[nearest]] - own.xyz[:, None], axis=2) < OPTIONS.same_place_m] = 0
+    return points[nearest[np.arange(len(own)), products.argmax(axis=1)]], products.max(axis=1)
+
+
+def _building_points(retrieval: Retrieval, budget: int, is_xfeat: bool) -> dict[Tile, Array]:
+    """Returns the points of one kind on the best recognized buildings, up to about so many."""
+    found = defaultdict(list)
+    for tile, building in retrieval.buildings:
+        points = tile.landmarks.on(building)
+        if len(points := points[tile.landmarks.points.is_xfeat[points] == is_xfeat]):
+            found[tile].append(points)
+        if (budget := budget - len(points)) <= 0:
             break
-    return {tile: (np.concatenate(points[tile]), np.max(margins[tile], axis=0)) for tile in points}
+    return {tile: np.concatenate(parts) for tile, parts in found.items()}
 
 
-def _groups(found: dict[Tile, Matches], tried: dict[Tile, set[int]]) -> Iterator[tuple[Tile, Array, Matches]]:
-    """References that see many of the matched points, the most first, each with its neighbours and their matches."""
-    votes = {tile: tile.landmarks.votes(matches.points) for tile, matches in found.items()}
-    for tile, counts in votes.items():
-        counts[list(tried[tile])] = 0
-    while votes and votes[tile := max(votes, key=lambda tile: votes[tile].max())].max() >= MIN_MATCHES / 2:
-        group = _group(tile, int(votes[tile].argmax()), votes[tile])
-        votes[tile][group] = 0
-        is_seen = np.isin(found[tile].points, tile.landmarks.seen_from(group), kind="table")
-        yield tile, group, Matches(*(side[is_seen] for side in found[tile]))
+def _voted_clusters(
+    photo: Photo, retrieval: Retrieval, budget: int, taken: dict[Tile, set[int]]
+) -> Iterator[tuple[Candidate, Array]]:
+    descriptors, matched = photo.features[SFM_FEATURES].descriptors, {}
+    for tile, points in _building_points(retrieval, budget, is_xfeat=False).items():
+        voters = descriptors[: OPTIONS.voting_keypoints * photo.layout.sectors]
+        near = find_neighbours(
+            voters, tile.landmarks.points[points], replace(SFM_FEATURES, max_ratio=OPTIONS.vote_ratio)
+        )
+        matched[tile] = points[np.unique(near.points[near.is_distinct])]
+    yield from _clusters(_vote(matched), OPTIONS.voted_clusters, taken)
 
 
-def _group(tile: Tile, first: int, votes: Array) -> Array:
-    centers = tile.landmarks.centers
-    near = np.flatnonzero((np.linalg.norm(centers - centers[first], axis=1) < GROUP_M) & (votes > 0))
-    return np.union1d(near[np.argsort(-votes[near], kind="stable")[:GROUP]], [first])
+def _vote(matched: dict[Tile, Array]) -> list[Candidate]:
+    """Returns the references that see the most of the matched points."""
+    votes = {tile: tile.landmarks.votes(points) for tile, points in matched.items()}
+    candidates = [
+        Candidate(tile, reference, counts[reference])
+        for tile, counts in votes.items()
+        for reference in np.flatnonzero(counts >= OPTIONS.min_votes).tolist()
+    ]
+    return sorted(candidates, key=lambda candidate: -candidate.similarity)
+
+
+def _clusters(
+    candidates: Iterable[Candidate], count: int, taken: dict[Tile, set[int]]
+) -> Iterator[tuple[Candidate, Array]]:
+    """Yields the first candidates that are in no cluster taken before, each with the points that its cluster sees."""
+    for candidate in islice((each for each in candidates if each.reference not in taken[each.tile]), count):
+        landmarks = candidate.tile.landmarks
+        cluster = landmarks.covisible(landmarks.seen_from(np.array([candidate.reference])), OPTIONS.cluster_size)
+        taken[candidate.tile].update(cluster.tolist())
+        if len(cluster):
+            yield candidate, landmarks.seen_from(cluster)
+
+
+def _in_sector(camera: Camera, pixels: Array, descriptors: Array, sector: int) -> tuple[Array, Keypoints]:
+    """Returns the indices of the keypoints in one sector of a panorama, or in a whole photo, and those keypoints."""
+    sectors, size = Layout.of(camera).sectors, np.array([camera.width, camera.height], float)
+    if sectors > 1:
+        left = (sector - OPTIONS.sector_overlap) * camera.width / sectors
+        pixels = np.column_stack([(pixels[:, 0] - left) % camera.width, pixels[:, 1]])
+        size[0] *= (1 + 2 * OPTIONS.sector_overlap) / sectors
+        pixels[:, 1] -= camera.lens[3] - size[0] / 2
+        size[1] = size[0]
+    indices = np.flatnonzero(pixels[:, 0] <= size[0])
+    return indices, Keypoints(pixels[indices], descriptors[indices], size)
+
+
+def _estimate_pose(
+    photo: Photo, lens: Lens, tile: Tile, matches: Correspondences, max_trials: int = OPTIONS.max_trials
+) -> CoarsePose | None:
+    pixels, xyz = photo.pixels[matches.keypoints], tile.landmarks.points.xyz[matches.points]
+    found = estimate_absolute_pose(lens, pixels, xyz, OPTIONS.ransac_sigmas * photo.noise_px.max(), max_trials)
+    if not found or found[1].sum() < refinement.OPTIONS.min_inliers:
+        return None
+    return CoarsePose(found[0], tile, Correspondences(*(side[found[1]] for side in matches)))

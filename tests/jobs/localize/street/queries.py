@@ -1,6 +1,7 @@
-"""Photos from the pavement of the town's southern street, and their errors."""
+"""Photos from the pavement of the town's southern street, and the errors of poses."""
 
 import numpy as np
+import pandas as pd
 from scipy.spatial.transform import Rotation
 
 from urbanloc.demo.drives import RIGS
@@ -35,6 +36,28 @@ def errors(region, town, survey, row, query):
     center = turn.apply(found - mapped[nearest]) + survey[nearest].center
     twist = _rotations(row, town)[0] * turn.inv() * Rotation.from_matrix(query.rotation).inv()
     return np.linalg.norm(center - query.center), np.degrees(twist.magnitude())
+
+
+def errors_on_a_drive(region, folder):
+    """Localizes a data set's queries, and returns their `errors` in metres and degrees."""
+    frame, found = region._record.frame, region.localize(folder / "queries", method="street")
+    mapped = region.layer("cameras").assign(lon=lambda rows: rows.geometry.x, lat=lambda rows: rows.geometry.y)
+
+    def poses(table):
+        lon, lat = table[["lon", "lat"]].to_numpy().T
+        rotations = Rotation.from_matrix(frame.rotations(lon, lat, table[["heading", "pitch", "roll"]].to_numpy()))
+        return np.column_stack([*frame.from_lonlat(lon, lat), table.alt]), rotations
+
+    assert set(found.status) == {"localized"}, found.reason.dropna()
+    true_cameras, true_queries = (
+        poses(pd.read_csv(folder / f"truth_{kind}.csv").set_index("name").loc[table.name])
+        for kind, table in (("cameras", mapped), ("queries", found))
+    )
+    (centers, rotations), (places, turns) = poses(mapped), poses(found)
+    nearest = np.linalg.norm(places[:, None] - centers, axis=2).argmin(axis=1)
+    correction = true_cameras[1][nearest].inv() * rotations[nearest]
+    offsets = correction.apply(places - centers[nearest]) + true_cameras[0][nearest] - true_queries[0]
+    return np.linalg.norm(offsets, axis=1), np.degrees((turns * correction.inv() * true_queries[1].inv()).magnitude())
 
 
 def _rotations(table, town):

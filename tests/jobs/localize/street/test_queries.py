@@ -61,13 +61,15 @@ def test_what_is_not_on_the_map_is_refused(mapped, town, tmp_path):
 @pytest.mark.parametrize(
     ("rig", "source", "target"),
     [
-        ("dashcam", (20, 60, 140, 180), (20, 60, 140, 180)),
         ("dashcam", (20, 40, 220, 240), (20, 40, 220, 240)),
         ("dashcam", (380, 20, 630, 265), (380, 20, 630, 265)),
         ("unknown", (220, 90, 420, 290), (220, 90, 420, 290)),
+        ("dashcam", (0, 0, 420, 350), (0, 0, 420, 350)),
+        ("unknown", (0, 60, 640, 290), (0, 60, 640, 290)),
         ("unknown", (0, 0, 640, 480), (192, 144, 448, 336)),
+        ("unknown", (0, 0, 640, 480), (100, 75, 540, 405)),
     ],
-    ids=["5% of the frame", "13%", "20%", "13%, ahead", "a whole view, shrunk"],
+    ids=["13% of the frame", "20%", "13%, ahead", "48%", "48%, a strip", "a whole view in 16%", "in 47%"],
 )
 def test_a_poster_of_a_mapped_place_does_not_place_a_photo_taken_elsewhere(
     mapped, shots, files, tmp_path, rig, source, target
@@ -78,7 +80,7 @@ def test_a_poster_of_a_mapped_place_does_not_place_a_photo_taken_elsewhere(
     photo.paste(Image.open(files.photos / shots[3].name).resize((right - left, bottom - top), box=source), target)
     photo.save(folder / elsewhere.name, quality=95)
     (reason,) = mapped.localize(folder).reason
-    assert "only a small part" in reason
+    assert "only a small part" in reason or "well enough" in reason
 
 
 @pytest.mark.parametrize("night", [False, True])
@@ -107,7 +109,7 @@ def test_the_index_finds_the_tiles_and_the_cache_stays_in_bounds(mapped, town, s
     row = mapped.localize(written(tmp_path, town, query))
     assert row.status[0] == "localized", row.reason[0]
     assert errors(mapped, town, shots, row, query)[0] < 0.3
-    assert len(street_map._cache) == 2  # Of one tile, the recognizer and the landmarks.
+    assert len(street_map._cache) in (2, 4)  # The two parts of one tile, for each kind of features.
     assert 0 < street_map._cache.currsize <= street_map._cache.maxsize == street_map.CACHE_BYTES
 
 

@@ -1,21 +1,35 @@
-import geopandas as gpd
+"""Real photos. KITTI's queries are in tests/jobs/stages/sfm/test_real_photos.py, which builds its maps."""
+
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import pdist
+import pytest
+from PIL import Image
+from pyproj import Geod
 
 
-def test_kitti_is_localized_from_its_other_camera_and_other_places_are_not(region, data):
-    folder = data / "street/kitti-06"
-    region.ingest_photos(folder / "photos")
+@pytest.fixture(scope="module")
+def campus(new_region, data):
+    """A part of Gardens Point that the scores were not fitted on."""
+    region = new_region()
+    region.ingest_photos(*sorted((data / "street/gardens-point/photos").glob("06*.jpg")))
     assert region.build("street").complete
-    rows = region.localize(*sorted(folder.glob("queries/*.jpg"))[::3])
-    assert set(rows.status) == {"localized"}
-    truth = pd.read_csv(folder / "truth_queries.csv").set_index("name").loc[rows.name]
-    # Distances between queries are free of the map's offset and turn.
-    found = rows.to_crs(crs := region.describe()["crs"]).get_coordinates().to_numpy()
-    true = gpd.GeoSeries.from_xy(truth.lon, truth.lat, crs=4326).to_crs(crs).get_coordinates().to_numpy()
-    assert np.ptp(pdist(found) / pdist(true)) < 0.03
-    assert (np.linalg.norm(found - true, axis=1) < 2 * rows.sigma_m).all()
+    return region
 
-    strangers = [data / "street" / name for name in ("lund/05.jpg", "kitti-00/queries/000065.jpg", "panoramas/1.jpg")]
-    assert set(region.localize(*strangers).status) == {"refused"}
+
+@pytest.mark.parametrize("light", ["day", "night"])
+def test_another_walk_is_localized_with_an_unknown_lens(campus, data, light):
+    folder = data / "street/gardens-point"
+    rows = campus.localize(*(folder / light / f"06{number}.jpg" for number in (1, 5, 7)))
+    assert set(rows.status) == {"localized"}, rows.reason
+    truth = pd.read_csv(folder / "truth_places.csv").set_index("name").loc[rows.name]
+    assert np.max(Geod(ellps="WGS84").inv(rows.lon, rows.lat, truth.lon, truth.lat)[2]) < 8
+
+
+def test_other_places_are_refused_even_with_a_poster_of_the_mapped_one(campus, data, tmp_path):
+    names = "gardens-point/day/025.jpg", "gardens-point/night/030.jpg", "lund/05.jpg", "panoramas/1.jpg"
+    photo = Image.open(data / "street/lund/05.jpg").resize((960, 540))
+    photo.paste(Image.open(data / "street/gardens-point/day/064.jpg").crop(box := (150, 40, 810, 410)), box)
+    photo.save(tmp_path / "poster.jpg")
+    rows = campus.localize(tmp_path / "poster.jpg", *(data / "street" / name for name in names)).set_index("name")
+    assert set(rows.status) == {"refused"}
+    assert "only a small part" in rows.reason["poster.jpg"]

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from tests.jobs.localize.street.conftest import SETTINGS
 from tests.jobs.localize.street.queries import centers, snapshot, written
 from urbanloc.demo.files import write_survey
 from urbanloc.jobs.localize import street_map
 from urbanloc.jobs.stages import instances
+from urbanloc.vision.models import weights
 from urbanloc.vision.street.labels import FIRST_CLUSTER
 
 
@@ -59,6 +61,37 @@ def test_a_street_that_is_built_twice_is_refused_once_its_twin_is_mapped(
     assert "two places" in region.localize(folder).reason[0]
 
     lon, lat, _ = town.geographic(query.center)[0]
-    for west, within in ((0, 30), (0.01, 600)):  # The second is so vague that the index chooses its tiles.
-        told = region.localize(folder, near=(lon - west, lat), within=within)
-        assert np.linalg.norm(centers(told, town) - query.center) < 2.5 * told.sigma_m[0]
+    for east, within in ((0, 30), (0.005, 30), (-0.01, 600)):  # The fix is true, spoofed to the twin, and vague.
+        assert "two places" in region.localize(folder, near=(lon + east, lat), within=within).reason[0]
+
+
+def test_a_map_answers_without_xfeat_and_takes_it_up_when_the_weights_arrive(
+    region, town, shots, tmp_path, in_process, monkeypatch, caplog
+):
+    def xfeat_points():
+        tiles = region.layer("tiles").query("stage == 'instances'")
+        return sum(summary.get("xfeat_points", 0) for summary in tiles.summary)
+
+    def is_localized():
+        row = region.localize(folder)
+        return np.linalg.norm(centers(row, town) - query.center) < 2.5 * row.sigma_m[0]
+
+    def without_weights(patch):
+        patch.delenv("URBANLOC_MODELS", raising=False)
+        patch.setenv("TORCH_HOME", str(tmp_path))
+        patch.setattr(weights, "_failures", {})
+
+    folder = written(tmp_path, town, query := snapshot(town))
+    region.ingest_photos(write_survey(tmp_path, town, shots[:7]).photos)
+    region.configure(**SETTINGS | {"tile_m": 64})
+    with monkeypatch.context() as patch:
+        without_weights(patch)
+        assert region.build("street").complete
+        assert is_localized() and not xfeat_points()
+    assert caplog.text.count("without XFeat") == 1
+    if not weights.has_xfeat():
+        pytest.skip("XFeat's weights are not on this machine")
+    assert [stage.stage for stage in region.build("street").stages if stage.built] == ["instances"]
+    assert is_localized() and xfeat_points() > 500
+    without_weights(monkeypatch)
+    assert is_localized()

@@ -1,8 +1,8 @@
 import numpy as np
 
 from urbanloc.vision.features import quantized
+from urbanloc.vision.street.lsh import Words
 from urbanloc.vision.street.vectors import unit
-from urbanloc.vision.street.words import Words
 
 
 def test_like_descriptors_sort_side_by_side_and_have_like_codes():

@@ -24,7 +24,7 @@ class Words(NamedTuple):
 
     @classmethod
     def of(cls, descriptors: Array) -> Self:
-        signs, letters = np.hsplit(descriptors.astype(np.float32) @ _axes(), [CODE_BITS])
+        signs, letters = np.hsplit(descriptors.astype(np.float32) @ _axes()[: descriptors.shape[1]], [CODE_BITS])
         letters = letters.reshape(-1, _LETTERS, _AXES)
         farthest = np.abs(letters).argmax(axis=2)
         is_ahead = np.take_along_axis(letters, farthest[..., None], axis=2)[..., 0] > 0

@@ -1,0 +1,199 @@
+"""Fits the street method's two scores, and reports recall against wrong answers on other sets.
+
+    python -m benchmarks.street_acceptance [fit] [curve]
+
+`fit` prints the constants of urbanloc/vision/street/verification.py. It uses the first stretch of Gardens Point,
+kitti-06 and one generated town. `curve` uses the second stretch, kitti-00 and another town.
+"""
+
+import io
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from benchmarks import street_maps
+from benchmarks.harness import data, print_table, step
+from benchmarks.street_maps import Site, read_photo, walked
+from urbanloc.demo.drives import straight_street
+from urbanloc.demo.files import TownFiles, write_survey
+from urbanloc.demo.town import Town
+from urbanloc.vision import threads
+from urbanloc.vision.acceptance import Acceptance
+from urbanloc.vision.camera import SPHERICAL
+from urbanloc.vision.locating import Refusal
+from urbanloc.vision.street import localization, search
+from urbanloc.vision.street.features import SFM_FEATURES
+from urbanloc.vision.street.retrieval import retrieve
+from urbanloc.vision.street.verification import PLACE, WHOLE_VIEW, gather_evidence, support
+
+SECOND_STRETCH = "050.jpg"
+WRONG_M, NEARBY_M = 8.0, 50.0
+"""Gardens Point's truth is good to about 6 m."""
+POSTER_SHARES = (0.15, 0.3, 0.4, 0.45, 0.49)
+THRESHOLDS = (0.01, 0.1, 0.3, 0.6, 0.8, 0.9, 0.98)
+
+
+class Case(NamedTuple):
+    kind: str
+    """One of mapped, elsewhere and poster."""
+    site: Site
+    queries: list
+    truth: pd.DataFrame | None = None
+    """With the kind `elsewhere`, the tiles around the truth are taken off the map."""
+
+
+class Without(NamedTuple):
+    site: Site
+    center: np.ndarray
+
+    def shortlist(self, photo, area):
+        whole = self.site.map.shortlist(photo, area)
+        gaps = (np.linalg.norm(tile.recognizer.centers - self.center, axis=1).min() for tile in whole.tiles)
+        return whole._replace(tiles=[tile for tile, gap in zip(whole.tiles, gaps, strict=True) if gap > NEARBY_M])
+
+
+def with_poster(mapped, elsewhere, share: float, is_shrunk: bool, random):
+    """Pastes a photo of the mapped place into one of another: a part at its own scale and place, or all of it."""
+    source = Image.open(io.BytesIO(mapped.data)).convert("RGB")
+    photo = Image.open(io.BytesIO(elsewhere.data)).convert("RGB").resize(source.size)
+    across = math.sqrt(share) * (1 if is_shrunk else random.uniform(0.8, 1.35))
+    size = (np.array([across, share / across]) * source.size).astype(int)
+    spare = source.size - size
+    corner = spare // 2 if is_shrunk else (spare * random.uniform(0, (1, 0.6))).astype(int)
+    box = (*corner.tolist(), *(corner + size).tolist())
+    photo.paste(source.resize(size.tolist()) if is_shrunk else source.crop(box), box)
+    photo.save(file := io.BytesIO(), "JPEG", quality=95)
+    return replace(mapped, data=file.getvalue())
+
+
+def mirrored(query):
+    Image.open(io.BytesIO(query.data)).transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(file := io.BytesIO(), "PNG")
+    return replace(query, data=file.getvalue())
+
+
+def posters(mapped: list, elsewhere: list, count: int) -> list:
+    random = np.random.default_rng(0)
+    flat = [cycle(each for each in queries if each.camera.projection != SPHERICAL) for queries in (mapped, elsewhere)]
+    choices = zip(*flat, cycle(POSTER_SHARES), cycle((False, False, True)))
+    return [with_poster(*choice, random) for choice in islice(choices, count)]
+
+
+def cases(workspace, is_fitted: bool) -> Iterator[tuple[str, Case]]:
+    campus, folder = street_maps.gardens_point(workspace), data("street/gardens-point")
+    truth, lund = pd.read_csv(folder / "truth_places.csv"), list(campus.queries(data("street/lund")))[is_fitted::2]
+    day, night = (
+        [query for query in campus.queries(folder / light) if (query.name < SECOND_STRETCH) == is_fitted]
+        for light in ("day", "night")
+    )
+    yield "real day", Case("mapped", campus, day, truth)
+    yield "real night", Case("mapped", campus, night, truth)
+    yield "real other stretch", Case("elsewhere", campus, day[::4] + night[::4], truth)
+    yield "real campus posters", Case("poster", campus, posters(day, lund, 20) + posters(night[::2], lund, 5))
+    name = "kitti-06" if is_fitted else "kitti-00"
+    road = street_maps.kitti(workspace, name)
+    drive = list(road.queries(data(f"street/{name}/queries")))
+    yield "real drive", Case("mapped", road, drive, pd.read_csv(data(f"street/{name}/truth_queries.csv")))
+    yield "real other town", Case("elsewhere", road, lund[::2])
+    yield "real road posters", Case("poster", road, posters(drive, lund, 15))
+    town = Town(101 if is_fitted else 104, 1)
+    site, (_, folder, truth) = street_maps.mapped_town(workspace, town, has_rtk=True), walked(town, range(50))
+    walk, other = list(site.queries(folder)), list(site.queries(walked(Town(town.seed + 2, 1), range(19))[1]))
+    yield "generated walk", Case("mapped", site, walk, truth)
+    yield "generated other town", Case("elsewhere", site, other)
+    yield "generated posters", Case("poster", site, posters(walk[::2], other, 20))
+    references = list(site.queries(folder.with_name("photos")))[::3]
+    unknown = [replace(each, camera_source="guess") if number % 2 else each for number, each in enumerate(references)]
+    yield "generated posters of references", Case("poster", site, posters(unknown, other, 25))
+    if not (twin := TownFiles(folder.with_name("same-streets"))).photos.exists():
+        write_survey(
+            folder.with_name("same-streets"), alike := Town(town.seed + 4, 1), straight_street(alike, 10, step_m=5)
+        )
+    yield "generated town with the same streets", Case("elsewhere", site, list(site.queries(twin.photos)))
+    yield "generated mirror images", Case("elsewhere", site, [mirrored(query) for query in walk[::5]])
+
+
+def trials(case: Case):
+    """Yields each query, the map to ask, and a function from a pose to whether it is right."""
+    true = {} if case.truth is None else case.site.poses(case.truth)
+    for query in case.queries:
+        is_hidden = case.kind == "elsewhere" and true
+
+        def is_right(pose, query=query):
+            return case.kind == "mapped" and bool(case.site.errors(pose, true[query.name])["m"] < WRONG_M)
+
+        yield query, Without(case.site, true[query.name][0]) if is_hidden else case.site.map, is_right
+
+
+def registrations(case: Case):
+    """Yields the poses of every step of the search, whatever the scores of today say, and whether each is right."""
+    count = 3 if case.kind == "elsewhere" else 1
+    for number, (query, street_map, is_right) in enumerate(trials(case)):
+        photo = read_photo(query)
+        shortlist = street_map.shortlist(photo, None)
+        retrieval = retrieve(photo.layout, photo.patches, shortlist, None)
+        found, both = list(islice(search.poses_by_neighbours(photo, retrieval), 3)), photo.with_sfm_features()
+        found = sorted(found, key=support, reverse=True)[:count]
+        again = [each for best in found[:1] for each in search.refine_again(both, best, shortlist.tiles)]
+        again += islice(search.poses_by_neighbours(both, retrieval), count)
+        found += sorted(again, key=support, reverse=True)[:count]
+        if case.kind == "elsewhere":
+            found += islice(search.poses_by_lighterglue(both, retrieval), 1)
+        if number % 2:  # As where XFeat's weights cannot be had.
+            alone = replace(both, features={SFM_FEATURES: both.features[SFM_FEATURES]})
+            found += islice(search.poses_by_neighbours(alone, retrieval), count)
+        yield from ((each, is_right(each.estimate)) for each in found)
+
+
+def fit(workspace) -> None:
+    def measure(case):
+        return [(gather_evidence(each), is_right) for each, is_right in registrations(case)]
+
+    place, view = [], []
+    for name, case in cases(workspace, is_fitted=True):
+        for evidence, is_right in step(f"street-samples-{name}".replace(" ", "-"), partial(measure, case)):
+            # The walk's poses that are too far off are at the right place, where SfM has misplaced three references.
+            if case.kind != "poster" and (is_right or name not in ("real day", "real night")):
+                count = 1 if is_right else 5  # A wrong answer costs far more than a refusal.
+                place += [({key: evidence[key] for key in PLACE.weights}, is_right)] * count
+            if is_right or case.kind == "poster":
+                view.append(({key: evidence[key] for key in WHOLE_VIEW.weights}, is_right))
+    for name, samples in (("PLACE", place), ("WHOLE_VIEW", view)):
+        print(name, "=", Acceptance.fit(*zip(*samples, strict=True), penalty=1.0))
+
+
+def curve(workspace) -> None:
+    def measure(case):
+        """For each photo, the score of its pose unless that is ambiguous or vague, and whether it is right."""
+        rows = []
+        for query, street_map, is_right in trials(case):
+            rows.append((0.0, False))
+            with suppress(Refusal):
+                found = localization.find_hypotheses(street_map, read_photo(query), query.prior)
+                rows[-1] = found and found[0].probability, is_right(localization.accept(found, 0).estimate)
+        return rows
+
+    table = []
+    for name, case in cases(workspace, is_fitted=False):
+        scores, right = np.array(step(f"street-curve-{name}".replace(" ", "-"), partial(measure, case))).T
+        counts = {f"{least}": right[scores >= least] for least in THRESHOLDS}
+        cells = {least: f"{each.sum():.0f} / {(1 - each).sum():.0f}" for least, each in counts.items()}
+        table.append({"photos": name, "count": len(scores), **cells})
+    for kind in ("Real", "Generated"):
+        rows = [row | {"photos": row["photos"].partition(" ")[2]} for row in table if kind.lower() in row["photos"]]
+        print_table(f"{kind} photos that were not fitted: right / wrong answers, by the least score accepted", rows)
+
+
+if __name__ == "__main__":
+    threads.limit(1)
+    with street_maps.kept_workspace() as kept:
+        for part in [part for part in (fit, curve) if part.__name__ in sys.argv] or [curve]:
+            part(kept)
