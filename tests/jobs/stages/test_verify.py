@@ -5,13 +5,14 @@ import shutil
 from urbanloc.demo.drives import straight_street
 from urbanloc.demo.files import write_survey
 from urbanloc.demo.town import Town
+from urbanloc.jobs.stages import verify
 
 
 def built(report):
     return {stage.stage: stage.built + stage.kept for stage in report.stages}
 
 
-def test_real_photos_give_a_lamp_and_a_cover_with_no_labels(region, data, tmp_path, in_process):
+def test_real_photos_give_a_lamp_and_a_cover_with_no_labels(region, data, tmp_path, in_process, stores, monkeypatch):
     for number in range(8, 13):
         shutil.copy(data / f"street/lund/{number:02}.jpg", tmp_path)
     region.ingest_photos(tmp_path)
@@ -20,6 +21,14 @@ def test_real_photos_give_a_lamp_and_a_cover_with_no_labels(region, data, tmp_pa
     lamp, cover = (objects[objects["class"] == name].nlargest(1, "confidence") for name in ("street_light", "manhole"))
     assert 2.5 < lamp.above_ground_m.item() < 5 and 0.4 < cover.width_m.item() < 1.1
     assert not any(built(region.build("objects")).values())
+
+    stores.db.connection.execute(
+        "update unit set built_from = null where stage = 'verify' and region_id = %s", [region._record.id]
+    )
+    with monkeypatch.context() as patch:
+        patch.delattr(verify, "load_verifier")  # The looks of the last result are enough.
+        (again,) = (stage for stage in region.build("objects").stages if stage.stage == "verify")
+    assert again.kept and not again.built + again.failed
 
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     region.configure(verifier=str(tmp_path))

@@ -58,16 +58,18 @@ def load_fusion_inputs(task: Task) -> FusionInputs | None:
     return FusionInputs(views, detections, points, np.array(ids), np.array(by_model), list(view_of))
 
 
-def pack_looks(looks: SecondLooks, inputs: FusionInputs) -> bytes:
-    ids = inputs.detection_ids[looks.detection]
-    return pack({"detection_ids": ids, "classes": looks.classes, "log_odds": looks.log_odds})
+def pack_looks(looks: SecondLooks, inputs: FusionInputs, recipe: str) -> bytes:
+    """`recipe` stands for the model and the captions."""
+    arrays = {"detection_ids": inputs.detection_ids[looks.detection], "recipe": np.array(recipe)}
+    return pack(arrays | {"classes": looks.classes, "log_odds": looks.log_odds})
 
 
-def load_looks(task: Task, inputs: FusionInputs) -> SecondLooks:
-    """Return what the stage `verify` made of this tile. If it failed, its last result may name older detections."""
-    if not (key := task.neighbours("verify", rings=0).get(task.tile)):
+def load_looks(task: Task, inputs: FusionInputs, recipe: str | None = None) -> SecondLooks:
+    """Return the looks of the tile's last `verify` whose detections remain. With a `recipe`, only if it is theirs."""
+    key = task.neighbours("verify", rings=0).get(task.tile)
+    blob = unpack(task.stores.blobs.get(key)) if key else {}
+    if not blob or (recipe and recipe != str(blob.get("recipe"))):
         return SecondLooks()
-    blob = unpack(task.stores.blobs.get(key))
     _, detection, row = np.intersect1d(inputs.detection_ids, blob["detection_ids"], return_indices=True)
     return SecondLooks(detection, blob["classes"], blob["log_odds"][row])
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from urbanloc.ingest import pixels
-from urbanloc.jobs.stages.fusion_inputs import FusionInputs, load_fusion_inputs, pack_looks
+from urbanloc.jobs.stages.fusion_inputs import FusionInputs, load_fusion_inputs, load_looks, pack_looks
 from urbanloc.jobs.stages.halos import CANDIDATES_M
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage.work import batched
@@ -34,15 +34,20 @@ def compute(task: Task) -> Output:
     def is_wanted(positions: Array) -> Array:
         return np.asarray(((positions[:, :2] > (west, south)) & (positions[:, :2] < (east, north))).all(axis=1))
 
-    classes = task.settings.classes
-    looks = SecondLooks(np.zeros(0, int), np.array(classes), np.zeros((0, len(classes))))
+    # A look depends on its detection alone, so a tile that gains a photo pays only for the new ones.
+    recipe = repr([task.unit.wanted.get(name) for name in ("version", "verifier", "weights", "detect_classes")])
+    earlier, classes = load_looks(task, inputs, recipe), np.array(task.settings.classes)
+    known = dict(zip(earlier.detection.tolist(), earlier.log_odds, strict=True))
+    looks = SecondLooks(np.zeros(0, int), classes, np.zeros((0, len(classes))))
     for _ in range(_ROUNDS):
         chosen = choose_second_looks(inputs.views, inputs.detections, inputs.points, looks, inputs.by_model, is_wanted)
         if not len(chosen):
             break
-        log_odds = np.vstack([looks.log_odds, *_look(task, inputs, chosen)]).round(2)
-        looks = SecondLooks(np.append(looks.detection, chosen), looks.classes, log_odds)
-    return Output(pack_looks(looks, inputs), summary={"looks": len(looks.detection)})
+        if len(new := np.setdiff1d(chosen, np.array(list(known), int))):
+            known.update(zip(new.tolist(), np.vstack(list(_look(task, inputs, new))).round(2), strict=True))
+        detection = np.append(looks.detection, chosen)
+        looks = SecondLooks(detection, classes, np.array([known[index] for index in detection.tolist()]))
+    return Output(pack_looks(looks, inputs, recipe), summary={"looks": len(looks.detection)})
 
 
 def _look(task: Task, inputs: FusionInputs, chosen: Array) -> Iterator[Array]:

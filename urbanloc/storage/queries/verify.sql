@@ -1,5 +1,6 @@
 -- plan --
--- Every tile within sight of a model's detection. Its inputs are those of `objects` that decide which rays meet.
+-- Every tile within sight of a model's detection that scores below fusion's `sure_score`.
+-- Its inputs are those of `objects` that decide which rays meet.
 with searched as (
     select distinct tile.x, tile.y
     from unit

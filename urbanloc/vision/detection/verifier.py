@@ -1,5 +1,6 @@
 """Zero-shot classification of crops with SigLIP, which sees an object far larger than a detector does."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,8 @@ GPU_BATCH = 64
 
 class Verifier:
     def __init__(self, weights: Weights, classes: Sequence[str]) -> None:
+        # The published configuration has token ids that transformers warns of, and that nothing here uses.
+        logging.getLogger("transformers.configuration_utils").setLevel(logging.ERROR)
         model = weights.pretrained("AutoModel")
         if model.config.model_type != "siglip":
             raise ValueError(f"it is a model of type {model.config.model_type}, and not SigLIP")

@@ -98,14 +98,14 @@ def appearance_log_odds(objects: Hypotheses, rays: Array, look_odds: Array, shap
     return np.asarray(_score_odds(best_scores(objects, rays)) + by_look + shape_odds)
 
 
-def support_log_odds(objects: Hypotheses, approach: Array) -> Array:
+def support_log_odds(objects: Hypotheses, approach: Array, by_sfm: Array) -> Array:
     """Return what an unsure hypothesis gains from many boxes that agree, and loses if it is vague or fades up close.
 
-    `approach` is as `unseen_approach` returns it.
+    `approach` is as `unseen_approach` returns it. Only the share of rays that are posed `by_sfm` could place it well.
     """
     agreement = np.log(objects.evidence.clip(*APPEARANCE.evidence_range) / APPEARANCE.usual_evidence)
     fading = np.log((approach / APPEARANCE.usual_approach).clip(1))
-    vagueness = np.log1p((objects.sigma_m / APPEARANCE.vague_sigma_m) ** 2)
+    vagueness = by_sfm * np.log1p((objects.sigma_m / APPEARANCE.vague_sigma_m) ** 2)
     return np.asarray(APPEARANCE.evidence_weight * agreement - APPEARANCE.approach_weight * fading - vagueness)
 
 

@@ -51,5 +51,5 @@ def _share_of_boxes_on(
     span = rays["view"].max() + 1
     is_together = np.isin(other * span + ray["view"], objects.member_of * span + own["view"])
     is_far = np.linalg.norm(objects.positions[other] - objects.positions[itself], axis=1) > DUPLICATES.radius_m
-    covers &= is_together | is_unsure[itself] & is_far
+    covers &= is_together | is_unsure[itself] & is_far | (objects.ray_counts[itself] == 1)
     return groups.means(pair, covers, 1 / ranges[member], len(worse))

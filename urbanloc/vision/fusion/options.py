@@ -83,7 +83,7 @@ class AppearanceOptions:
     max_look_range_m: float = 25.0  # From further away, street furniture is too few pixels to tell.
     cut_box_merit: float = 0.3  # A box that the frame cuts shows less than its size suggests.
     hopeless_score: float = -6.0  # No second look could make up for less, so none is taken.
-    neutral_look: float = -3.0  # A crop shows its surroundings too, so distractors lead by this much on a true one.
+    neutral_look: float = -3.5  # A crop shows its surroundings too, so distractors lead by this much on a true one.
     look_weight: float = 0.8  # The verifier is overconfident, and repeats some of the detector's mistakes.
     vote_weight: float = 0.5  # The detector's names for an object count this much beside the second look.
     box_log_odds: tuple[float, float] = (-5.0, 3.0)  # One look at a box changes its weight only within these.

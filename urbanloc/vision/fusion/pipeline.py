@@ -121,7 +121,7 @@ def _make_rays(
     tracked_as = np.array([names.index(alike if (alike := LOOK_ALIKES.get(name)) in names else name) for name in names])
     is_unsure = detections.scores < APPEARANCE.sure_score
     rays["named_class"], rays["class_id"] = class_id, np.where(is_unsure, tracked_as[class_id], class_id)
-    rays["label"][is_unsure], rays["max_range"][is_unsure] = 0, APPEARANCE.unsure_range_m
+    rays["label"][rays["class_id"] != class_id], rays["max_range"][is_unsure] = 0, APPEARANCE.unsure_range_m
     weigh_rays(rays, classes, tracked_as, looks)
     if points:
         add_ranges(rays, views, detections, points)
@@ -205,7 +205,10 @@ def _keep_by_appearance(
     shape = shape_log_odds(objects, rays, priors[class_id], found.heights, found.height_sigmas)
     log_odds = appearance_log_odds(objects, rays, look_odds, shape)
     if is_unsure.any():
-        log_odds += is_unsure * support_log_odds(objects, unseen_approach(objects, rays, views, found.drives, searched))
+        approach = unseen_approach(objects, rays, views, found.drives, searched)
+        log_odds += is_unsure * support_log_odds(
+            objects, approach, objects.weighted_mean(views.rigid[rays["view"]], rays)
+        )
     (kept,) = np.nonzero(log_odds > 0)
     objects = objects.select(log_odds > 0, rays)
     is_distinct = ~find_duplicate_objects(objects, rays, priors[objects.class_id], scores[kept], log_odds[kept])
