@@ -19,6 +19,7 @@ from urbanloc.ingest.inventory import follow_objects
 STREETS, PER_STREET, EAST, NORTH = 100, 1000, 500_000, 5_330_000
 PHOTO_PX = 2048, 1536  # As Mapillary's photos are downloaded.
 ITEMS, LOOK_S = 30, 1.0  # A person looks at an item for a second at least.
+READ_S = 3.0  # And at a page that has just opened, for this long.
 
 # Streets run east, 80 m apart. Each has an object every 8 m, and a photo every 4 m. One object in twenty is lacking.
 CITY = """
@@ -87,7 +88,8 @@ def make_city(workspace, folder):
 
 
 def _row(title, milliseconds):
-    return {"step": title, "median ms": np.median(milliseconds), "slowest ms": max(milliseconds)}
+    median, p90, slowest = np.percentile(milliseconds, [50, 90, 100])
+    return {"step": title, "median ms": median, "p90 ms": p90, "slowest ms": slowest}
 
 
 def time_routes(service):
@@ -113,6 +115,7 @@ def time_keys(service):
         page = browser.new_page(base_url=str(service.base_url), viewport={"width": 1400, "height": 900})
         page.goto(f"/map#token={TOKEN}")
         page.locator("#review").wait_for(timeout=120_000)
+        time.sleep(READ_S)
         first, later = page.evaluate(PRESS, None), []
         for _ in range(ITEMS):
             time.sleep(LOOK_S)

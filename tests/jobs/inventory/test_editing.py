@@ -82,3 +82,5 @@ def test_a_decision_corrects_the_map_and_outlives_a_new_file(town, put_object, r
     assert entries(town).reviewer["none"] == "survey"
     put_object("bench", 86, 0)
     assert entries(town).decision.dropna().to_dict() == {"far": "misplaced"}
+    town.undo_review(last_review(town, "confirm"))
+    assert entries(town).decision.dropna().empty

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 from tests.jobs.inventory.test_additions import mark
 from tests.jobs.refresh.street import CRS, FOCAL, STEP_M, Street, sign_position
 from tests.jobs.stages.test_detect import tiny_model
+from tests.platform.http.serving import served
 from urbanloc.errors import InputError
 from urbanloc.vision.learning import detector, features
 from urbanloc.vision.learning.boxes import average_precision
@@ -83,6 +84,10 @@ def test_one_added_object_finds_the_others_and_pictures_name_them(town, tmp_path
     report = town.build()
     assert "It adds to the detector" in told(report) and "3 types of sign" in told(report)
     objects = town.layer("objects").set_index("id")
+    with served() as service:
+        learned = service.get(f"/regions/{town.name}/learned", params={"class": "traffic_sign"}).json()
+    assert (len(learned["checks"]), learned["found"]) == (2, SIGNS - 1)
+    assert {added, *learned["latest"]} == set(objects.index)
     assert objects.label.tolist() == ["no-entry"] * SIGNS and objects.sightings[added] > 1
     assert not to_run(town.plan())
 

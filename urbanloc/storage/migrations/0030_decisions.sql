@@ -141,11 +141,12 @@ from decision
 join asset using (region_id, register, uid, class)
 where in_force and point(asset.x, asset.y) <-> point(decision.x, decision.y) < 0.5;
 
--- An entry that gains, loses or changes its object is a new question.
+-- An entry that gains, loses or changes its object is a new question. So is one whose correction was undone.
 create view standing_decision as
 select *
 from entry_decision decided
-where (select object_id from pairing where asset_id = decided.asset_id)
+where (select in_force from review where id = decided.review_id) is not false
+  and (select object_id from pairing where asset_id = decided.asset_id)
     is not distinct from (select coalesce(merged_into, id) from object where id = decided.object_id);
 
 create or replace view public.asset_matches as

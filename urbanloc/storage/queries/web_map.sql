@@ -126,7 +126,9 @@ select to_jsonb(object) - '{region_id, unit_id, merged_into, x, y, geom}'::text[
         from (select kind, count(*) from example where object_id = object.id group by kind) counted
     ),
     'reviews', (
-        select coalesce(jsonb_agg(to_jsonb(reviews) - 'geom' order by id desc), '[]')
+        select coalesce(jsonb_agg(to_jsonb(reviews) - 'geom' || jsonb_build_object('whole', (
+            select jsonb_build_object('action', action, 'object_id', applies_to) from review where id = reviews.part_of
+        )) order by id desc), '[]')
         from public.reviews where object_id = object.id and in_force
     ),
     'nearby', (
@@ -170,3 +172,33 @@ with found (kind, id, name, detail, geom) as (
     )
 )
 select kind, id, name, detail, st_x(geom), st_y(geom) from found;
+
+-- learned --
+-- What the published map owes to learning, for one class: the objects that nothing else detected, and the boxes dropped.
+with learned as materialized (
+    select published_id as id from unit where region_id = %(region)s and stage = 'redetect' and published_id is not null
+), found as (
+    select object.id
+    from (
+        select distinct object_id
+        from learned
+        join detection on result_id = learned.id
+        join sighting on detection_id = detection.id
+        where class = %(class)s
+    ) seen
+    cross join lateral (select id from reviewed_object where id = object_id offset 0) object
+    where not exists (select from addition where object_id = object.id) and not exists (
+        select from sighting
+        join detection on detection.id = detection_id
+        where object_id = object.id and coalesce(result_id, 0) not in (table learned)
+    )
+)
+select
+    (select count(*) from found) as found,
+    array(select id from found order by id desc limit %(most)s) as latest,
+    (
+        select count(*) from learned
+        join revision on revision.result_id = learned.id
+        join detection on detection.id = detection_id
+        where revision.score = 0 and class = %(class)s and source_id is null
+    ) as dropped;

@@ -196,7 +196,7 @@ def test_an_object_is_found_and_edited_by_keyboard(page, town, put_object, lonla
     page.mouse.click(*page.evaluate("at => Object.values(urbanlocMap.project(at))", lonlat(0, 5)))
     expect(details.locator(".history")).to_contain_text("Moved to")
     assert town.layer("objects").set_index("id").geom[first].y == pytest.approx(lonlat(0, 5)[1], abs=5e-6)
-    press("g", "", "Confirmed")
+    press("g", "", f"Confirmed, as object {first} was merged into it")
     expect(details.locator("header")).to_contain_text(f"Object {second}")
     assert town.layer("objects").set_index("id").attributes.to_dict() == {second: {"condition": HOSTILE}}
 
@@ -275,6 +275,9 @@ def test_a_panorama_is_turned_and_marked_along_its_drive(page, town, panoramas, 
     page.get_by_label("Class", exact=True).fill("traffic_sign")
     page.keyboard.press("Enter")
     expect(page.locator("#details")).to_contain_text("Added")
+    expect(page.locator("#details")).to_contain_text(
+        "2 views of it show the map what a traffic sign looks like here.No"
+    )
     (added,) = town.layer("objects").itertuples()
     assert (added.geom.x, added.geom.y) == pytest.approx(lonlat(6, 8), abs=3e-6)
 

@@ -46,7 +46,12 @@ export class Changes {
     this.view.reload(filters);
     const read = async (change) => ({
       change,
-      ...(await get("/collections/object_changes/items", { ...filters, region: this.page.region, change, limit: LISTED })),
+      ...(await get("/collections/object_changes/items", {
+        ...filters,
+        region: this.page.region,
+        change,
+        limit: LISTED,
+      })),
     });
     const parts = await Promise.all(Object.keys(COLOURS).map(read)).then(
       (pages) => this.#describe(pages),

@@ -123,11 +123,18 @@ export function refreshDetails() {
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value);
   const fact = ([name, value]) =>
-    element(String(value).length > LONG_FACT ? "div.long" : "div", {}, element("dt", {}, name), element("dd", {}, String(value)));
+    element(
+      String(value).length > LONG_FACT ? "div.long" : "div",
+      {},
+      element("dt", {}, name),
+      element("dd", {}, String(value)),
+    );
   return element("dl", {}, ...known.map(fact));
 }
 
 export function enlarge(image, caption) {
-  byId("enlarged").querySelector("figure").replaceChildren(image, element("figcaption", {}, caption));
+  byId("enlarged")
+    .querySelector("figure")
+    .replaceChildren(image, element("figcaption", {}, caption));
   byId("enlarged").showModal();
 }

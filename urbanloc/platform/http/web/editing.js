@@ -15,13 +15,18 @@ const DEEDS = {
   move: (review) => `Moved to ${position(review.to_lon, review.to_lat)}`,
   relabel: (review) => `Relabelled as ${words(review.label ?? review.class)}`,
   merge: (review) => `Merged into object ${review.other_id}`,
-  split: (review) => `Split from object ${review.other_id}`,
+  split: (review) => `Object ${review.other_id} was split from it`,
   annotate: ({ attributes }) =>
     Object.entries(attributes)
       .map(([name, value]) => `${name}: ${value ?? "removed"}`)
       .join(", "),
   accept: () => "Change accepted",
   dismiss: () => "Change dismissed",
+};
+// A review that came with another is undone with it.
+const OCCASIONS = {
+  merge: (whole) => `, as object ${whole.object_id} was merged into it`,
+  split: (whole) => `, as it was split from object ${whole.object_id}`,
 };
 
 export class Editor {
@@ -64,9 +69,9 @@ export class Editor {
 
   history({ reviews }) {
     const row = (review, index) => {
-      const deed = DEEDS[review.action](review);
+      const deed = DEEDS[review.action](review) + (OCCASIONS[review.whole?.action]?.(review.whole) ?? "");
       const undo = button("secondary", "Undo", !index && "U", () =>
-        this.#run(() => this.page.reviews.undo({ review: review.id })),
+        this.#run(() => this.page.reviews.undo({ review: review.part_of ?? review.id })),
       );
       return element(
         "li",
@@ -135,7 +140,11 @@ export class Editor {
     const degrees = (name) =>
       element("input", { name, type: "number", step: "any", required: true, value: this.object[name].toFixed(7) });
     const form = this.#open(
-      [faint("Click its true place on the map, or type it."), field("Latitude", degrees("lat")), field("Longitude", degrees("lon"))],
+      [
+        faint("Click its true place on the map, or type it."),
+        field("Latitude", degrees("lat")),
+        field("Longitude", degrees("lon")),
+      ],
       ({ lon, lat }) => ({ action: "move", lon: Number(lon), lat: Number(lat) }),
     );
     nextClick(
@@ -171,7 +180,8 @@ export class Editor {
   }
 
   #merge() {
-    const into = async (other) => (await this.#review({ action: "merge", into: other.id })) && openObject(this.page, other.id);
+    const into = async (other) =>
+      (await this.#review({ action: "merge", into: other.id })) && openObject(this.page, other.id);
     const row = (other) =>
       element(
         "button.row",
@@ -181,6 +191,9 @@ export class Editor {
         element("span.figure", {}, metres(other.distance_m)),
       );
     const { nearby } = this.object;
-    this.#open([faint(nearby.length ? "It is a duplicate of:" : "No other object stands near it."), ...nearby.map(row)]);
+    this.#open([
+      faint(nearby.length ? "It is a duplicate of:" : "No other object stands near it."),
+      ...nearby.map(row),
+    ]);
   }
 }

@@ -35,7 +35,9 @@ export function gallery(page, photos, { empty, atOnce = PHOTOS_AT_ONCE }) {
     if (more) figures[0].querySelector("button, a")?.focus();
     more?.remove();
     if (next >= photos.length) return;
-    box.append(element("button.secondary", { onclick: () => extend(next) }, `More photos (${number(photos.length - next)})`));
+    box.append(
+      element("button.secondary", { onclick: () => extend(next) }, `More photos (${number(photos.length - next)})`),
+    );
   };
   extend(0);
   return box;

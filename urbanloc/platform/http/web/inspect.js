@@ -27,7 +27,8 @@ export function openObject(page, id, { others = [], isFlownTo = false } = {}) {
     const subtitle = [label, `Object ${object.id}`].filter(Boolean).join(" · ");
     panel.head({ badge: classBadge(object.class), title: title(object.class), subtitle });
     const chip = (other) => {
-      const onclick = () => openObject(page, other.id, { others: [object, ...others.filter((each) => each !== other)] });
+      const onclick = () =>
+        openObject(page, other.id, { others: [object, ...others.filter((each) => each !== other)] });
       return element("button.chip", { tint: colourOf(other.class), onclick }, title(other.class));
     };
     const [style, status] = STATUSES[object.status] ?? [];
@@ -38,7 +39,7 @@ export function openObject(page, id, { others = [], isFlownTo = false } = {}) {
       ...editor.controls(panel, object, photos),
       describeObject(object),
       object.entry && linkToEntry(page, object.entry),
-      ...teaching(object),
+      ...teaching(page, object),
       ...editor.history(object),
     );
     panel.mark(marksOf([object.lon, object.lat], photos));
@@ -80,14 +81,32 @@ function linkToEntry(page, { id, asset_id: name, status }) {
   return element("button.link", { onclick: () => openEntry(page, id) }, text);
 }
 
-function teaching({ class: name, examples }) {
+/** What the object's photos are examples of, and what builds have made of all the examples of its class. */
+function teaching(page, { class: name, examples }) {
   const lessons = {
-    added: `what a ${words(name)} looks like here, so that it finds more of them`,
+    added: `what a ${words(name)} looks like here`,
     confirmed: `what a true ${words(name)} looks like`,
-    rejected: `what is not a ${words(name)}, so that it drops others like it`,
+    rejected: `what is not a ${words(name)}`,
   };
-  const [kind] = Object.keys(lessons).filter((each) => examples[each]);
+  const kind = Object.keys(lessons).find((each) => examples[each]);
   if (!kind) return [];
   const views = examples[kind] === 1 ? "One view of it shows" : `${examples[kind]} views of it show`;
-  return [heading("What it teaches"), faint(`${views} the map ${lessons[kind]}.`)];
+  const box = element("div.facts", {}, faint(`${views} the map ${lessons[kind]}.`));
+  const chip = (id) =>
+    element(
+      "button.chip",
+      { tint: colourOf(name), onclick: () => openObject(page, id, { isFlownTo: true }) },
+      `Object ${id}`,
+    );
+  get(inRegion(page.region, "learned"), { class: name }).then(({ checks, found, latest, dropped }) => {
+    const parts = [
+      !checks.length && faint("No build has learned anything about this class yet."),
+      ...checks.map((line) => element("p", {}, words(line))),
+      dropped > 0 && element("p", {}, `False detections dropped: ${number(dropped)}.`),
+      found > 0 && element("p", {}, `Objects found by learning alone: ${number(found)}.`),
+      found > 0 && element("div.chips", {}, ...latest.map(chip)),
+    ];
+    box.append(...parts.filter(Boolean));
+  });
+  return [heading("What the map learned"), box];
 }

@@ -22,7 +22,11 @@ export class Switches {
     this.chips = layers.map((layer) =>
       toggle(".chip", { checked: !layer.isOffAtFirst, onchange: () => this.#apply() }, layer.name),
     );
-    const tilt = toggle(".chip", { checked: isTilted(map), onchange: (isOn) => map.easeTo({ pitch: isOn ? 45 : 0 }) }, "3D");
+    const tilt = toggle(
+      ".chip",
+      { checked: isTilted(map), onchange: (isOn) => map.easeTo({ pitch: isOn ? 45 : 0 }) },
+      "3D",
+    );
     map.on("pitchend", () => (tilt.control.checked = isTilted(map)));
     map.on("zoomend", () => this.#apply());
     byId("layers").append(...this.chips, tilt);

@@ -32,7 +32,9 @@ function localize(map, region, file, othersCount) {
   openDetails({ title: "Localizing", subtitle: file.name }, async (panel) => {
     const others = othersCount > 0 && faint("The map takes one photo at a time.");
     panel.body(waiting("Comparing it with the map…"), others);
-    const answer = await locate(region, file).finally(() => panel.head({ title: "Not localized", subtitle: file.name }));
+    const answer = await locate(region, file).finally(() =>
+      panel.head({ title: "Not localized", subtitle: file.name }),
+    );
     if (answer.status !== "localized")
       return panel.body(element("p", {}, `Refused: ${answer.reason.replace(ADVICE_ON_OPTIONS, "")}.`), others);
     panel.head({ title: "Localized", subtitle: file.name });
@@ -45,10 +47,14 @@ function localize(map, region, file, othersCount) {
 async function locate(region, file) {
   // A server that refuses an upload may close the connection before its answer can be read.
   if (file.size > MAX_MEGABYTES * 2 ** 20)
-    throw new Error(`The photo has ${Math.ceil(file.size / 2 ** 20)} MB, and the limit is ${MAX_MEGABYTES} MB. Save a smaller copy.`);
+    throw new Error(
+      `The photo has ${Math.ceil(file.size / 2 ** 20)} MB, and the limit is ${MAX_MEGABYTES} MB. Save a smaller copy.`,
+    );
   return post(inRegion(region, "localize"), { name: file.name, overlay: true }, file).catch(({ message }) => {
     const [cause, ...options] = message.split("\n");
-    throw new Error(options.length ? `${cause} It needs a built map of street photos, or of an orthophoto with heights.` : cause);
+    throw new Error(
+      options.length ? `${cause} It needs a built map of street photos, or of an orthophoto with heights.` : cause,
+    );
   });
 }
 

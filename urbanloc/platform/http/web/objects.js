@@ -32,7 +32,8 @@ export class Objects {
   }
 
   #nearestToMiddle() {
-    const metresOff = ({ geometry }) => this.map.getCenter().distanceTo(maplibregl.LngLat.convert(geometry.coordinates));
+    const metresOff = ({ geometry }) =>
+      this.map.getCenter().distanceTo(maplibregl.LngLat.convert(geometry.coordinates));
     const drawn = this.map.queryRenderedFeatures({ layers: OBJECT_LAYERS });
     return drawn.sort((a, b) => metresOff(a) - metresOff(b)).slice(0, 6);
   }
@@ -74,5 +75,7 @@ export class Objects {
 
 function whyNone({ has_photos: hasPhotos, built_at: builtAt }) {
   if (!hasPhotos) return "None yet. Ingest street photos, and build.";
-  return builtAt ? "The last build found none in the photos." : "The photos are ingested. `urbanloc build` finds their objects.";
+  return builtAt
+    ? "The last build found none in the photos."
+    : "The photos are ingested. `urbanloc build` finds their objects.";
 }

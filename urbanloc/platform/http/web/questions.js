@@ -23,7 +23,10 @@ const OF_ENTRIES = {
   missing: [() => "The photos had a clear view of its place, and the map found nothing.", ...IS_THERE],
   unverified: [({ reason }) => `The map found nothing, but ${reason}.`, ...IS_THERE],
   not_looked_at: [({ reason }) => `The map cannot tell, since ${reason}.`, ...IS_THERE],
-  not_seen_again: [(entry) => `It was last seen on ${day(entry.last_seen)}, and not on ${day(entry.looked_at)}.`, ...IS_THERE],
+  not_seen_again: [
+    (entry) => `It was last seen on ${day(entry.last_seen)}, and not on ${day(entry.looked_at)}.`,
+    ...IS_THERE,
+  ],
   matched: [({ residual_m: apart }) => `The map has it, ${metres(apart)} from its place.`, ...IS_THERE],
   displaced: [({ residual_m: apart }) => `The map has it ${metres(apart)} from its place.`, ...IS_IN_PLACE],
   uncertain: [
@@ -67,7 +70,10 @@ async function aboutEntry(page, id) {
   return {
     heading: headingOf(entry.class, `Register entry ${entry.asset_id ?? id} · ${words(entry.status)}`),
     place,
-    marks: [...marksOf(place, latest), ...(ofObject ? [feature("LineString", [place, [entry.object_lon, entry.object_lat]])] : [])],
+    marks: [
+      ...marksOf(place, latest),
+      ...(ofObject ? [feature("LineString", [place, [entry.object_lon, entry.object_lat]])] : []),
+    ],
     finding: finding(entry),
     text,
     groups: [

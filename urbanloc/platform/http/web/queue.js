@@ -15,8 +15,10 @@ export class Queue {
   #current;
   #upcoming = [];
   #passed = [];
+  #counts = {};
   #counting;
   #isCountStale = false;
+  #isWarm = false;
 
   constructor(page) {
     this.page = page;
@@ -36,9 +38,18 @@ export class Queue {
       );
     }
     this.#counting = null;
+    if (!this.#isWarm && Object.keys(this.#counts).length) this.#warmUp().catch(console.error);
+  }
+
+  /** Loads the first items' photos before the queue is opened. The questions are asked again then, to be current. */
+  async #warmUp() {
+    this.#isWarm = true;
+    for (const item of (await this.#listAfter()).slice(0, LOADED_AHEAD))
+      await prefetchPhotos(this.page, await ask(this.page, item));
   }
 
   #list(counts) {
+    this.#counts = counts;
     const total = Object.values(counts).reduce((sum, count) => sum + count, 0);
     const chip = ([kind, count]) =>
       element(
@@ -62,8 +73,10 @@ export class Queue {
     this.#lookAhead();
   }
 
+  /** In a large region, it takes a while to find that a kind has no items, so those are not asked for. */
   #listAfter(item) {
-    const query = { kind: this.#kinds, limit: LISTED_AHEAD, ...(item && { after: item.cursor }) };
+    const kind = this.#kinds.length ? this.#kinds : Object.keys(this.#counts);
+    const query = { kind, limit: LISTED_AHEAD, ...(item && { after: item.cursor }) };
     return get(inRegion(this.page.region, "queue"), query);
   }
 

@@ -53,7 +53,10 @@ function row(page, found) {
     position: () => openPlace(page, place) && flyTo(page.map, place),
   }[found.kind];
   const hasClass = found.id != null;
-  const detail = { object: `${found.detail ? words(found.detail) : "object"} ${found.id}`, entry: `entry ${found.detail}` };
+  const detail = {
+    object: `${found.detail ? words(found.detail) : "object"} ${found.id}`,
+    entry: `entry ${found.detail}`,
+  };
   return element(
     "button.row",
     { onclick },

@@ -31,7 +31,11 @@ export class Stage {
     };
     node.onpointermove = (event) => this.#drag(event.pointerId, within(event));
     node.onpointerup = node.onpointercancel = node.onpointerleave = ({ pointerId }) => this.#pointers.delete(pointerId);
-    node.addEventListener("click", (event) => event.detail && this.#draggedPx > CLICK_SLACK_PX && event.stopPropagation(), true);
+    node.addEventListener(
+      "click",
+      (event) => event.detail && this.#draggedPx > CLICK_SLACK_PX && event.stopPropagation(),
+      true,
+    );
     node.addEventListener("click", (event) => event.target.closest("button") || point(within(event)));
     node.onwheel = (event) => {
       event.preventDefault();

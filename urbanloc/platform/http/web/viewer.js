@@ -103,8 +103,16 @@ export class Viewer {
         openObject(this.page, object.id, { isFlownTo: true });
       };
       const name = title(object.class);
-      const properties = { tint: colourOf(object.class), ariaLabel: `${name} ${object.id}`, inert: !!this.#marks, onclick };
-      return [element(`button.outline.${object.is_seen ? "seen" : "projected"}`, properties, element("span", {}, name)), object.box];
+      const properties = {
+        tint: colourOf(object.class),
+        ariaLabel: `${name} ${object.id}`,
+        inert: !!this.#marks,
+        onclick,
+      };
+      return [
+        element(`button.outline.${object.is_seen ? "seen" : "projected"}`, properties, element("span", {}, name)),
+        object.box,
+      ];
     };
     const area = ({ box: [left, top, right, bottom] }) => (right - left) * (bottom - top);
     const mark = this.#marks?.get(id)?.point;

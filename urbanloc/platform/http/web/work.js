@@ -136,7 +136,12 @@ function dismissible(key, message) {
     localStorage[`dismissed ${key}`] = true;
     made.remove();
   };
-  const made = element("div.trouble", {}, failure({ message }), element("button.icon", { ariaLabel: "Dismiss", onclick }, "×"));
+  const made = element(
+    "div.trouble",
+    {},
+    failure({ message }),
+    element("button.icon", { ariaLabel: "Dismiss", onclick }, "×"),
+  );
   return made;
 }
 
