@@ -48,8 +48,8 @@ def load_fusion_inputs(task: Task) -> FusionInputs | None:
     if not found:
         return None
     found.sort(key=lambda row: view_of[row.image_id])
-    ids, image_ids, classes, labels, scores, boxes, outlines, by_model = zip(*found, strict=True)
-    scores = np.where(by_model, np.array(scores, float), np.maximum(np.array(scores, float), _VOUCHED_SCORE))
+    ids, image_ids, classes, labels, given, boxes, outlines, by_model = zip(*found, strict=True)
+    scores = np.where(by_model, np.array(given, float), np.maximum(np.array(given, float), _VOUCHED_SCORE))
     view = np.array([view_of[image] for image in image_ids])
     detections = make_detections(view, np.array(classes), np.array(labels), scores, boxes, outlines)
     searched = dict(task.within("objects.inspections", OBJECTS_M))
