@@ -5,6 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 
+from tests.jobs.localize.street.queries import errors_on_a_drive
 from urbanloc.demo.score import score_cameras, score_objects
 
 
@@ -18,7 +19,7 @@ def test_every_photo_is_posed(region, data, name, count):
 
 
 @pytest.mark.parametrize(("name", "count", "tile_m"), [("kitti-00", 93, 32), ("kitti-06", 26, 256)])
-def test_a_drive_is_posed_upright_and_its_signs_are_found(region, data, name, count, tile_m):
+def test_a_drive_is_posed_upright_with_its_signs_and_localizes_every_query(region, data, name, count, tile_m):
     folder = data / "street" / name
     region.ingest_photos(folder / "photos")
     region.ingest_detections(folder / "detections.json")
@@ -32,6 +33,8 @@ def test_a_drive_is_posed_upright_and_its_signs_are_found(region, data, name, co
     cameras = region.layer("cameras"), folder / "truth_cameras.csv"
     signs = score_objects(region.layer("objects"), folder / "truth_objects.csv", 1.2, cameras)
     assert (signs.missed, signs.false) == (0, 0)
+    metres, degrees = errors_on_a_drive(region, folder)
+    assert metres.max() < 0.25 and degrees.max() < 2
 
 
 def test_photos_twelve_metres_apart_keep_their_scale_round_a_sharp_turn(region, data):
