@@ -27,8 +27,8 @@ def models(tmp_path, monkeypatch):
 
 
 def naming_weights(settings):
-    """The stage `instances` is left out, since it names XFeat's wherever those can be had."""
-    return {stage.name for stage in STAGES if "weights" in stage.constants(settings)} - {"instances"}
+    """Two stages are left out. Their models are newer than the first release, so their weights are always named."""
+    return {stage.name for stage in STAGES if "weights" in stage.constants(settings)} - {"instances", "verify"}
 
 
 def test_the_first_releases_weights_leave_its_fingerprints_as_they_were():
@@ -40,7 +40,7 @@ def test_the_first_releases_weights_leave_its_fingerprints_as_they_were():
     [
         ("aliked-n16rot.pth", {"features"}),
         ("aliked_lightglue.pth", {"match"}),
-        ("google/owlvit-base-patch32/model.safetensors", {"detect"}),
+        ("google/owlvit-base-patch32/model.safetensors", {"detect", "blur"}),
         ("dinov2-small/model.safetensors", {"learn", "redetect", "patches", "references", "segmenter"}),
     ],
 )
