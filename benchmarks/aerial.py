@@ -25,7 +25,6 @@ SETS = {
     },
 }
 """The folder, the orthophoto, the heights, and what the names of its photos hold."""
-FENGYUAN = "aerial/fengyuan"
 CAMERA = Camera.from_colmap("SIMPLE_PINHOLE", [520, 320, 240], 640, 480)
 
 

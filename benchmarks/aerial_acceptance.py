@@ -11,7 +11,8 @@ import pandas as pd
 import rasterio
 
 from benchmarks import aerial, look_alikes
-from benchmarks.aerial import CAMERA, FENGYUAN, Photo
+from benchmarks.aerial import CAMERA, Photo
+from benchmarks.fengyuan import FOLDER as FENGYUAN
 from benchmarks.harness import data, print_table, step
 from benchmarks.look_alikes import FOLDER, autzen, other_season, other_town, real
 from urbanloc import Workspace
@@ -30,7 +31,7 @@ from urbanloc.vision.models.backbone import backbone
 from urbanloc.vision.pose import Lens
 
 SCORES = {"keypoints": verification.WITH_KEYPOINTS, "patches": verification.WITH_PATCHES}
-THRESHOLDS = (0.01, 0.1, 0.5, verification.OPTIONS.min_probability, 0.99)
+THRESHOLDS = (0.01, 0.1, 0.5, verification.OPTIONS.min_probability, 0.9, 0.99)
 UNSEEN_COLUMNS = 1100
 """No photo of the flight sees this strip, in the west of its satellite image."""
 

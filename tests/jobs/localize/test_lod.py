@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from urbanloc.demo.files import TownFiles
-from urbanloc.demo.flights import HEIGHT, WIDTH
+from urbanloc.demo.flights import HEIGHT, WIDTH, write_flight
 from urbanloc.demo.geodata import HEIGHTS, write_geodata
 from urbanloc.demo.queries import score_method, write_queries
 from urbanloc.demo.town import Town
@@ -74,16 +74,25 @@ def test_masks_need_no_build_however_they_are_saved(bare, flight, tmp_path):
     assert "a strip" in found.reason[7]
 
 
+def test_photos_need_no_segmenter_and_another_town_is_refused(bare, flight, tmp_path):
+    photos, truth = flight
+    with pytest.raises(InputError, match="--method lod"):
+        bare.localize(photos)
+    found = bare.localize(photos, method="lod")
+    assert (metres_off(found, truth) < np.minimum(1, 2 * found.sigma_m)).all(), list(found.reason)
+    assert set(bare.localize(write_flight(tmp_path, Town(seed=3, size=2), 3)[0], method="lod").status) == {"refused"}
+
+
 def test_photos_are_localized_by_a_trained_or_a_borrowed_segmenter(new_region, bare, files, flight, in_process):
     photos, truth = flight
-    with pytest.raises(InputError, match="segmenter=from:"):
-        bare.localize(photos, method="lod")
     trained = new_region()
     trained.ingest_ortho(files.ortho)
     trained.ingest_dsm(files.ground, terrain=True)
     trained.ingest_buildings(files.buildings, heights=HEIGHTS)
     trained.configure(segmenter_views=96)
+    assert "segmenter" not in [stage.stage for stage in trained.plan().stages]
     assert trained.build("lod").complete
+    assert "segmenter" in [stage.stage for stage in trained.plan().stages]
     bare.configure(segmenter=f"from:{trained.name}")
     found = bare.localize(photos, method="lod")
     assert list(found.status) == ["localized"] * 3, list(found.reason)

@@ -21,7 +21,7 @@ from urbanloc.vision.aerial.alignment import Aligner
 from urbanloc.vision.aerial.coarse_pose import CoarsePose
 from urbanloc.vision.aerial.rectification import attitude
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.locating import Prior
+from urbanloc.vision.locating import Prior, Refusal
 from urbanloc.vision.models.backbone import backbone
 from urbanloc.vision.pose import Lens
 
@@ -99,12 +99,12 @@ def matcher(request):
     return ortho.learned_matcher() or pytest.skip("XFeat's weights cannot be had")
 
 
-def hypothesis_at(map, matcher, photo, rotation, center):
+def verify_at(map, matcher, photo, rotation, center):
     aligner = Aligner(np.asarray(photo), Lens(CAMERA), map.render, map.pixel_m, matcher)
     (verifier := verification.Verifier(backbone(), aligner)).add(
         [CoarsePose(rotation, center, (center + 125 * rotation[2])[None])]
     )
-    return verifier.best()
+    return verifier.verified()
 
 
 def test_a_true_compass_spares_the_other_headings(mapped, stores, matcher, monkeypatch):
@@ -119,17 +119,16 @@ def test_a_true_compass_spares_the_other_headings(mapped, stores, matcher, monke
 
 def test_another_town_with_the_same_streets_is_not_taken_for_this_one(mapped, stores, matcher):
     photo, rotation, place = shoot(30, -90, town=Town(1, 3))
-    found = hypothesis_at(open_map(mapped, stores), matcher, photo, rotation, in_frame(mapped, *place))
-    assert found.probability < verification.OPTIONS.min_probability
+    with pytest.raises(Refusal):
+        verify_at(open_map(mapped, stores), matcher, photo, rotation, in_frame(mapped, *place))
 
 
 def test_a_poster_of_the_place_does_not_place_a_photo(mapped, stores, matcher):
     photo, rotation, place = shoot(30, -90)
     elsewhere = shoot(75, -90, town=Town(1, 3))[0]
     elsewhere.paste(photo.crop((100, 72, 540, 408)), (100, 72))
-    found = hypothesis_at(open_map(mapped, stores), matcher, elsewhere, rotation, in_frame(mapped, *place))
-    assert found.probability < verification.OPTIONS.min_probability
-    assert "looks different" in found.reason
+    with pytest.raises(Refusal, match="looks different"):
+        verify_at(open_map(mapped, stores), matcher, elsewhere, rotation, in_frame(mapped, *place))
 
 
 @pytest.fixture(scope="module")

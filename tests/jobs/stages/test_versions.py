@@ -23,7 +23,7 @@ from urbanloc.demo.drives import straight_street
 from urbanloc.demo.files import write_survey
 from urbanloc.demo.geodata import HEIGHTS, write_geodata
 from urbanloc.demo.town import Town
-from urbanloc.jobs.stages.pipeline import STAGES
+from urbanloc.jobs.stages.pipeline import PRODUCTS, STAGES
 from urbanloc.storage.blobs import unpack
 from urbanloc.vision.models.backbone import Backbone
 from urbanloc.vision.models.weights import DINOV2
@@ -134,7 +134,7 @@ def today(region, stores, viewer, tmp_path, in_process, monkeypatch):
     region.ingest_dsm(files.dsm)
     region.ingest_buildings(files.buildings, heights=HEIGHTS)
     region.configure(**SETTINGS)
-    report = region.build()
+    report = region.build(tuple(PRODUCTS))
     assert report.complete and all(stage.built for stage in report.stages), report
 
     found = outputs(stores, region)

@@ -85,7 +85,7 @@ class _Pool(NamedTuple):
 
 def plan(db: Database, region: RegionRecord, products: Collection[str]) -> BuildReport:
     """What is stale today. Building it may make more of the later stages stale."""
-    report = BuildReport([plan_stage(db, region, stage, adopt=False) for stage in stages_for(products)])
+    report = BuildReport([plan_stage(db, region, stage, adopt=False) for stage in _stages(db, region, products)])
     if any(stage.stage == "learn" and stage.to_run for stage in report.stages):
         report.findings.append(Finding(learning_cost(db, region)))
     return report
@@ -111,8 +111,14 @@ def build(session: Session, region: RegionRecord, order: BuildOrder) -> BuildRep
             time.sleep(outage.PAUSE_SECONDS)
 
 
+def _stages(db: Database, region: RegionRecord, products: Collection[str]) -> list[Stage]:
+    """Few regions need a segmenter, so the first is trained only on request. Every build then keeps it up to date."""
+    is_wanted = bool(products or db.value("segmenter.published", name=region.name))
+    return [stage for stage in stages_for(products) if is_wanted or stage.name != "segmenter"]
+
+
 def _build(stores: Stores, pool: _Pool, region: RegionRecord, order: BuildOrder) -> BuildReport:
-    db, stages, report = stores.db, stages_for(order.products), BuildReport()
+    db, stages, report = stores.db, _stages(stores.db, region, order.products), BuildReport()
     names, kind = [stage.name for stage in stages], "refresh" if order.checkpoint else "build"
     with exclusively(db, region):
         build_id = db.value("build.start", region=region.id, kind=kind, inputs=order.inputs)

@@ -37,6 +37,8 @@ def new_batch(stores: Stores, region: RegionRecord, options: LocalizeOptions, ov
     """Chooses the methods, and the published versions that they are to read."""
     names, masks = METHODS if options.method == "auto" else (options.method,), options.masks
     published = {name: method_named(name).published(stores, region, masks) for name in names}
+    if options.method == "auto" and not masks and not getattr(published["lod"], "segmenter", None):
+        published["lod"] = None  # A search by edges would only slow the refusal of every photo from the street.
     if not (usable := tuple((name, found) for name, found in published.items() if found is not None)):
         advice = "".join(f"\n  For --method {name}, {method_named(name).NEEDS}." for name in names)
         raise InputError(f"The region {region.name} cannot localize {'masks' if masks else 'photos'} yet.{advice}")

@@ -17,7 +17,7 @@ class _Products(Request):
     positional = ("only",)
 
     only: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
-    """Make only this: poses, objects, street, ortho, lod or blur. By default, all that the data supports."""
+    """Make only this: poses, objects, street, ortho, lod or blur. By default, all but a first lod."""
 
     @pydantic.field_validator("only")
     @classmethod

@@ -21,7 +21,7 @@ _DECIMALS = {"lon": 7, "lat": 7, "alt": 2, "heading": 1, "pitch": 1, "roll": 1, 
 """The numbers of a localization that fit a terminal. Files and JSON have them all."""
 _NOTHING_TO_BUILD = (
     "There is nothing to build. Poses, objects and street need photos with positions; ortho needs an orthophoto, "
-    "which overlaps the DSM if there is one; lod needs an orthophoto and buildings."
+    "which overlaps the DSM if there is one; --only lod needs an orthophoto and buildings."
 )
 
 

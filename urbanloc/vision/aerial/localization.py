@@ -5,17 +5,18 @@ verified like any other pose, so a false one only costs time.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from urbanloc.vision.aerial import retrieval, verification
-from urbanloc.vision.aerial.alignment import Aligner, Matcher
+from urbanloc.vision.aerial import retrieval
+from urbanloc.vision.aerial.alignment import Aligner, Alignment, Matcher
 from urbanloc.vision.aerial.coarse_pose import CoarsePose, estimate_coarse_pose
 from urbanloc.vision.aerial.rectification import RectifiedView, add_heading, attitude, rectify
 from urbanloc.vision.aerial.relief import Heights, add_relief
 from urbanloc.vision.aerial.retrieval import Neighbours, Place
-from urbanloc.vision.aerial.verification import Hypothesis, Verifier
+from urbanloc.vision.aerial.verification import Verifier
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
 from urbanloc.vision.locating import NADIR, Pose, Prior, Refusal
@@ -68,10 +69,8 @@ def locate(backbone: Backbone, matcher: Matcher | None, map: Map, image: Array, 
         raise Refusal("it is blank")
     aligner = Aligner(image, lens, map.render, map.pixel_m, matcher)
     best = search(backbone, map, aligner, prior)
-    if not best or best.probability < verification.OPTIONS.min_probability:
-        raise Refusal(best.reason if best else verification.NO_PLACE)
-    refined = aligner.refine(best.alignment)
-    final = refined or best.alignment
+    refined = aligner.refine(best)
+    final = refined or best
     pose = Pose(final.estimate.rotation, final.estimate.center, final.covariance, final.estimate.camera)
     pose = add_relief(pose, final.pose.points, refined.inlier_ratio if refined else 0, map.heights, prior.rotation)
     sigma = np.sqrt(np.trace(pose.covariance[3:, 3:]))
@@ -81,22 +80,22 @@ def locate(backbone: Backbone, matcher: Matcher | None, map: Map, image: Array, 
     return pose
 
 
-def search(backbone: Backbone, map: Map, aligner: Aligner, prior: Prior) -> Hypothesis | None:
-    """Tries ever less likely attitudes and scales, until a pose is probable enough. Returns the best one."""
-    verifier, best = Verifier(backbone, aligner), None
-    for rotations, patches in attempts(prior):
+def search(backbone: Backbone, map: Map, aligner: Aligner, prior: Prior) -> Alignment:
+    """Tries ever less likely attitudes and scales until a pose is verified, or raises `Refusal`."""
+    verifier = Verifier(backbone, aligner)
+    for rotations, patches in _attempts(prior):
         candidates = retrieve(backbone, map, aligner.image, aligner.lens.stated, rotations, patches, prior)
         verifier.add(coarse_poses(map, candidates))
-        if (best := verifier.best()) and best.probability >= verification.OPTIONS.min_probability:
-            break
-    return best
+        with suppress(Refusal):
+            return verifier.verified()
+    return verifier.verified()
 
 
 def all_headings(rotation: Array) -> list[Array]:
     return [add_heading(rotation, heading) for heading in range(0, 360, OPTIONS.heading_step_deg)]
 
 
-def attempts(prior: Prior) -> Iterator[tuple[list[Array], int]]:
+def _attempts(prior: Prior) -> Iterator[tuple[list[Array], int]]:
     """Yields the attitudes to rectify the photo with, and how many patches a view has, which sets its scale."""
     likely = add_heading(NADIR, prior.heading_deg or 0) if prior.rotation is None else prior.rotation
     between = add_heading(likely, OPTIONS.heading_step_deg / 2)

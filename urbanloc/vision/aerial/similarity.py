@@ -21,9 +21,11 @@ from urbanloc.vision.pose import PoseEstimate
 class SimilarityOptions(NamedTuple):
     patches: int = 432  # In the photo, so that a patch is about the size of a house's roof at most.
     layer: int = 3  # So early a layer still tells one tree from the next.
+    max_shift: float = 2.3  # In patches. A roof at a tenth of the flying height leans so far at the photo's edge.
     min_patches: int = 40  # That the map must cover. Among fewer, a patch is too often found by chance.
     area: float = 0.08  # The sigma of the window in which found patches are counted, over the photo's sides.
-    quantile: float = 0.25  # Of those windows. Whatever fills half of the photo sets it, and a new building does not.
+    poster_share: float = 0.5  # Of the frame. A picture of the place that is no larger must not pass for it.
+    min_quantile: float = 0.1  # Of those windows. Any true place has so many that have changed.
 
 
 OPTIONS = SimilarityOptions()
@@ -32,7 +34,7 @@ OPTIONS = SimilarityOptions()
 def least_similarity(backbone: Backbone, render: Render, image: Array, pose: PoseEstimate) -> float:
     """Returns the share of patches that are found, beyond chance, in the least similar areas that the map covers.
 
-    A patch is found if the render's most similar one is at its own place, or next to that. Another season loses some
+    A patch is found if the other image's most similar one is near its own place. Another season loses some
     patches all over, and another place loses whole areas.
     """
     zoom = math.sqrt(OPTIONS.patches / (image.shape[0] * image.shape[1]))
@@ -48,7 +50,10 @@ def least_similarity(backbone: Backbone, render: Render, image: Array, pose: Pos
     trends = np.linalg.qr(np.column_stack([np.ones(len(cells)), positions, positions**2, positions.prod(axis=1)]))[0]
     features = (backbone.features(picture, mask, OPTIONS.layer) for picture in (photo, view[..., :3]))
     seen, rendered = (centred(each - trends @ (trends.T @ each)) for each in features)
-    is_near = cdist(cells, cells, "chebyshev") <= 1
-    found = is_near[np.arange(len(cells)), (seen @ rendered.T).argmax(axis=1)] - is_near.mean(axis=1)
+    is_near, similarity = cdist(cells, cells) <= OPTIONS.max_shift, seen @ rendered.T
+    nearest = np.array([similarity.argmax(axis=0), similarity.argmax(axis=1)])
+    found = is_near[np.arange(len(cells)), nearest].mean(axis=0) - is_near.mean(axis=1)
     windows = np.exp(-0.5 * cdist(positions, positions, "sqeuclidean") / OPTIONS.area**2)
-    return max(0, float(np.quantile(windows @ found / windows.sum(axis=1), OPTIONS.quantile)))
+    # This is the median of what the largest poster would leave of the covered part.
+    quantile = max((1 - OPTIONS.poster_share / mask.mean()) / 2, OPTIONS.min_quantile)
+    return max(0, float(np.quantile(windows @ found / windows.sum(axis=1), quantile)))

@@ -1,12 +1,10 @@
-"""Hypothesis verification: the probability that the best supported of a photo's poses is the true one.
+"""Hypothesis verification: whether the best supported of a photo's poses is the true one.
 
-One calibrated score weighs the evidence for the place itself. The ambiguity test then shares the odds with each rival:
-other poses on the map, and the photo's mirror image, which stands for look-alikes outside it.
+One calibrated score weighs the evidence for the place itself. The ambiguity test then compares its inliers with each
+rival's: other poses on the map, and the photo's mirror image, which stands for look-alikes outside it.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -17,14 +15,15 @@ from urbanloc.vision.aerial import mirror
 from urbanloc.vision.aerial.alignment import Aligner, Alignment
 from urbanloc.vision.aerial.coarse_pose import CoarsePose
 from urbanloc.vision.aerial.similarity import least_similarity
+from urbanloc.vision.locating import Refusal
 from urbanloc.vision.models.backbone import Backbone
 
 
 class VerificationOptions(NamedTuple):
-    min_probability: float = 0.9  # Of a pose that is given.
+    min_probability: float = 0.7  # Of a pose that is given. No wrong one among those fitted reaches 0.5.
     max_candidates: int = 2  # Coarse poses that are aligned after each search.
     rival_share: float = 0.5  # A coarse pose with under this share of an aligned one's inliers is no rival to it.
-    rival_exponent: float = 4.0  # A rival's odds are its share of the inliers to this power, so 0.58 means refusal.
+    max_rival_ratio: float = 0.58  # Of the best pose's inliers. A rival with more makes it ambiguous.
     decoy_correlation: float = 0.6  # A mirror image that correlates less, against the photo, is not worth aligning.
     min_similarity: float = 0.02  # Added before the logarithm. It is the similarity's noise.
     partial_inliers: int = 60  # A refused pose with so many is said to match in part. This decides nothing.
@@ -34,25 +33,11 @@ OPTIONS = VerificationOptions()
 
 # `python -m benchmarks.aerial_acceptance` fits both. The number of inliers gets no weight there, since a poster or a
 # street plan gives as many as a true place in another year.
-WITH_KEYPOINTS = Acceptance(10.62, {"log_similarity": 6.14})
-WITH_PATCHES = Acceptance(9.69, {"log_similarity": 6.32})
+WITH_KEYPOINTS = Acceptance(9.76, {"log_similarity": 6.65})
+WITH_PATCHES = Acceptance(9.56, {"log_similarity": 7.22})
 
 NO_PLACE = "no place on the orthophoto matches it"
 IN_PART = "a place on the orthophoto matches a part of it, but the rest looks different"
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    alignment: Alignment
-    odds_against: Mapping[str, float]  # By the reason that each gives for a refusal.
-
-    @property
-    def probability(self) -> float:
-        return 1 / (1 + sum(self.odds_against.values()))
-
-    @property
-    def reason(self) -> str:
-        return max(self.odds_against, key=self.odds_against.__getitem__)
 
 
 class Verifier:
@@ -79,20 +64,19 @@ class Verifier:
     def strongest(self) -> Alignment | None:
         return max(self._aligned, key=lambda found: found.inliers, default=None)
 
-    def best(self) -> Hypothesis | None:
+    def verified(self) -> Alignment:
+        """Returns the strongest pose so far, or raises `Refusal`."""
         if not (best := self.strongest()):
-            return None
-        probability = max(self._acceptance.probability(self.evidence(best)), 1e-12)
-        odds = {IN_PART if best.inliers >= OPTIONS.partial_inliers else NO_PLACE: (1 - probability) / probability}
+            raise Refusal(NO_PLACE)
+        if self._acceptance.probability(self.evidence(best)) < OPTIONS.min_probability:
+            raise Refusal(IN_PART if best.inliers >= OPTIONS.partial_inliers else NO_PLACE)
         for other in self._aligned:
-            if not other.pose.is_same_as(best.pose):
+            if other.inliers > OPTIONS.max_rival_ratio * best.inliers and not other.pose.is_same_as(best.pose):
                 apart = np.linalg.norm(other.estimate.center - best.estimate.center)
-                reason = f"two poses, {apart:.0f} m apart, match it about equally well"
-                odds[reason] = max(odds.get(reason, 0), (other.inliers / best.inliers) ** OPTIONS.rival_exponent)
-        if probability >= OPTIONS.min_probability:
-            reason = "it matches only a regular pattern, which other places may have too"
-            odds[reason] = (self._decoy_inliers(best) / best.inliers) ** OPTIONS.rival_exponent
-        return Hypothesis(best, odds)
+                raise Refusal(f"two poses, {apart:.0f} m apart, match it about equally well")
+        if self._decoy_inliers(best) > OPTIONS.max_rival_ratio * best.inliers:
+            raise Refusal("it matches only a regular pattern, which other places may have too")
+        return best
 
     def _measure(self, found: Alignment) -> Evidence:
         similarity = least_similarity(self._backbone, self._aligner.render, self._aligner.image, found.estimate)

@@ -20,6 +20,10 @@ from urbanloc.vision.lod.search import InitialPose, search_poses
 from urbanloc.vision.lod.search_bounds import make_search_bounds
 
 
+class Ambiguity(Refusal):
+    """Two places fit, so that no other cue of the same buildings can choose between them."""
+
+
 class Candidate(NamedTuple):
     fit: Alignment
     score: PoseScore
@@ -99,7 +103,7 @@ def _verify(found: list[Candidate], roofs: float) -> Pose:
         leads = best.edges - other.score.edges > VERIFICATION.min_lead
         beaten = leads and best.lead_over(other.score) > VERIFICATION.min_lead_sigmas
         if not beaten and _differ(fit, other.fit, 2 * limit, 5.0):
-            raise Refusal(f"two poses {math.dist(fit.center, other.fit.center):.0f} m apart fit it equally well")
+            raise Ambiguity(f"two poses {math.dist(fit.center, other.fit.center):.0f} m apart fit it equally well")
     if not sigma <= limit:
         raise Refusal(f"the buildings in view do not fix its position to within {limit:.0f} m")
     return Pose(fit.rotation, fit.center, fit.covariance, fit.camera)

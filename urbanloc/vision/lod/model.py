@@ -49,6 +49,15 @@ class CityModel:
         ranks = np.arange(min(count, self._tree.n)) + 1
         return np.asarray(self._tree.query(np.column_stack([places.real, places.imag]), ranks)[1])
 
+    def roof_edges(self, xy: Array, reach_m: float, piece_m: float) -> Array:
+        """Return the ends (N, 2, 3) of the tops of the walls in a square, cut into pieces of at most `piece_m`."""
+        near = np.array(self._tree.query_ball_point(xy, reach_m, np.inf, return_sorted=True), int)
+        counts = np.ceil(self.walls.lengths[near].clip(max=MAX_ROOF_M) / piece_m).astype(int)
+        middles, directions, lengths, _, tops = (part[near].repeat(counts)[:, None] for part in self.walls)
+        numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+        ends = middles + directions * lengths * ((numbers[:, None] + (0, 1)) / counts.repeat(counts)[:, None] - 0.5)
+        return np.dstack([ends.real, ends.imag, tops.repeat(2, axis=1)])
+
 
 def _walls(corners: Array, heights: Array) -> Walls:
     sides = np.roll(corners, 1, axis=1) - corners

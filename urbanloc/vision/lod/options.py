@@ -1,4 +1,4 @@
-"""The parameters of each step. They have been measured on generated towns only. Pixels are those of `MASK_PX`."""
+"""The parameters of each step. Pixels are those of `MASK_PX`."""
 
 import math
 from dataclasses import dataclass
@@ -101,6 +101,40 @@ class SegmenterOptions:
     epochs: int = 10  # It passes over the samples this many times.
 
 
+@dataclass(frozen=True)
+class EdgeSearchOptions:
+    patches: int = 400  # The rectified photo has the area of this many of the backbone's patches.
+    cells_per_spread: float = 26.0  # The grid has this many cells to the RMS radius of the ground in view.
+    blur_cells: tuple[float, float] = 0.6, 2.5  # The photo's edges are band-passed between these sigmas.
+    heading_step_deg: float = 3.0  # Half a step moves the photo's corners by about a cell.
+    height_step: float = 0.04  # So does half of this fraction of the height.
+    band_ratio: float = 1.8  # One grid serves heights within this factor.
+    min_layer_share: float = 0.02  # A layer with fewer of the walls is not worth its transforms.
+    min_cells: float = 100.0  # Added to the length of the walls in view, so that a few cannot win by chance.
+    peak_cells: int = 7  # Peaks that are nearer would converge to one pose.
+
+
+@dataclass(frozen=True)
+class EdgeOptions:
+    """Lengths without a unit are fractions of the height above the roofs."""
+
+    min_radius_m: float = 75.0  # This much is always searched, since the other peaks show what chance gives.
+    unknown_tilts_deg: tuple[float, ...] = 0.0, 10.0, 20.0  # These are tried for a photo that states no pitch.
+    max_poses: int = 12  # At most this many initial poses are refined.
+    reach: float = 3.0  # Edges that are further away are too small to match.
+    piece: float = 0.05  # Edges are cut to this length, which is about 25 pixels.
+    samples: int = 8  # Each piece is sampled this many times along its length.
+    hidden_m: float = 1.5  # A piece is hidden by a surface that is this much nearer.
+    min_pieces: int = 40  # Fewer fit too many places.
+    radii_px: tuple[int, ...] = 14, 12, 10, 8, 6, 6, 4, 4  # Each round seeks the edges within so many pixels.
+    tolerance_px: int = 2  # An edge this near to the model's counts as its own.
+    chance_px: int = 24  # The edges within this distance show what a piece would meet by chance.
+    min_score: float = 10.0  # In sigmas. Away from the model, the best of a search's many poses reaches about 8.
+    rival_share: float = 0.75  # Another pose with this share of the best one's score is a rival.
+    same_view: float = 0.15  # Poses that aim nearer to each other are one.
+    max_sigma_fraction: float = 0.15  # A camera that is known less well is of no use as a geotag.
+
+
 BOUNDS = BoundsOptions()
 SEARCH = SearchOptions()
 REFINEMENT = RefinementOptions()
@@ -108,4 +142,6 @@ SCORING = ScoringOptions()
 REPEATS = RepeatOptions()
 SELECTION = SelectionOptions()
 VERIFICATION = VerificationOptions()
+EDGE_SEARCH = EdgeSearchOptions()
+EDGES = EdgeOptions()
 SEGMENTER = SegmenterOptions()

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import NADIR, Prior, Refusal
@@ -31,14 +32,15 @@ def make_search_bounds(renderer: Renderer, prior: Prior) -> tuple[SearchBounds, 
     radius = search_radius(prior)
     stated = SENSORS.gimbal_heading_deg if prior.accuracy_deg is None else prior.accuracy_deg
     turn_deg = np.clip(BOUNDS.sigmas * stated, BOUNDS.min_heading_deg, 180)
-    turn = math.pi if prior.rotation is None else math.radians(turn_deg)
+    turn = math.pi if prior.rotation is None and prior.heading_deg is None else math.radians(turn_deg)
     roofs = _median_roof_height(renderer, prior, radius)
     if prior.z is None or (height := prior.z - roofs) < BOUNDS.min_height_m:
         first = wide = BOUNDS.default_heights_m
     else:
         first = max(height - radius, height / BOUNDS.height_ratio), min(height + radius, height * BOUNDS.height_ratio)
         wide = height / BOUNDS.wide_height_ratio, height * BOUNDS.wide_height_ratio
-    rotation = NADIR if prior.rotation is None else prior.rotation
+    down = NADIR @ Rotation.from_euler("z", prior.heading_deg or 0, degrees=True).as_matrix()
+    rotation = down if prior.rotation is None else prior.rotation
     bounds = SearchBounds(np.array(prior.xy), radius, roofs, first, rotation, turn)
     wider = max(radius, BOUNDS.wide_radius_m), max(turn, math.radians(BOUNDS.wide_heading_deg))
     return bounds, bounds._replace(radius_m=wider[0], heights=wide, turn=wider[1])

@@ -18,16 +18,14 @@ from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
 from urbanloc.vision.locating import Pose, Prior, Refusal
-from urbanloc.vision.lod.locate import estimate_pose
+from urbanloc.vision.lod.locate import Ambiguity, estimate_pose
 from urbanloc.vision.lod.model import CityModel
 from urbanloc.vision.lod.options import MASK_PX
 from urbanloc.vision.lod.search_bounds import search_radius
+from urbanloc.vision.pose import Lens
 from urbanloc.vision.priors import LENS_SIGMAS
 
-NEEDS = (
-    "ingest buildings, and then give --masks, or ingest an orthophoto and build, or borrow the segmenter of a region "
-    "that is built (urbanloc region set REGION segmenter=from:OTHER)"
-)
+NEEDS = "ingest buildings, and then give --masks or --method lod"
 FOCAL_SIGMAS = {"given": 0.0, "exif": LENS_SIGMAS["exif"][0]}
 MAX_GREY_SHARE = 0.4  # An image with more of its lit pixels grey is a photo, and not a mask.
 MAX_ASPECT = 8
@@ -37,7 +35,7 @@ BOX_STEP_M, BOX_REACH_M = 1024.0, 2560.0
 class Published(NamedTuple):
     model: str
     segmenter: str | None
-    """Its blob, unless the queries are masks."""
+    """Its blob, if the queries are photos and the region has one."""
 
 
 def published(stores: Stores, region: RegionRecord, masks: bool) -> Published | None:
@@ -47,14 +45,15 @@ def published(stores: Stores, region: RegionRecord, masks: bool) -> Published | 
         return Published(model, None)
     choice = parse_settings(region.settings).segmenter
     owner = {"own": region.name, "none": None}.get(choice, choice.removeprefix("from:"))
-    blob = stores.db.value("segmenter.published", name=owner)
-    return Published(model, blob) if blob else None
+    return Published(model, stores.db.value("segmenter.published", name=owner))
 
 
 def load(stores: Stores, region: RegionRecord, masks: bool, published: Published) -> Localizer:
     model_at = _models(stores, region)
+    if masks:
+        return partial(_by_mask, model_at, _read_mask)
     if published.segmenter is None:
-        return partial(_localize, model_at, _read_mask)
+        return partial(_by_edges, model_at)
     from urbanloc.vision.lod.segmenter import Segmenter
     from urbanloc.vision.models.backbone import backbone
 
@@ -63,10 +62,32 @@ def load(stores: Stores, region: RegionRecord, masks: bool, published: Published
     def get_mask(query: Query, camera: Camera) -> Array:
         return segment(query.image(MASK_PX)[0], camera.width, camera.height)
 
-    return partial(_localize, model_at, get_mask)
+    def localize(query: Query) -> Pose:
+        try:
+            return _by_mask(model_at, get_mask, query)
+        except Ambiguity:
+            raise
+        except Refusal:
+            return _by_edges(model_at, query)
+
+    return localize
 
 
-def _localize(model_at: Callable[[Prior], CityModel], get_mask: Callable[[Query, Camera], Array], query: Query) -> Pose:
+def _by_mask(model_at: Callable[[Prior], CityModel], get_mask: Callable[[Query, Camera], Array], query: Query) -> Pose:
+    mask = get_mask(query, camera := _scaled_camera(query))
+    return estimate_pose(model_at(query.prior), mask, camera, query.prior, FOCAL_SIGMAS[query.camera_source])
+
+
+def _by_edges(model_at: Callable[[Prior], CityModel], query: Query) -> Pose:
+    from urbanloc.vision.lod.edge_alignment import estimate_pose_by_edges
+
+    camera = _scaled_camera(query)
+    image = cv2.resize(query.image(MASK_PX)[0], (camera.width, camera.height))
+    return estimate_pose_by_edges(model_at(query.prior), image, Lens.of(camera, query.camera_source, 1), query.prior)
+
+
+def _scaled_camera(query: Query) -> Camera:
+    """Returns the camera at `MASK_PX`, or refuses a query that no search could place."""
     if query.camera.projection == SPHERICAL:
         raise Refusal("it is a panorama")
     longer, shorter = sorted((query.camera.width, query.camera.height), reverse=True)
@@ -74,12 +95,8 @@ def _localize(model_at: Callable[[Prior], CityModel], get_mask: Callable[[Query,
         raise Refusal(f"it is a strip, over {MAX_ASPECT} times as long as it is wide")
     if query.camera_source not in FOCAL_SIGMAS:
         raise Refusal("its focal length is unknown; give camera_model and camera_params in cameras.csv")
-    search_radius(query.prior)  # Refuses a useless prior before the photo is read.
-    camera = query.camera.resized(
-        *(round(side * MASK_PX / longer) for side in (query.camera.width, query.camera.height))
-    )
-    mask = get_mask(query, camera)
-    return estimate_pose(model_at(query.prior), mask, camera, query.prior, FOCAL_SIGMAS[query.camera_source])
+    search_radius(query.prior)
+    return query.camera.resized(*(round(side * MASK_PX / longer) for side in (query.camera.width, query.camera.height)))
 
 
 def _read_mask(query: Query, camera: Camera) -> Array:
