@@ -22,7 +22,7 @@ from urbanloc.storage.database import connect
 
 PHOTO_SECONDS, PHOTOS_PER_WORKER = 0.25, 240
 CONNECTED = "select count(*) - 1 from pg_stat_activity where backend_type = 'client backend'"
-WAITS = "select (summary->'worker')::int, (summary->'began')::float8, (summary->'ended')::float8 from result"
+WAITS = "select wait.* from result, jsonb_to_record(summary) as wait (worker int, began float8, ended float8)"
 
 
 def wait(task):
