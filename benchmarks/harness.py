@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from benchmarks.tables import print_table as print_table
 from urbanloc import Workspace
 
 RESULTS = Path(__file__).parent / "results"
@@ -87,17 +88,3 @@ def _family_bytes() -> int:
             memory = process.memory_full_info()
             total += getattr(memory, "pss", memory.rss)
     return total
-
-
-def print_table(title: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """As Markdown."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-    for row in rows:
-        print(f"| {' | '.join(_text(row.get(column, '')) for column in columns)} |", flush=True)
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return str(value)
