@@ -1,6 +1,6 @@
 """What reviews and labels teach, on real photos: `python -m benchmarks.teaching [lund] [kitti-00] [signs]`.
 
-On each street, a simulated reviewer spends ten reviews on the map's errors. They are scored on the other objects.
+On each street, a simulated reviewer spends ten reviews on the map's errors. The map is scored on its other objects.
 """
 
 import json
@@ -23,10 +23,8 @@ from urbanloc.vision.learning.boxes import average_precision, iou
 
 STREETS = {"lund": ("street/lund", "street/lund-truth"), "kitti-00": ("street/kitti-00/photos", "street/kitti-00")}
 LABELLED = {*CLASSES, *MINOR_CLASSES} - {"pole", "advertisement"}
-REVIEWS, CORRECTIONS = (
-    10,
-    3,
-)  # At most this many of the reviews are spent on false objects, and the rest on missed ones.
+ROUNDS, REVIEWS = 2, 5  # The map is built after each round of reviews.
+CORRECTIONS = 2  # At most this many of a round's reviews are spent on false objects, and the rest on missed ones.
 NEAR_M, WITHIN_M = 20.0, 2.0  # The truth covers this far from the cameras, and a match is this near.
 
 
@@ -99,11 +97,15 @@ def teach_street(name: str) -> dict[str, Any]:
         region = workspace.region(name)
         region.ingest_photos(photos)
         region.build("objects")
-        row = {"street": name, "F1 of all, before": f1(region, truth, [])}
-        touched = review(region, truth)
-        row["F1 of the rest, reviewed"] = f1(region, truth, touched)
-        report = region.build("objects")
-        return row | {"F1 of the rest, learned": f1(region, truth, touched)} | costs(report)
+        row = {"street": name, "before": f1(region, truth, [])}
+        touched: list[str] = []
+        for number in range(1, ROUNDS + 1):
+            touched += review(region, truth)
+            report = region.build("objects")
+            row[f"after {number * REVIEWS}"] = f1(region, truth, touched)
+        region.configure(learn="never")
+        region.build("objects")
+        return row | {f"after {ROUNDS * REVIEWS}, with no learning": f1(region, truth, touched)} | costs(report)
 
 
 def score_signs(region: Region, truth: Path) -> dict[str, float]:
@@ -124,7 +126,7 @@ def teach_signs() -> dict[str, Any]:
     folder = data("street/signs")
     with scratch_workspace() as (workspace, _):
         region = workspace.region("signs")
-        region.ingest_photos([folder / "train", folder / "test"])
+        region.ingest_photos(folder / "train", folder / "test")
         region.ingest_detections(folder / "train.json")
         region.configure(detect_classes="traffic_sign")
         report = region.build("objects")
@@ -134,7 +136,10 @@ def teach_signs() -> dict[str, Any]:
 def main() -> None:
     names = [word for word in sys.argv[1:] if not word.startswith("--")] or [*STREETS, "signs"]
     if streets := [name for name in names if name in STREETS]:
-        print_table("Ten reviews", [step(f"teaching-{name}", partial(teach_street, name)) for name in streets])
+        print_table(
+            "F1 of the objects that were not reviewed",
+            [step(f"teaching-{name}", partial(teach_street, name)) for name in streets],
+        )
     if "signs" in names:
         print_table("Signs, trained on 120 photos and tested on 45", [step("teaching-signs", teach_signs)])
 

@@ -18,7 +18,10 @@ def learning_cost(db: Database, region: RegionRecord) -> str:
     """Call it when the stage `learn` is stale."""
     inputs, photos = _inputs(db, region), db.value("learn.count_photos", region=region.id)
     adds = db.value("learn.has_added", region=region.id)
-    training_s = CROPS_S + HEAD_S * ("classes" in inputs) + TEMPLATES_S * adds
+    unit = db.row("learn.unit", region=region.id)
+    last = (unit and unit.built_from) or {}
+    trains_head = "classes" in inputs and inputs["labels"] != last.get("labels")
+    training_s = CROPS_S + HEAD_S * trains_head + TEMPLATES_S * adds
     searching_s = photos * (SEARCH_S if adds or "classes" in inputs else JUDGE_S)
     return (
         f"Learning from the region's labels takes about {_duration(training_s)} of CPU. Going through up to {photos} "
@@ -28,8 +31,8 @@ def learning_cost(db: Database, region: RegionRecord) -> str:
 
 def waiting_reviews(db: Database, region: RegionRecord) -> Iterator[str]:
     if region.settings.get("learn", "auto") == "auto" and db.value("learn.has_examples", region=region.id):
-        waiting, learned = _inputs(db, region, learn="always"), _inputs(db, region)
-        if waiting.get("examples") != learned.get("examples"):
+        last = db.value("learn.unit", region=region.id) or {}
+        if _inputs(db, region, learn="always").get("examples") != last.get("examples"):
             photos = db.value("learn.count_photos", region=region.id)
             yield (
                 f"Some reviews have not been learned from, since searching {photos} photos again would take up to "

@@ -13,7 +13,7 @@ from urbanloc.ingest.classes import class_of
 from urbanloc.jobs.stages import detect
 from urbanloc.jobs.stages.redetect import load_photo
 from urbanloc.jobs.stages.stage import Output, Task
-from urbanloc.storage.blobs import pack
+from urbanloc.storage.blobs import pack, unpack
 from urbanloc.storage.database import Row
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
@@ -30,6 +30,7 @@ from urbanloc.vision.learning.templates import Example, train_templates
 from urbanloc.vision.models.backbone import backbone
 
 Summary = dict[str, Any]
+NOT_FOR_HEAD = ("reviews", "examples", "pictures")
 
 
 def compute(task: Task) -> Output:
@@ -38,12 +39,23 @@ def compute(task: Task) -> Output:
     summary: Summary = {"replaces": [], "adds": [], "rejects": [], "sign_types": 0}
     examples = task.stores.db.rows("learn.examples", region=task.region.id, most=LIMITS.example_boxes)
     if classes := task.unit.wanted.get("classes"):
-        model = replace(model, **_learn_head(task, classes, summary))
+        model = replace(model, **_reuse_or_learn_head(task, classes, summary))
     if any(row.kind == "added" for row in examples):
         model = replace(model, **_learn_templates(task, examples, summary))
     model = replace(model, **_learn_classes(task, examples, summary))
     model = replace(model, **_learn_sign_types(task, summary))
     return Output(pack(model.to_arrays()), summary=summary)
+
+
+def _reuse_or_learn_head(task: Task, classes: list[str], summary: Summary) -> dict[str, Any]:
+    """The head takes minutes to train, and no review or picture bears on it."""
+    inputs = {name: str(value) for name, value in task.unit.wanted.items() if name not in NOT_FOR_HEAD}
+    summary["head_inputs"], last = dict(sorted(inputs.items())), task.unit.summary or {}
+    if last.get("head_inputs") != inputs:
+        return _learn_head(task, classes, summary)
+    summary |= {"heads": last["heads"], "replaces": last["replaces"]}
+    model = RegionModel.from_arrays(unpack(task.stores.blobs.get(task.unit.blob)))
+    return {"head": model.head, "head_classes": model.head_classes}
 
 
 def _learn_head(task: Task, classes: list[str], summary: Summary) -> dict[str, Any]:

@@ -24,7 +24,8 @@ def compute(task: Task) -> Output:
     before = [Box(row.name, row.label, row.score, np.array(row.box), row.is_given, row.may_label) for row in rows]
     after = [replace(box) for box in before]
     new = model.revise(load_photo(task.stores.blobs, db.row("images.by_id", image=image)), after, replaced)
-    searched = sorted({*replaced, *model.matched_classes})
+    # Templates find only the likes of their examples, so their misses count only for a class that nothing else finds.
+    searched = sorted({*replaced, *set(model.matched_classes) - set(task.settings.classes)})
     revisions = [
         {"detection_id": row.id, "label": box.label, "score": box.score and round(box.score, 4)}
         for row, box in zip(rows, after, strict=True)

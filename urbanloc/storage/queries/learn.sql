@@ -146,6 +146,9 @@ from unit
 join result on result.id = unit.result_id
 where region_id = %(region)s and stage = 'learn';
 
+-- unit --
+select wanted, built_from from unit where region_id = %(region)s and stage = 'learn';
+
 -- count_photos --
 select count(*) from image where region_id = %(region)s and blob is not null and x is not null;
 

@@ -1,5 +1,6 @@
 -- plan --
 -- The photos in which the region's own model has something to search for, or a box to judge.
+-- Templates skip those that `detect` skipped for adding no view.
 with learned as materialized (
     select
         digest, jsonb_array_length(summary -> 'adds') > 0 as adds, (summary -> 'sign_types')::int > 0 as labels,
@@ -29,7 +30,10 @@ cross join lateral (
         source_id is not null or result_id = (select result_id from unit where image_id = image.id and stage = 'detect')
     )
 ) boxes
-where adds or unlabelled.classes is not null or to_judge;
+where unlabelled.classes is not null or to_judge or adds and (
+    exists (select from unit where image_id = image.id and stage = 'detect' and wanted is not null)
+    or exists (select from inspection where image_id = image.id and source_id is not null)
+);
 
 -- boxes --
 -- Those of sources and of the stage `detect`. Mapillary's labels stay, since even its vague ones tell a sign's side.
