@@ -106,7 +106,7 @@ def test_one_review_does_not_have_a_large_region_searched_again(town, stores):
     )
     assert "learn" not in to_run(town.plan())
     town.configure(learn="always")
-    assert "learn" in to_run(town.plan()) and "606 photos again then takes about 9 min" in told(town.plan())
+    assert "learn" in to_run(town.plan()) and "606 photos again then takes about 6 min" in told(town.plan())
     town.configure(learn="auto")
     town.add_object("traffic_sign", [mark(2, 1), mark(3, 1)])
     assert "learn" in to_run(town.plan())

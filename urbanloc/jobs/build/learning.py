@@ -9,9 +9,9 @@ from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 
-SEARCH_S = 0.9  # The CPU time that a photo takes, on a recent processor.
+SEARCH_S = 0.6  # The CPU time that a photo takes, on a recent processor.
 JUDGE_S = 0.15  # The same, where its boxes are only judged.
-HEAD_S, TEMPLATES_S, CROPS_S = 240.0, 30.0, 10.0  # The CPU time of each kind of training.
+HEAD_S, TEMPLATES_S, CROPS_S = 180.0, 20.0, 10.0  # The CPU time of each kind of training.
 
 
 def learning_cost(db: Database, region: RegionRecord) -> str:

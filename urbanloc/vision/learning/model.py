@@ -14,7 +14,7 @@ from urbanloc.vision.learning.detector import detect
 from urbanloc.vision.learning.features import Photo, describe_boxes, patch_features
 from urbanloc.vision.learning.head import Head
 from urbanloc.vision.learning.options import CROPS, TEMPLATES
-from urbanloc.vision.learning.signs import choose_types, describe_signs
+from urbanloc.vision.learning.signs import choose_types, score_types
 from urbanloc.vision.learning.templates import Templates
 from urbanloc.vision.models.backbone import PATCH
 
@@ -79,7 +79,7 @@ class RegionModel:
                 box.score, box = 0.0, renamed
             self._doubt(box, descriptor)
             if self.signs and box.name == SIGN and box.may_label:
-                (best,) = choose_types(self.signs.scores(describe_signs(photo.image, box.box[None], descriptor)))
+                (best,) = choose_types(score_types(self.signs, photo.image, box.box, descriptor))
                 box.label = str(self.sign_types[best]) if best >= 0 else ""
         return [each for each in new if each.score != 0]
 

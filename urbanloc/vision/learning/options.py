@@ -19,10 +19,10 @@ class FeatureOptions:
 @dataclass(frozen=True)
 class SamplingOptions:
     window: int = 12  # An augmented window around a box has this many patches a side.
-    windows_per_box: int = 4
-    boxes_per_class: int = 250
+    windows_per_box: int = 4  # They span the zooms below.
+    boxes_per_class: int = 250  # About this many boxes of a class get windows, which bounds the cost.
     windows_per_example: int = 6  # Reviewed objects are few, so each of their boxes is shown at more sizes.
-    zooms: tuple[float, float] = (0.55, 1.45)
+    zooms: tuple[float, float] = (0.55, 1.45)  # An object is labelled at one distance, and met at many.
     box_px: tuple[float, float] = (11.0, 150.0)  # A zoom keeps the box's longer side in this range, if it was in it.
     center_fraction: float = 0.3  # Patches within this fraction of a box's size from its centre are positive.
     center_patches: float = 0.7  # So are those within this many patches, so that every box has some.
@@ -47,14 +47,14 @@ class HeadOptions:
 @dataclass(frozen=True)
 class TemplateOptions:
     shrinkage: float = 0.1  # This fraction of the mean variance is added to the background's covariance.
-    background_photos: int = 12
+    background_photos: int = 12  # Their patches far outnumber the features.
     min_similarity: float = 0.4  # The cosine between whitened features. Unrelated patches reach about 0.3.
     max_share: float = 0.012  # A threshold is raised until no more than this share of the background passes it.
     min_score: float = 0.1  # A match at the threshold has these odds of being right.
     score_scale: float = 0.1  # The odds grow by a factor of e with this much more similarity.
     same_iou: float = 0.25  # A match that overlaps a detection this much shows the same thing.
     margin: float = 0.6  # A box is placed to within this many patches.
-    box_steps: int = 200
+    box_steps: int = 200  # The head that gives boxes has few samples, and soon fits them.
     peaks: int = 5  # A photo gives at most this many boxes of a class.
     min_recall: float = 0.3  # The templates of a class are used if they find this share of its held-out boxes.
 
@@ -75,16 +75,18 @@ class SignOptions:
     cell_px: int = 4
     blur_px: float = 1.0  # It evens out the sharpness of near and far signs.
     pool: float = 0.65  # In cells. It allows for a box that is a little off.
+    shift: float = 0.07  # A detected box is off by about this fraction of its size.
+    zoom: float = 0.12  # Its size is off by about this fraction.
     weight: float = 0.6  # The gradients' share of a descriptor.
     length_scale: float = 0.3  # As for other crops.
-    min_score: float = 0.3  # A sign is labelled if its best type scores this, and leads the next by the margin.
-    min_margin: float = 0.15
+    min_score: float = 0.4  # A sign is labelled if its best type scores this, and leads the next by the margin.
+    min_margin: float = 0.2
     picture_views: tuple[tuple[int, int], ...] = ((22, 60), (34, 190), (56, 110))  # Pixels across, and the grey behind.
 
 
 @dataclass(frozen=True)
 class CheckOptions:
-    min_iou: float = 0.5
+    min_iou: float = 0.5  # As in AP50.
     min_ap: float = 0.5  # A worse head may win only because the labels draw their boxes otherwise than the default.
     min_boxes: int = 5  # Fewer held-out boxes cannot show that one detector is better than another.
 

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.learning.classifier import Classifier
 from urbanloc.vision.learning.features import centers_and_sizes, cut, describe_boxes, unit
 from urbanloc.vision.learning.options import SIGNS
 
@@ -15,6 +16,16 @@ def describe_signs(image: Array, boxes: Array, descriptors: Array) -> Array:
         [_histograms(cut(image, center, SIGNS.symbol * size, SIGNS.side_px)) for center, size in pairs]
     )
     return np.hstack([np.sqrt(1 - SIGNS.weight) * descriptors, np.sqrt(SIGNS.weight) * gradients])
+
+
+def score_types(classifier: Classifier, image: Array, box: Array, descriptor: Array) -> Array:
+    """Return each type's score (1, K) for a detected box, after the small shift and zoom that fit any type best."""
+    center, size = centers_and_sizes(box)
+    steps = np.indices((3, 3, 3)).reshape(3, -1).T - 1
+    centers, halves = center + SIGNS.shift * steps[:, :2] * size, (1 + SIGNS.zoom * steps[:, 2:]) * size / 2
+    boxes = np.hstack([centers - halves, centers + halves])
+    scores = classifier.scores(describe_signs(image, boxes, descriptor.repeat(len(boxes), axis=0)))
+    return scores[[scores.max(axis=1).argmax()]]
 
 
 def choose_types(scores: Array) -> Array:

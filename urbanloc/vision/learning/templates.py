@@ -38,13 +38,8 @@ class Templates:
 
     def match(self, grid: Array) -> dict[int, tuple[Array, Array]]:
         """Return the scores and boxes of each class's matches in a grid of features."""
-        return self.choose(
-            _whiten(grid, self.mean, self.whitening) @ self.vectors.T,
-            self.head.predict(grid)[1],
-            TEMPLATES.margin / np.array(grid.shape[1::-1]),
-        )
-
-    def choose(self, similarities: Array, boxes: Array, margin: Array) -> dict[int, tuple[Array, Array]]:
+        similarities, boxes = _whiten(grid, self.mean, self.whitening) @ self.vectors.T, self.head.predict(grid)[1]
+        margin = TEMPLATES.margin / np.array(grid.shape[1::-1])
         scores = TEMPLATES.min_score * np.exp((similarities - self.thresholds) / TEMPLATES.score_scale)
         found = {}
         for index in np.unique(self.classes).tolist():
@@ -71,10 +66,10 @@ def train_templates(examples: Sequence[Example], seed: int) -> tuple[Templates, 
                 windows[index] = sample_windows(photo, labels, example.box, SAMPLING.windows_per_example, random)
     samples = [windows[index] for index in range(len(examples))]
     objects = np.array([example.object_index for example in examples])
-    return fit_templates(samples, classes, objects, np.concatenate(grids), seed)
+    return _fit(samples, classes, objects, np.concatenate(grids), seed)
 
 
-def fit_templates(
+def _fit(
     samples: list[Samples], classes: Array, objects: Array, background: Array, seed: int
 ) -> tuple[Templates, Array]:
     variances, axes = np.linalg.eigh(np.cov(background.T, dtype=np.float32))
