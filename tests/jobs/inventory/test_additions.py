@@ -92,6 +92,12 @@ def test_one_mark_is_enough_where_other_photos_show_the_same_and_bad_marks_are_r
     assert position(town, town.add_object("sign", [mark(4)])) == pytest.approx(sign_position(MISSED), abs=0.4)
 
 
+def test_a_plate_at_the_edge_of_another_signs_box_is_a_new_object(town):
+    lower = [(name, x, y + FOCAL * 0.28 / (21 - STEP_M * frame)) for frame in (2, 3) for name, x, y in [mark(frame, 1)]]
+    town.add_object("traffic_sign", lower)
+    assert len(town.layer("objects")) == SIGNS
+
+
 def test_rejecting_a_duplicate_does_not_cost_its_twin(town, stores):
     twin = int(town.layer("objects").id.min())
     run = stores.db.connection.execute

@@ -146,13 +146,18 @@ def _find_existing(
     nearby = [row for row in db.rows("examples.neighbours", region=region.id, **where) if row.id != apart_from]
     for other in sorted(nearby, key=lambda row: math.dist((row.x, row.y, row.z), position)):
         boxes = db.rows("examples.boxes_in", object=other.id, images=list(places))
-        holds = any(
-            ((row.box[:2] <= places[row.image_id]) & (places[row.image_id] <= row.box[2:])).all() for row in boxes
-        )
+        holds = any(_holds(row.box, places[row.image_id], kind) for row in boxes)
         is_level = kind != "traffic_sign" or abs(other.z - position[2]) <= SAME_HEIGHT_M
         if holds or (is_level and other.distance <= SAME_PLACE_M):
             return int(other.id)
     return None
+
+
+def _holds(box: list[float], place: Array, kind: str) -> bool:
+    """A detector may put one box around all the plates on a post, so only its middle stands for one sign."""
+    low, high = np.reshape(box, (2, 2))
+    reach = (high - low) / (2, 4 if kind == "traffic_sign" else 2)
+    return bool((np.abs(place - (low + high) / 2) <= reach).all())
 
 
 def _insert(
