@@ -28,4 +28,5 @@ LENS_SIGMAS = {
     "guess": (0.3, 0.2, 0.1),  # Two sigmas span the lenses from an action camera's to a normal one.
 }
 """By the calibration's source, the sigmas of the focal length's logarithm, k1 and k2. None has a unit."""
+GUESSED_CENTER_SIGMA = 0.02  # In focal lengths. Video is cropped from its sensor, and not always about the middle.
 PRINCIPAL_POINT_SIGMA = 0.005  # In focal lengths, since a sensor is mounted a few pixels off the optical axis.

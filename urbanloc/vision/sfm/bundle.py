@@ -11,7 +11,7 @@ from scipy.sparse.linalg import SuperLU, splu
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL
 from urbanloc.vision.geometry import reprojection_residuals, rotate_cameras
-from urbanloc.vision.priors import LENS_SIGMAS
+from urbanloc.vision.priors import GUESSED_CENTER_SIGMA, LENS_SIGMAS
 from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm import bundle_kernels as kernels
 from urbanloc.vision.sfm.priors import Priors, cauchy_loss
@@ -22,6 +22,7 @@ class BundleOptions(NamedTuple):
     max_iterations: int = 12  # Few are needed, since the mapper triangulates and adjusts again.
     function_tolerance: float = 1e-3  # A relative decrease of the cost below this ends the adjustment.
     fixed_sigma: float = 1e-9  # The prior that holds a panorama's intrinsics constant.
+    min_center_images: int = 20  # Of one lens. With fewer, a shift of its principal point passes for a rotation.
 
 
 OPTIONS = BundleOptions()
@@ -34,6 +35,7 @@ class SharedIntrinsics:
     group: Array
     stated: Array
     weights: Array
+    moves_center: bool = False  # Whether the principal point, in focal lengths, takes the place of k1 and k2.
 
     @classmethod
     def of(cls, views: Sequence[View]) -> Self:
@@ -53,7 +55,8 @@ class SharedIntrinsics:
     def corrections(self, lenses: Array) -> Array:
         corrections = np.zeros_like(self.weights)
         corrections[self.group, 0] = np.log(lenses[:, 0] / self.stated[:, 0])
-        corrections[self.group, 1:] = lenses[:, 4:6] - self.stated[:, 4:6]
+        columns, units = self._free_pair
+        corrections[self.group, 1:] = (lenses - self.stated)[:, columns] / units
         return corrections
 
     def corrected(self, corrections: Array) -> Array:
@@ -62,8 +65,19 @@ class SharedIntrinsics:
             np.where(self.weights < OPTIONS.fixed_sigma**-2 / 2, corrections, 0)[self.group],
         )
         lenses[:, :2] *= np.exp(each[:, :1])
-        lenses[:, 4:6] += each[:, 1:]
+        columns, units = self._free_pair
+        lenses[:, columns] += each[:, 1:] * units
         return lenses
+
+    def shifted(self, shifts: Array) -> Self:
+        """Moves each group's stated principal point, by its row of `shifts` in focal lengths."""
+        stated = self.stated.copy()
+        stated[:, 2:4] += shifts[self.group] * stated[:, :1]
+        return replace(self, stated=stated)
+
+    @property
+    def _free_pair(self) -> tuple[slice, Array | float]:
+        return (slice(2, 4), self.stated[:, :1]) if self.moves_center else (slice(4, 6), 1.0)
 
 
 def _setting(view: View) -> tuple[object, ...]:
@@ -99,6 +113,25 @@ def bundle_adjust(
         if decrease < OPTIONS.function_tolerance:
             break
     return model
+
+
+def adjust_principal_points(
+    model: Reconstruction, priors: Priors, lenses: SharedIntrinsics, is_guess: Array, noise_px: Array, loss_px: float
+) -> tuple[Reconstruction, Array]:
+    """Adjusts the bundle with the principal points of the guessed lenses free, and all distortion held.
+
+    Returns the model, and each group's shift of its principal point in focal lengths. A pass of its own keeps the
+    blocks of every other adjustment small.
+    """
+    stated, weights = lenses.stated.copy(), lenses.weights.copy()
+    is_free = (np.bincount(lenses.group, is_guess, len(weights)) >= OPTIONS.min_center_images)[lenses.group]
+    if not (is_free := is_free & (model.projections != SPHERICAL)).any():
+        return model, np.zeros((len(weights), 2))
+    stated[:, 4:6], weights[:, 1:] = model.lenses[:, 4:6], OPTIONS.fixed_sigma**-2
+    weights[lenses.group[is_free], 1:] = GUESSED_CENTER_SIGMA**-2
+    centered = SharedIntrinsics(lenses.group, stated, weights, moves_center=True)
+    model = bundle_adjust(model, priors, centered, noise_px, loss_px)
+    return model, centered.corrections(model.lenses)[:, 1:]
 
 
 def focal_steps(
@@ -149,6 +182,8 @@ def _normal_equations(
     """Returns the factors of the reduced camera system, its gradient, and the points' steps and couplings."""
     lenses = layout.lenses
     residuals, jacobians = _residuals(model, noise_px, with_jacobians=True)
+    if lenses.moves_center:
+        jacobians[:, :, 7:] = (lenses.stated[:, 0] / noise_px)[model.seen_in, None, None] * np.eye(2)
     weights = cauchy_loss(np.einsum("ij,ij->i", residuals, residuals), loss_px)[1]
     blocks, gradient, point_steps, couplings = kernels.eliminate_points(
         residuals, jacobians, weights, (layout.starts, model.seen_in, layout.block_of), layout.blocks.nnz, damping

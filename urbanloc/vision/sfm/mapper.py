@@ -11,7 +11,7 @@ from urbanloc.vision.pose import Lens, estimate_absolute_pose
 from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm import averaging, outliers
 from urbanloc.vision.sfm.attitudes import check_attitudes
-from urbanloc.vision.sfm.bundle import SharedIntrinsics, bundle_adjust, reprojection_errors
+from urbanloc.vision.sfm.bundle import SharedIntrinsics, adjust_principal_points, bundle_adjust, reprojection_errors
 from urbanloc.vision.sfm.calibration import check_focal_lengths, with_guessed_focals, with_shared_focals
 from urbanloc.vision.sfm.clock_offset import correct_clock_offsets
 from urbanloc.vision.sfm.georeference import Ground, align_to_priors, downweight_gps, georeference, tie_to_ground
@@ -29,6 +29,7 @@ class MapperOptions(NamedTuple):
     max_error_px: float = 3.0  # Of an observation that is kept: about three sigmas of a keypoint.
     max_pnp_error_px: float = 6.0  # Twice that, since a new image's lens is not yet adjusted.
     max_lens_correction: float = 0.08  # Of log focal length or k1. Beyond it, pairs are verified again.
+    max_shift: float = 0.005  # Likewise, of a principal point in focal lengths. It turns rays by 0.3 degrees.
     max_focal_restarts: int = 3  # One is enough for a focal length that is twice off, and two for four times.
 
 
@@ -43,7 +44,6 @@ class Round(NamedTuple):
 
 COARSE = Round(30.0, 4.0, 80)
 ROUNDS = (COARSE, Round(8.0, 1.5, 150), Round(4.0, 1.0, 400))
-
 FEW_FEATURES = "it has too few features"
 NO_MATCHES = "it matches no photo nearby"
 NO_MOTION = "the camera did not move between the photos that match it"
@@ -158,6 +158,7 @@ def _largest_submodel(graph: ViewGraph, ground: Ground | None, leave_out: LeaveO
         return None
     leave_out(graph.views, NO_FIT)
     model, posed, lenses = initial.model, initial.posed, SharedIntrinsics.of(graph.views)
+    lenses.stated[:, 2:4] = model.lenses[:, 2:4]  # An earlier solution may have moved the principal points.
     noise_px = _noise_px(graph)
     # Coarse poses cannot tell false matches from true, so the first round uses only their inlier pairs.
     inlier_tracks, all_tracks = (Tracks.of(pairs, graph.keypoints) for pairs in (initial.pairs, graph.pairs))
@@ -176,6 +177,10 @@ def _largest_submodel(graph: ViewGraph, ground: Ground | None, leave_out: LeaveO
             return None
         own, priors = placed
         own = _subsample_points(own, step.points_per_image)
+        if step is not COARSE:
+            is_guess = np.array([view.calibration == "guess" for view in part.views])
+            own, shifts = adjust_principal_points(own, priors, lenses[posed], is_guess, noise_px[posed], step.loss_px)
+            lenses = lenses.shifted(shifts)
         own = align_to_priors(bundle_adjust(own, priors, lenses[posed], noise_px[posed], step.loss_px), priors)
         model.rotations[posed], model.centers[posed] = own.rotations, own.centers
         model.lenses = lenses.corrected(lenses[posed].corrections(own.lenses))
@@ -244,9 +249,11 @@ def _recalibrated(graph: ViewGraph, model: Reconstruction) -> ViewGraph | None:
     """Verifies the pairs again with the adjusted lenses, if those turned out far from what was assumed."""
     lenses, posed = SharedIntrinsics.of(graph.views), np.isin([view.image_id for view in graph.views], model.image_ids)
     corrections = lenses[posed].corrections(model.lenses)
-    if np.abs(corrections[:, :2]).max() < OPTIONS.max_lens_correction:
+    shifts = np.zeros((len(corrections), 2))
+    shifts[lenses.group[posed]] = (model.lenses - lenses.stated[posed])[:, 2:4] / lenses.stated[posed, :1]
+    if np.abs(corrections[:, :2]).max() < OPTIONS.max_lens_correction and np.abs(shifts).max() < OPTIONS.max_shift:
         return None
-    return _verified_again(graph, lenses.corrected(corrections))
+    return _verified_again(graph, lenses.shifted(shifts).corrected(corrections))
 
 
 def _verified_again(graph: ViewGraph, lenses: Array) -> ViewGraph | None:
