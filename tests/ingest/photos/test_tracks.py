@@ -88,6 +88,7 @@ def test_every_public_log_is_read_or_refused_with_its_cause(data):
         ('<gpx><trk><trkseg><trkpt lat="48" lon=', "not whole"),
         (nmea().replace("RMC", "GLL"), "no date"),
         ("lon,lat\n11,48\n", "needs the columns time"),
+        ("time,lon,lat\n45433.33333,11,48\n45433.33334,11,48.0001\n", "a spreadsheet's days"),
         ("time,x,y\n0,686000,5330000\n", "need a CRS"),
     ],
 )

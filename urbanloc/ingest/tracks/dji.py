@@ -16,7 +16,7 @@ _CLOCK = re.compile(r"(\d{4})[-.](\d\d?)[-.](\d\d?) (\d\d?):(\d\d):(\d\d)(?:[,.]
 
 
 def read_subtitles(text: str) -> Track:
-    cues = [cue for cue in _CUE_NUMBER.split("\n".join(text.splitlines())) if _position(cue)]
+    cues = [cue for cue in _CUE_NUMBER.split("\n".join(text.replace("\xa0", " ").splitlines())) if _position(cue)]
     if not cues:
         raise InputError("its subtitles have no GPS positions. Some drones, such as the first Mavic Air, write none")
     seconds = [_cue_seconds(cue) for cue in cues]

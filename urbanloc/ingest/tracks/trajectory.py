@@ -14,6 +14,8 @@ from urbanloc.ingest.tracks.track import FIX, Fix, Track
 
 MIN_DATED_S = 1e8
 """Fewer seconds since 1970 are a time before satellite navigation, so they count from the start of a video."""
+MAX_START_S = 3600.0
+"""A track that counts from the start of its video has a fix by then."""
 
 _TIMES = "captured_at", "timestamp", "datetime", "date_time", "utc", "utc_time", "time_utc", "seconds", "time_s", "t"
 _ALIASES = cameras_csv.ALIASES | dict.fromkeys(_TIMES, "time") | {"elevation": "alt", "ele": "alt", "height": "alt"}
@@ -27,7 +29,13 @@ def read_trajectory(file: Stored, to_lonlat: ToLonLat) -> Track:
     fixes = fixes[np.isfinite(fixes["lon"] + fixes["lat"]) & ((fixes["lon"] != 0) | (fixes["lat"] != 0))]
     if len(fixes):
         fixes["lon"], fixes["lat"], fixes["alt"] = to_lonlat(axes, fixes["lon"], fixes["lat"], fixes["alt"])
-    return Track.of(fixes, is_dated=bool((fixes["seconds"] > MIN_DATED_S).any()))
+    track = Track.of(fixes, is_dated=bool((fixes["seconds"] > MIN_DATED_S).any()))
+    if not track.is_dated and track.start > MAX_START_S:
+        raise InputError(
+            f"its first time, {track.start:.10g}, may count a spreadsheet's days, or seconds of a day or GPS week. "
+            "Write YYYY-MM-DD HH:MM:SS"
+        )
+    return track
 
 
 def _fix(record: Record, position: tuple[str, ...]) -> Fix:
