@@ -29,7 +29,8 @@ def read_nmea(text: str) -> Track:
     dated = ((day, clock) for clock, sentences in epochs if (day := _date(sentences)))
     if (first := next(dated, None)) is None:
         raise InputError("its NMEA sentences have no date. Set the receiver to log RMC or ZDA too")
-    fixes, seconds = [], datetime.combine(*first, UTC).timestamp()
+    fixes: list[Fix] = []
+    seconds = datetime.combine(*first, UTC).timestamp()
     for clock, sentences in epochs:
         if day := _date(sentences):
             seconds = datetime.combine(day, clock, UTC).timestamp()

@@ -59,7 +59,8 @@ def synchronize(
     name: str, probe: Probe, row: dict[str, Any], tracks: TrackSources, clock_offset_s: float | None
 ) -> tuple[Clip, list[str]]:
     """Takes the first track that covers the video. Also returns why each better one was of no use."""
-    start, faults = _known_start(probe, row, clock_offset_s), []
+    start = _known_start(probe, row, clock_offset_s)
+    faults: list[str] = []
     for read, is_own, is_loose in _candidates(name, probe, tracks):
         try:
             track = read()
@@ -102,7 +103,7 @@ def _known_start(probe: Probe, row: dict[str, Any], clock_offset_s: float | None
 
 
 def _by_clock(probe: Probe) -> float | None:
-    return probe.clock and probe.clock.replace(tzinfo=probe.clock.tzinfo or UTC).timestamp()
+    return probe.clock.replace(tzinfo=probe.clock.tzinfo or UTC).timestamp() if probe.clock else None
 
 
 def _start_on(track: Track, probe: Probe, is_own: bool) -> float:

@@ -83,5 +83,5 @@ def to_jpeg(container: InputContainer, frame: av.VideoFrame) -> bytes:
     if width * frame.height > pixels.MAX_PIXELS:
         raise InputError(f"its frames are larger than the limit of {pixels.MAX_PIXELS // 10**6} megapixels")
     image = frame.to_ndarray(width=width, height=frame.height, format="bgr24", interpolation="BICUBIC")
-    upright = np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
+    upright: Array = np.ascontiguousarray(np.rot90(image, round(frame.rotation / 90)))
     return cv2.imencode(".jpg", upright, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()

@@ -59,7 +59,8 @@ class _Video:
 def ingest_videos(run: Ingestion, folder: PhotoFolder, options: PhotoOptions, tracks: TrackSources) -> None:
     reader = _Reader(run, folder, options, tracks)
     for batch in batched(filter(reader.is_to_be_read, folder.videos), BATCH):
-        names, videos = {folder.videos[name]: name for name in batch}, []
+        names = {folder.videos[name]: name for name in batch}
+        videos: list[_Video] = []
         probes = dict(run.workers.map(probe, names, len(names), is_brief=True))
         for file, name in names.items():
             try:
@@ -187,7 +188,9 @@ class _Reader:
         return next((str(other.clip.probe.file) for other in others if other.clip.probe.uid == found.uid), None)
 
     def _frames_of(self, video: Row | None, count: int) -> dict[int, Row]:
-        rows = self._db.rows("videos.frames", source=video.source_id, name=video.name) if video else []
+        if video is None:
+            return {}
+        rows = self._db.rows("videos.frames", source=video.source_id, name=video.name)
         return {row.frame: row for row in rows if row.frame < count and row.uid == _frame_uid(video.uid, row.frame)}
 
     def _shows(self, found: Probe, stored: dict[int, Row]) -> bool:

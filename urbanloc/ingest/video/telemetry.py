@@ -81,7 +81,7 @@ def read_camera(tags: Tags, width: int, height: int) -> dict[str, Any]:
         top, bottom, left, right = (
             tags.get(f"ProjectionBounds{side}", 0) for side in ("Top", "Bottom", "Left", "Right")
         )
-        params = [width, height]
+        params: list[float] = [width, height]
         if (top or bottom or left or right) and max(top + bottom, left + right) < 1:
             full_width, full_height = width / (1 - left - right), height / (1 - top - bottom)
             params = [full_width, full_height, left * full_width, top * full_height]
@@ -100,8 +100,8 @@ def _run_exiftool(path: Path) -> dict[str, Tags]:
     """Returns the tags of the file as `Main`, those of each sample as `Doc1`, and of its further fixes as `Doc1-1`."""
     programs = installed("exiftool", PACKAGES) / "bin"
     options = "-config", "", "-ee", "-n", "-j", "-G3", "-api", "LargeFileSupport=1", *(f"-{tag}" for tag in _TAGS)
-    command, seconds = [programs / "perl", programs / "exiftool", *options, path.absolute()], 120.0
-    seconds += path.stat().st_size / _SLOWEST_BYTES_PER_S
+    command = [str(programs / "perl"), str(programs / "exiftool"), *options, str(path.absolute())]
+    seconds = 120 + path.stat().st_size / _SLOWEST_BYTES_PER_S
     try:
         # Where it has no GPS time, ExifTool makes one from the file's, by the machine's time zone.
         done = subprocess.run(command, capture_output=True, env=os.environ | {"TZ": "UTC"}, timeout=seconds)
