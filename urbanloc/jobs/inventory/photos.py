@@ -73,7 +73,7 @@ def photos_of_place(
 
 
 def objects_in_photo(db: Database, region: RegionRecord, image_id: int, posed: PosedPhoto | None) -> list[Outlined]:
-    found = {row.id: Outlined(*row, True) for row in db.rows("viewer.boxes", image=image_id)}
+    found = {row.id: Outlined(**row._asdict(), is_seen=True) for row in db.rows("viewer.boxes", image=image_id)}
     if posed is None:
         return list(found.values())
     x, y, z = posed.view.center.tolist()
