@@ -4,6 +4,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from psycopg import sql
+
 from urbanloc.jobs.build.plan import plan_parameters, plan_query
 from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.storage.database import Database
@@ -60,7 +62,7 @@ def what_was_learned(summary: dict[str, Any]) -> Iterator[str]:
 
 def _inputs(db: Database, region: RegionRecord, **settings: str) -> dict[str, Any]:
     stage = next(stage for stage in STAGES if stage.name == "learn")
-    row = db.execute(plan_query(stage), **plan_parameters(region, stage) | settings).fetchone()
+    row = db.execute(sql.Composed([plan_query(stage)]), **plan_parameters(region, stage) | settings).fetchone()
     return dict(row.inputs) if row else {}
 
 

@@ -197,4 +197,4 @@ def _terrain(stores: Stores, block: Block) -> "Terrain | None":
     bounds = Bounds(*(middle - reach).tolist(), *(middle + reach).tolist())
     layer: Layer = "dsm" if rasters.coverage(stores.db, block.region, "dsm") else "ground"
     raster = rasters.read(stores, block.region, layer, bounds, 2 * reach / OPTIONS.terrain_cells)
-    return raster and Terrain(lambda points: raster.at(points[:, 0], points[:, 1]), kind == "ground")
+    return Terrain(lambda points: raster.at(points[:, 0], points[:, 1]), kind == "ground") if raster else None

@@ -22,7 +22,10 @@ class _Prior(NamedTuple):
 
 
 CLASS_PRIOR = np.dtype(
-    [(name, np.asarray(value).dtype, np.shape(value)) for name, value in zip(_Prior._fields, _Prior(), strict=True)]
+    [
+        (name, np.asarray(value).dtype, np.array(value).shape)
+        for name, value in zip(_Prior._fields, _Prior(), strict=True)
+    ]
 )
 
 _PRIORS = {

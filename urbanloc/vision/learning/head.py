@@ -56,7 +56,7 @@ def train_head(samples: Samples, seed: int, steps: int) -> Head:
         for batch in batches.to(device):
             outputs = network((features[batch] - mean) / deviation).view(len(batch), -1, 5)
             optimizer.zero_grad()
-            _loss(outputs, targets[batch], boxes[batch]).backward()  # type: ignore[no-untyped-call]
+            _loss(outputs, targets[batch], boxes[batch]).backward()
             optimizer.step()
             schedule.step()
     weight = first.weight / deviation

@@ -7,6 +7,7 @@ by height, and each is correlated with the rectified photo at its own scale. Tha
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import cv2
 import numpy as np
@@ -55,7 +56,8 @@ def _search_band(
     shifts = np.arange(-margin, margin + 1)
     within, window = np.hypot(shifts[:, None], shifts) <= margin, np.ix_(shifts % side, shifts % side)
     count = math.ceil(math.degrees(bounds.turn) / EDGE_SEARCH.heading_step_deg - 0.5)
-    best, chosen, tried = np.zeros(within.shape), np.zeros(within.shape, int), []
+    best, chosen = np.zeros(within.shape), np.zeros(within.shape, int)
+    tried: list[Any] = []
     for view in views if layers else ():
         field, shown = _photo_field(view, cell / height)
         for heading in (EDGE_SEARCH.heading_step_deg * np.arange(-count, count + 1)).tolist():

@@ -105,7 +105,7 @@ class Backbone:
 def _attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, in_windows: bool) -> torch.Tensor:
     """In small windows, plain products in bfloat16 are faster on a CPU than the fused kernel."""
     if in_windows and query.is_cpu and query.dtype == torch.bfloat16:
-        return ((query * _HEAD**-0.5) @ key.mT).softmax(-1) @ value
+        return torch.matmul(((query * _HEAD**-0.5) @ key.mT).softmax(-1), value)
     return functional.scaled_dot_product_attention(query, key, value)
 
 

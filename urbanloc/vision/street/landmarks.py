@@ -93,7 +93,7 @@ class Landmarks:
         """So many points of each kind on each building and the background: those that the most references see."""
         groups = 2 * self.points.buildings + self.points.is_xfeat
         order = np.lexsort((-self.track_lengths, groups))
-        return order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < count]
+        return np.asarray(order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < count])
 
     def covisible(self, points: Array, count: int) -> Array:
         """Up to `count` references that see the most of these points, in that order."""

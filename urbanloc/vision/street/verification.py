@@ -131,12 +131,12 @@ def _compare_appearance(registration: Registration, is_hit: Array, is_outside: A
     distances = np.linalg.norm(recognizer.centers[references] - registration.estimate.center, axis=1)
     references, count = references[np.argsort(distances)], OPTIONS.nearest_references
     near, far = (
-        unit(np.vstack(recognizer.regions[np.isin(recognizer.region_references, some)]).astype(np.float32))
+        unit(np.vstack([*recognizer.regions[np.isin(recognizer.region_references, some)]]).astype(np.float32))
         for some in (references[:count], references[-count:])
     )
-    asked = unit(np.vstack(photo.layout.regions(photo.patches)) - recognizer.mean)
+    asked = unit(np.vstack([*photo.layout.regions(photo.patches)]) - recognizer.mean)
     change = np.linalg.norm(asked.mean(axis=0) - np.vstack([near, far]).mean(axis=0))
-    hit, missed, outside = np.vstack(photo.layout.regions(np.column_stack([is_hit, ~is_hit, is_outside]) + 0.01)).T
+    hit, missed, outside = np.vstack([*photo.layout.regions(np.column_stack([is_hit, ~is_hit, is_outside]) + 0.01)]).T
     # Centring each side on the part that has inliers takes out the light and the camera.
     origin = np.average(near[(asked @ near.T).argmax(axis=1)], 0, hit)
     asked = unit(asked - np.average(asked, 0, hit))
