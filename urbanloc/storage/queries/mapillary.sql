@@ -61,14 +61,15 @@ where source_id = %(source)s and uid = %(uid)s;
 
 -- mark_inspected --
 -- An empty list of detections may only mean that Mapillary has not looked yet, unless the rest of the sequence has some.
+-- It has no join, because the tables were just filled, and without statistics a join can take cubic time.
 insert into inspection (image_id, source_id, classes)
 select id, source_id, %(classes)s
 from image
-where source_id = %(source)s
-  and not exists (select from inspection where (image_id, source_id) = (image.id, image.source_id))
-  and sequence in (
-      select sequence from image join listed_image using (source_id, uid) where source_id = %(source)s and has_detections
-  )
+where source_id = %(source)s and (sequence in (
+    select sequence from image
+    where source_id = %(source)s
+      and (select has_detections from listed_image where (source_id, uid) = (image.source_id, image.uid))
+)) is true
 on conflict do nothing;
 
 -- count_listed --
