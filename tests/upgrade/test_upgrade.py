@@ -93,12 +93,15 @@ def test_new_photos_keep_ids_and_reviews(upgraded, in_process):
     assert cameras.name[list(released)].to_dict() == released
     assert list(cameras.pose_source) == ["sfm"] * (len(released) + 2)
 
+    # The release left the map on its GPS fixes, and anchoring takes their error off.
+    tiles = workspace.sql("select * from tiles where region = 'town' and stage = 'align' and posed > 0")
+    assert set(tiles.anchored_by) == {"buildings"} and tiles.moved_m.max() < 2
     place = "st_x(geom) as lon, st_y(geom) as lat, st_z(geom) as alt"
     objects = workspace.sql(f"select id, class, label, status, {place} from objects").set_index("id")
     for old in upgraded.released_rows["objects"]:
         new = objects.loc[old["id"]]
         assert (new["class"], new.label, new.status) == (old["class"], old["label"], old["status"])
-        assert metres_apart(new, pd.Series(old["geom"]["coordinates"], ["lon", "lat", "alt"])) < 1
+        assert metres_apart(new, pd.Series(old["geom"]["coordinates"], ["lon", "lat", "alt"])) < 2
 
     kept = ["id", "object_id", "action", "reviewer", "note", "in_force"]
     reviews = pd.DataFrame(upgraded.released_rows["reviews"])

@@ -35,6 +35,26 @@ def write_city_model(files: TownFiles, town: Town) -> None:
     files.buildings.write_text(json.dumps(_city_model(town)))
 
 
+def write_footprints(path: Path, town: Town, turn_deg: float = 0) -> Path:
+    """Every house is drawn about 0.15 m off, but one in eight 1.5 m off, and one in eight is missing."""
+    import geopandas as gpd
+    import shapely
+
+    random, middle, outlines = np.random.default_rng(town.seed), complex(*town.size) * BLOCK_M / 2, []
+    for index, box in enumerate(Box(*row) for row in town.boxes[town.boxes[:, 8] == BUILDING]):
+        corners = middle + (_corners(box) - middle) * np.exp(1j * np.radians(turn_deg))
+        corners += complex(*ORIGIN[:2]) + complex(*random.normal(0, 0.15 if index % 8 else 1.5, 2))
+        if index % 8 != 3:
+            outlines.append(shapely.Polygon(np.column_stack([corners.real, corners.imag])))
+    gpd.GeoDataFrame({"height": [9] * len(outlines)}, geometry=outlines, crs=CRS).to_file(path)
+    return path
+
+
+def _corners(box: Box) -> Array:
+    offsets = np.array([-1, 1, 1, -1]) * box.half_length + np.array([-1j, -1j, 1j, 1j]) * box.half_width
+    return np.asarray(complex(box.x, box.y) + complex(box.cos, box.sin) * offsets)
+
+
 def _write_rasters(files: TownFiles, town: Town) -> None:
     extent = np.array(town.size) * BLOCK_M + 2 * MARGIN_M
     cell = 2.0 ** max(-3, math.ceil(math.log2(extent.max() / _MAX_RASTER_PX)))
@@ -68,8 +88,7 @@ def _city_model(town: Town) -> dict[str, Any]:
         shell = [[[len(vertices) + corner for corner in side]] for side in _SIDES]
         geometry = {"type": "Solid", "lod": "1", "boundaries": [shell]}
         buildings[f"building-{len(buildings) + 1}"] = {"type": "Building", "geometry": [geometry]}
-        offsets = np.array([-1, 1, 1, -1]) * box.half_length + np.array([-1j, -1j, 1j, 1j]) * box.half_width
-        corners = complex(box.x, box.y) + complex(box.cos, box.sin) * offsets
+        corners = _corners(box)
         for z in (town.ground(corners.real, corners.imag).min(), box.z + box.half_height):
             vertices += [[round(1000 * value) for value in (corner.real, corner.imag, z)] for corner in corners]
     return {

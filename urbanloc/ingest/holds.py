@@ -18,7 +18,7 @@ DISPLACED_M = 2.0
 """A new survey moves a position by less, and a cut number or a wrong CRS by more."""
 TAIL_BYTES = 2**16
 _LINE_FORMATS = (".csv", ".tsv", ".txt", ".xyz", ".asc", ".jsonl")
-_ROWS = {"photos": "photos' positions", "assets": "entries", "rasters": "tiles"}
+_ROWS = {"photos": "photos' positions", "assets": "entries", "rasters": "tiles", "control": "points"}
 
 LastLines = dict[str, tuple[str, str]]
 """The stamp and the last line, with its line break, of each text file by name."""

@@ -10,6 +10,7 @@ from pydantic import Field
 from urbanloc.options import ONE_OR_MORE, Day, Location, Numbers, Options
 
 MAX_DISPLACED_M = 50.0
+MAX_LEVER_ARM_M = 20.0
 
 
 class DetectionOptions(Options):
@@ -40,6 +41,15 @@ class CaptureOptions(Options, coerce_numbers_to_str=True):
     """How far the camera's clock is ahead of UTC, as +02:00, -04:59:30 or seconds. By default, it is found."""
     spacing: float | None = Field(None, ge=0.05, le=1000)
     """Metres between the frames that are taken from a video. By default 1 to 3, by its speed."""
+    lever_arm: Numbers = Field(None, min_length=3, max_length=3)
+    """Where the GPS antenna is, in metres from the camera: along its view, to its right, and up."""
+
+    @pydantic.field_validator("lever_arm")
+    @classmethod
+    def _is_on_vehicle(cls, arm: tuple[float, ...]) -> tuple[float, ...]:
+        if not all(abs(metres) <= MAX_LEVER_ARM_M for metres in arm):
+            raise ValueError(f"give it in metres, of at most {MAX_LEVER_ARM_M:g}")
+        return arm
 
     @pydantic.field_validator("clock_offset")
     @classmethod
@@ -154,6 +164,11 @@ class AssetOptions(PairingOptions, CrsOptions):
     """The class of every entry."""
     rename: dict[str, str] = Field({})
     """Our class for each of the register's own names."""
+
+
+class ControlOptions(HeightOptions):
+    check: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
+    """The names of check points, besides those that begin with CHK or check. A name may have the wildcards * and ?."""
 
 
 class StreetOptions(CrsOptions):

@@ -67,6 +67,8 @@ def ingest(run: Ingestion, options: PhotoOptions) -> None:
         raise InputError(f"No photo in {run.location} can be used. {run.report.problems[-1]}")
     revision.revise(run)
     images.place(run)
+    own_arms = {name: each.lever_arm for name, each in options.files.items()}
+    db.execute("images.set_lever_arms", source=run.source_id, shared=list(options.lever_arm or ()), own=own_arms)
 
 
 def _read_with_tracks(

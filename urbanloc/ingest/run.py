@@ -32,6 +32,7 @@ READERS: dict[str, tuple[str, type[Options]]] = {
     "lidar": ("urbanloc.ingest.lidar", options.LidarOptions),
     "buildings": ("urbanloc.ingest.buildings.source", options.BuildingOptions),
     "assets": ("urbanloc.ingest.assets", options.AssetOptions),
+    "control": ("urbanloc.ingest.control", options.ControlOptions),
     "streets": ("urbanloc.ingest.streets", options.StreetOptions),
 }
 """Each kind's module and options. A kind comes after those whose data it reads."""

@@ -29,6 +29,11 @@ def coverage(db: Database, region: RegionRecord, layer: Layer) -> Coverage | Non
     return Coverage(Bounds(*row[:4]), row.resolution) if row else None
 
 
+def finest_resolution(db: Database, region: RegionRecord, layer: Layer, bounds: Bounds) -> float:
+    """Infinite where there is no tile."""
+    return float(min((tile.resolution for tile in _stack(db, region, layer, bounds)), default=math.inf))
+
+
 def read(
     stores: Stores, region: RegionRecord, layer: Layer, bounds: Bounds, resolution: float | None = None
 ) -> Raster | None:

@@ -7,6 +7,8 @@ class SensorPriors(NamedTuple):
     gnss_m: float = 5.0  # Along each horizontal axis, for a consumer receiver among buildings.
     gnss_m_per_dop: float = 3.0  # This is the range error of a single-frequency receiver.
     gnss_vertical_ratio: float = 1.5  # Heights are worse than positions, since all satellites are above the horizon.
+    exact_m: float = 0.1  # A fix that is stated to be this good comes from RTK or a survey, and is held.
+    exact_deg: float = 0.5  # An attitude that is stated to be this good comes from an inertial system.
     gnss_search_ratio: float = 3.0  # A search widens `gnss_m` by this, since a lone fix may be an outlier.
     compass_deg: float = 20.0  # Cars and railings deflect a phone's magnetometer.
     magnetic_compass_deg: float = 30.0  # With no position, the declination cannot be taken off either.

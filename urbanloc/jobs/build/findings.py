@@ -18,6 +18,7 @@ class Finding(NamedTuple):
 def findings(db: Database, region: RegionRecord, stages: Collection[str]) -> Iterator[Finding]:
     if "align" in stages:
         yield from _poses(db, region)
+        yield from _control(db, region)
     if "detect" in stages and (summary := db.value("detect.latest_summary", region=region.id)):
         yield _detector(summary["model"], summary["unseen"], region)
     if "learn" in stages:
@@ -44,6 +45,31 @@ def _poses(db: Database, region: RegionRecord) -> Iterator[Finding]:
             f"The altitude of {relative} photos is unknown, so their heights and their objects' are only relative. "
             "Give their alt in cameras.csv, or ingest a ground model."
         )
+
+
+def _control(db: Database, region: RegionRecord) -> Iterator[Finding]:
+    for row in db.rows("align.count_anchored", region=region.id):
+        yield Finding(f"Tiles anchored by {row.anchored_by}: {row.tiles}. That moved them by {row.moved_m:.2f} m.")
+    found = db.row("control.accuracy", region=region.name)
+    if found.used:
+        yield Finding(f"Control points used: {found.used}. {_rmse(found.used_horizontal_m, found.used_vertical_m)}")
+    if found.checked:
+        yield Finding(f"Check points: {found.checked}. {_rmse(found.horizontal_m, found.vertical_m)}")
+    left_out = db.rows("control.left_out", region=region.name)
+    for row in (row for row in left_out if row.status == "rejected"):
+        yield Finding(
+            f"The {row.role} point {row.name} is left out: it is {row.off_m:.2f} m from where its marks put it. "
+            "Check its coordinates."
+        )
+    if names := [row.name for row in left_out if row.status != "rejected"]:
+        yield Finding(
+            f"These points are left out, since each needs marks that meet in two posed photos: {', '.join(names)}."
+        )
+
+
+def _rmse(horizontal_m: float, vertical_m: float | None) -> str:
+    vertical = "" if vertical_m is None else f" and {vertical_m:.2f} m vertically"
+    return f"Their RMSE is {horizontal_m:.2f} m horizontally{vertical}."
 
 
 def _detector(model: str, unseen: list[str], region: RegionRecord) -> Finding:

@@ -161,6 +161,12 @@ class IngestAssets(options.AssetOptions, Ingest):
         return files + [("mapillary", self.values_of(options.PairingOptions))] * self.mapillary
 
 
+class IngestControl(options.ControlOptions, Ingest):
+    """Control and check points with their marks in photos, as in OpenDroneMap's gcp_list.txt."""
+
+    kind = "control"
+
+
 class IngestStreets(options.StreetOptions, Ingest):
     """Street centrelines, from OpenStreetMap or a vector file. They give objects their street, side and chainage."""
 

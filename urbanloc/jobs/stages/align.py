@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,29 +13,28 @@ from urbanloc.geo.attitude import to_rotations
 from urbanloc.geo.frame import Frame
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stages import halos
+from urbanloc.jobs.stages.control_residuals import residual_rows
 from urbanloc.jobs.stages.reconstruction_io import pack_reconstruction
 from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.jobs.stages.survey_inputs import load_marks
 from urbanloc.storage.blobs import unpack
 from urbanloc.storage.database import Row, point
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import PANORAMA
 from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm import attitudes
-from urbanloc.vision.sfm.averaging import connected_components
-from urbanloc.vision.sfm.blend import Submodels, blend
+from urbanloc.vision.sfm.accuracy import assess
+from urbanloc.vision.sfm.blend import BlendedPoses, Submodels, blend
 from urbanloc.vision.sfm.calibration import is_far_from_stated
-from urbanloc.vision.sfm.priors import Priors
 from urbanloc.vision.sfm.similarity import apply_poses
 
-SQUARED_NORMAL_MEDIAN = 0.455  # The median of chi-squared with one degree of freedom.
 NOT_RECONSTRUCTED = "its features or its tile could not be computed"
 
 
 class AlignOptions(NamedTuple):
     tolerance_m: float = 0.02  # Poses that moved less are kept, so that later stages need not run again.
     tolerance_deg: float = 0.02  # This moves a point 60 m away by as much.
-    drift_m: float = 0.1  # What is left of a pose's error once its sub-model lies perfectly on the map.
-    bias_share: float = 0.5  # The variance of a drive's GPS bias, over that of its scatter.
+    tolerance_sigma: float = 0.1  # Relative. A sigma is hardly known better.
 
 
 OPTIONS = AlignOptions()
@@ -93,48 +93,42 @@ def _blended(task: Task, reconstructions: dict[Tile, Submodels], own: list[int])
     tile, copies = task.tile, Submodels.joined(list(reconstructions.values()))
     offsets = [(other.x - tile.x, other.y - tile.y) for other, each in reconstructions.items() for _ in each.submodel]
     is_owned = np.isin(copies.model.image_ids, own)
-    blended = blend(copies, np.array(offsets), tile.bounds(), is_owned, _rings(task))
+
+    def blended_poses(copies: Submodels, is_wanted: Array) -> BlendedPoses:
+        return blend(copies, np.array(offsets), tile.bounds(), is_wanted, _rings(task))
+
+    blended = blended_poses(copies, is_owned)
+    accuracy = assess(copies, blended)
 
     order = np.argsort(blended.best)
     model = copies.model.with_images(np.isin(np.arange(len(is_owned)), blended.best), min_views=1)
     model = apply_poses(model, blended.rotations[order], blended.centers[order], blended.scales[order])
     priors = copies.priors[blended.best]
-    from_fixes = blended.centers - priors.positions
+    from_fixes = priors.antennas(blended.rotations, blended.centers) - priors.positions
     shared = blended.spread_m[np.isfinite(blended.spread_m)]
     summary = {
         "points": len(model.points),
         "reprojection_px": round(float(copies.errors_px[blended.best].mean()), 3),
         "gps_residual_m": round(float(np.median(np.linalg.norm(from_fixes[:, :2], axis=1))), 3),
         "seam_m": round(2 * float(np.sqrt(np.mean(shared**2))), 3) if len(shared) else None,
+        "anchored_by": ", ".join(accuracy.anchors) or "gps",
     }
-    is_relative = _has_relative_height(copies)[blended.best][order]
-    sigmas = _sigmas(task, blended.variances, from_fixes, priors)[order]
-    poses = _pose_rows(task.region.frame, model, sigmas, is_relative)
-    return Output(pack_reconstruction(model), {"pose": poses}, summary)
+    if set(accuracy.anchors) - {"exact fixes"}:
+        free = replace(copies, priors=replace(copies.priors, landmarks=copies.priors.landmarks[:0]))
+        moves = (blended.centers - blended_poses(free, is_owned).centers)[:, :2]
+        summary["moved_m"] = round(float(np.median(np.linalg.norm(moves, axis=1))), 3)
+    poses = _pose_rows(task.region.frame, model, accuracy.horizontal_m[order], accuracy.vertical_m[order])
+    output = Output(pack_reconstruction(model), {"pose": poses}, summary)
+    cameras = {image: copies.model.camera(copy) for copy, image in enumerate(copies.model.image_ids.tolist())}
+    marks, is_check = load_marks(task, 0, cameras)
+    if len(marks):
+        marked = blended_poses(copies, np.isin(copies.model.image_ids, marks["image_id"]) | is_owned)
+        output.rows["control_residual"] = residual_rows(copies, marked, marks, is_check)
+    return output
 
 
-def _has_relative_height(copies: Submodels) -> Array:
-    """Masks the copies whose sub-model has no height prior, and is joined by shared images to none that has one."""
-    image = np.unique(copies.model.image_ids, return_inverse=True)[1] + copies.submodel.max() + 1
-    labels = connected_components(image.max() + 1, copies.submodel, image)[image]
-    return ~np.isin(labels, labels[copies.priors.position_weights[:, 2] > 0])
-
-
-def _sigmas(task: Task, variances: Array, from_fixes: Array, priors: Priors) -> Array:
-    """No fit sees the bias that a whole drive's fixes share. Its variance is taken as a share of their scatter's.
-
-    Where nothing gives a height, heights are only relative, and sigma is horizontal.
-    """
-    known = priors.position_weights > 0
-    scatter = np.array(
-        [np.median(from_fixes[known[:, axis], axis] ** 2) if known[:, axis].any() else np.nan for axis in range(3)]
-    )
-    drives = task.within("align.count_drives", halos.RECONSTRUCT_M)[0].drives
-    bias = OPTIONS.bias_share * scatter / SQUARED_NORMAL_MEDIAN / drives
-    return np.asarray(np.sqrt(np.nansum(variances + bias, axis=1) + OPTIONS.drift_m**2))
-
-
-def _pose_rows(frame: Frame, model: Reconstruction, sigmas: Array, is_relative: Array) -> list[dict[str, Any]]:
+def _pose_rows(frame: Frame, model: Reconstruction, horizontal_m: Array, vertical_m: Array) -> list[dict[str, Any]]:
+    """Where nothing gives a height, heights are only relative, and `sigma_m` is horizontal."""
     lon, lat = frame.to_lonlat(*model.centers[:, :2].T)
     angles = frame.attitudes(lon, lat, model.rotations)
     points = np.bincount(model.seen_in, minlength=len(lon))
@@ -146,9 +140,10 @@ def _pose_rows(frame: Frame, model: Reconstruction, sigmas: Array, is_relative: 
             **dict(zip(("camera_model", "camera_params"), model.camera(i).to_colmap(), strict=True)),
             "geom": point(lon[i], lat[i], model.centers[i, 2]),
             **dict(zip(("heading", "pitch", "roll"), angles[i].tolist(), strict=True)),
-            "sigma_m": float(sigmas[i]),
+            "sigma_m": float(np.hypot(horizontal_m[i], np.nan_to_num(vertical_m[i]))),
+            "horizontal_sigma_m": float(horizontal_m[i]),
             "points": int(points[i]),
-            "is_height_relative": bool(is_relative[i]),
+            "is_height_relative": bool(np.isnan(vertical_m[i])),
         }
         for i in np.argsort(model.image_ids).tolist()
     ]
@@ -160,10 +155,15 @@ def is_close(task: Task, output: Output) -> bool:
     left_out = [row._asdict() for row in db.rows("align.left_out_of", result=task.unit.result_id)]
     if [row.image_id for row in old] != [row["image_id"] for row in new] or left_out != output.rows["left_out"]:
         return False
-    exact = "features", "overruled_focals", "overruled_tilts"
+    residuals = [row._asdict() for row in db.rows("control.residuals_of", result=task.unit.result_id)]
+    if residuals != output.rows.get("control_residual", []):
+        return False
+    exact = "features", "anchored_by", "overruled_focals", "overruled_tilts"
     return all(task.unit.summary.get(key) == output.summary.get(key) for key in exact) and all(
         np.linalg.norm([getattr(was, axis) - now[axis] for axis in "xyz"]) <= OPTIONS.tolerance_m
         and _angle_deg(was.rotation, now["rotation"]) <= OPTIONS.tolerance_deg
+        and math.isclose(was.sigma_m, now["sigma_m"], rel_tol=OPTIONS.tolerance_sigma)
+        and math.isclose(was.horizontal_sigma_m or 0, now["horizontal_sigma_m"], rel_tol=OPTIONS.tolerance_sigma)
         and was.is_height_relative == now["is_height_relative"]
         and len(was.camera_params) == len(now["camera_params"])
         and np.allclose(was.camera_params, now["camera_params"], rtol=5e-4, atol=5e-4)

@@ -130,7 +130,7 @@ def make_views(frame: Frame, images: list[Row], poses: dict[int, Row], searched:
 def _pose_sigmas(image: Row, pose: Row | None) -> tuple[float, float, float, float]:
     """Jitter and drift in metres, and the errors of heading and tilt in degrees."""
     if pose:
-        return 0.04, pose.sigma_m / math.sqrt(3), 0.2, 0.2
+        return 0.04, pose.horizontal_sigma_m / math.sqrt(2), 0.2, 0.2
     guessed_lens = 3.0 if image.camera_source == "guess" else 0.0
     if image.pose_source == "mapillary":  # Its own SfM: neighbours agree far better than the stated accuracy.
         return 0.1, image.accuracy_m, 0.6 + guessed_lens, 0.6 + guessed_lens

@@ -33,7 +33,7 @@ STAGES = (
         weights=lambda settings: LIGHTGLUE if settings.matcher == "lightglue" else None,
         gpu=True,
     ),
-    Stage("reconstruct", "tile", 2, after=("match",)),
+    Stage("reconstruct", "tile", 2, after=("match",), settings=("anchor",)),
     Stage("align", "tile", 2, after=("reconstruct",)),
     Stage("learn", "region", 1, settings=("detector",), weights=lambda _: DINOV2, gpu=True),
     Stage(

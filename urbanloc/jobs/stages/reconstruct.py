@@ -9,12 +9,14 @@ from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.reconstruction_io import unpack_pairs
 from urbanloc.jobs.stages.sfm_inputs import Photos
 from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.jobs.stages.survey_inputs import load_marks, load_walls
 from urbanloc.storage import rasters
 from urbanloc.storage.blobs import pack
 from urbanloc.vision.sfm import partitioning
 from urbanloc.vision.sfm.blend import Submodels
 from urbanloc.vision.sfm.georeference import Ground
 from urbanloc.vision.sfm.mapper import reconstruct
+from urbanloc.vision.sfm.survey import tie_down
 from urbanloc.vision.sfm.view_graph import Pair, ViewGraph
 
 GROUND_CELL_M = 1.0  # The ground varies little within this, and heights from it are good to half of it.
@@ -29,12 +31,14 @@ def compute(task: Task) -> Output:
     places = np.array([view.position[:2] for view in photos.views])
     confidence = partitioning.halo_confidence(places, task.tile.bounds(), halos.RECONSTRUCT_M)
     ground, submodels = _ground(task), []
+    marks, is_check = load_marks(task, halos.RECONSTRUCT_M, {view.image_id: view.camera for view in photos.views})
+    walls = load_walls(task) if task.settings.anchor else None
     reasons: dict[int, str] = {}
     for part, part_confidence in partitioning.partition(places):
         graph = ViewGraph.subset(part, [photos.views[i] for i in part], list(map(photos.keypoints, part)), pairs)
         found, left_out = reconstruct(graph, ground)
         reasons |= left_out
-        for submodel in found:
+        for submodel in (tie_down(each, graph, marks[~is_check], walls) for each in found):
             held = np.isin(ids[part], submodel.model.image_ids)
             weights, numbers = (confidence[part] * part_confidence)[held], np.zeros(held.sum(), int)
             submodels.append(Submodels(submodel.model, submodel.priors, numbers, weights, submodel.errors_px))

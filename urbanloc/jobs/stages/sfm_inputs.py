@@ -56,6 +56,13 @@ def _view(row: Row, frame: Frame) -> View:
         view.heading_accuracy_deg = row.accuracy_deg or SENSORS.compass_deg
     if row.pitch is not None:
         view.tilt_accuracy_deg = SENSORS.inclinometer_deg
+        if row.accuracy_deg and row.accuracy_deg <= SENSORS.exact_deg:
+            view.tilt_accuracy_deg = row.accuracy_deg
+    if row.captured_at:
+        view.time_s = row.captured_at.timestamp()
+    if row.lever_arm:
+        forward, right, up = row.lever_arm
+        view.lever_arm = right, -up, forward
     view.is_posed = row.pose_source == "mapillary" and None not in (row.alt, row.heading, row.pitch)
     if row.is_tracked and row.captured_at:
         view.track_time_s = row.captured_at.timestamp()

@@ -73,6 +73,7 @@ class Region:
     ingest_lidar = _method(ingest.IngestLidar)
     ingest_buildings = _method(ingest.IngestBuildings)
     ingest_assets = _method(ingest.IngestAssets)
+    ingest_control = _method(ingest.IngestControl)
     ingest_streets = _method(ingest.IngestStreets)
     refresh = _method(build.RefreshSources)
     rollback = _method(build.Rollback)

@@ -14,14 +14,16 @@ with tile as (
     where region_id = %(region)s and stage = 'reconstruct' and level = %(level)s
     group by 1, 2
 )
-select %(level)s::int as level, x, y, jsonb_build_object('images', images, 'reconstructions', digest) as inputs
+select %(level)s::int as level, x, y, jsonb_build_object('images', images, 'reconstructions', reconstructed.digest)
+    || jsonb_strip_nulls(jsonb_build_object('control', control.digest)) as inputs
 from tile
-left join reconstructed using (x, y);
-
--- count_drives --
-select count(distinct (sequence, date_trunc('hour', captured_at))) as drives
-from image
-where region_id = %(region)s and blob is not null and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s);
+left join reconstructed using (x, y)
+left join (
+    select floor(x / 2 ^ %(level)s)::int as x, floor(y / 2 ^ %(level)s)::int as y, sum(digest) as digest
+    from control_mark
+    where region_id = %(region)s
+    group by 1, 2
+) control using (x, y);
 
 -- poses_of --
 select * from pose where result_id = %(result)s order by image_id;
@@ -38,6 +40,16 @@ select
 from unit
 join result on result.id = unit.published_id
 where region_id = %(region)s and stage = 'align';
+
+-- count_anchored --
+select
+    summary ->> 'anchored_by' as anchored_by, count(*) as tiles,
+    percentile_cont(0.5) within group (order by (summary ->> 'moved_m')::float8) as moved_m
+from unit
+join result on result.id = unit.published_id
+where region_id = %(region)s and stage = 'align' and summary ->> 'moved_m' is not null
+group by 1
+order by 1;
 
 -- count_left_out --
 select reason, count(*) as images

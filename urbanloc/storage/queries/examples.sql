@@ -18,7 +18,7 @@ select
     coalesce(pose.x, image.x) as x, coalesce(pose.y, image.y) as y, coalesce(pose.z, image.alt, 0) as z,
     coalesce(pose.camera_model, image.camera_model) as camera_model,
     coalesce(pose.camera_params, image.camera_params) as camera_params,
-    coalesce(pose.sigma_m * sqrt(2 / 3.0), accuracy_m * sqrt(2)) as sigma_m
+    coalesce(pose.horizontal_sigma_m, accuracy_m * sqrt(2)) as sigma_m
 from image
 left join owned_pose pose on pose.image_id = image.id and pose.is_published
 where region_id = %(region)s and image.x is not null
@@ -128,7 +128,7 @@ update review set twins = %(twins)s where id = (select max(id) from review where
 -- The added objects that the map has yet to find, with the poses that are being published.
 select
     object.id, object.x, object.y, st_z(object.geom) as z, object.sigma_m, in_camera, own_sigma_m, rotation,
-    array[pose.x, pose.y, pose.z] as center, pose.sigma_m * sqrt(2 / 3.0) as pose_sigma_m
+    array[pose.x, pose.y, pose.z] as center, pose.horizontal_sigma_m as pose_sigma_m
 from addition
 join object on object.id = object_id
 join image on (image.region_id, image.uid) = (addition.region_id, image_uid)

@@ -7,6 +7,7 @@ select case %(kind)s::text
     when 'detections' then (select count(*) from detection where source_id = %(source)s)
     when 'signs' then (select count(*) from sign_picture where source_id = %(source)s)
     when 'assets' then (select count(*) from asset where source_id = %(source)s)
+    when 'control' then (select count(*) from control_point where source_id = %(source)s)
     when 'streets' then (select count(*) from street where source_id = %(source)s)
     when 'buildings' then (
         select count(*) from building join building_file file on file.id = file_id where source_id = %(source)s
@@ -56,6 +57,15 @@ from rows_before(null::street, %(checkpoint)s, %(source)s) old
 where not exists (
     select from street new
     where new.source_id = old.source_id and st_dwithin(new.line, st_lineinterpolatepoint(old.line, 0.5), %(metres)s)
+);
+
+-- control --
+select count(*) - count(same.id) as removed, count(same.id) as displaced
+from rows_before(null::control_point, %(checkpoint)s, %(source)s) old
+left join control_point same using (id)
+where not exists (
+    select from control_point new
+    where new.source_id = old.source_id and point(new.x, new.y) <-> point(old.x, old.y) <= %(metres)s
 );
 
 -- buildings --

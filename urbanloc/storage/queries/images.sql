@@ -43,6 +43,20 @@ from unnest(%(ids)s::bigint[], %(x)s::float8[], %(y)s::float8[], %(reasons)s::te
 where image.id = placed.id
   and ((image.x, image.y) is distinct from (placed.x, placed.y) or (placed.x is null and unlocated is distinct from reason));
 
+-- set_lever_arms --
+-- A file that was named with options of its own has those. The frames of a video are named after it.
+update image set lever_arm = wanted.arm
+from (
+    select image.id, nullif(case
+        when file.key is null then %(shared)s::float8[]
+        else array(select jsonb_array_elements_text(nullif(file.value, 'null'))::float8)
+    end, array[]::float8[]) as arm
+    from image
+    left join jsonb_each(%(own)s::jsonb) file on file.key = split_part(image.name, '/', 1)
+    where source_id = %(source)s
+) wanted
+where image.id = wanted.id and lever_arm is distinct from wanted.arm;
+
 -- disbelieved --
 select name, unlocated, lon, lat from image where source_id = %(source)s and lon is not null and x is null order by name;
 
@@ -91,7 +105,8 @@ on conflict (image_id, source_id) do update set classes = excluded.classes where
 select
     id, uid, name, blob, width, height, device, camera_model, camera_params, camera_source, pose_source, lon, lat,
     alt, x, y, heading, pitch, roll, accuracy_m, accuracy_deg, captured_at, sequence,
-    (tags ->> 'is_tracked')::boolean and not tags -> 'overridden' ? 'lon' as is_tracked
+    (tags ->> 'is_tracked')::boolean and not tags -> 'overridden' ? 'lon' as is_tracked,
+    lever_arm
 from image
 where region_id = %(region)s and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s)
 order by sequence collate "C", captured_at, name collate "C", uid;

@@ -54,7 +54,7 @@ from tile
 left join points using (x, y);
 
 -- poses --
-select pose.image_id, pose.x, pose.y, pose.z, rotation, pose.camera_model, pose.camera_params, sigma_m
+select pose.image_id, pose.x, pose.y, pose.z, rotation, pose.camera_model, pose.camera_params, horizontal_sigma_m
 from image
 join owned_pose pose on pose.image_id = image.id and pose.is_current
 where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %(east)s, %(north)s);

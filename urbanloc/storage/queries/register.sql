@@ -60,7 +60,7 @@ select
     coalesce(pose.heading, image.heading) as heading, coalesce(pose.pitch, image.pitch) as pitch,
     coalesce(pose.roll, image.roll) as roll, coalesce(pose.camera_model, image.camera_model) as camera_model,
     coalesce(pose.camera_params, image.camera_params) as camera_params,
-    coalesce(pose.sigma_m * sqrt(2 / 3.0), image.accuracy_m * sqrt(2)) as sigma_m,
+    coalesce(pose.horizontal_sigma_m, image.accuracy_m * sqrt(2)) as sigma_m,
     array(select class from searched where image_id = image.id) as classes,
     array(select class from searched where image_id = image.id group by class having bool_and(is_by_model)) as by_model
 from image

@@ -6,7 +6,7 @@ and on that edge no other corner counts, so both give the same pose there withou
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import product
 from typing import Self
 
@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.geometry import rotate_cameras
 from urbanloc.vision.reconstruction import Reconstruction
+from urbanloc.vision.sfm.control import weigh_marks
 from urbanloc.vision.sfm.priors import Priors
 from urbanloc.vision.sfm.similarity import Alignment, align_submodels, group_means, reference_copies
 
@@ -38,7 +39,7 @@ class Submodels:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        priors = Priors(*(arrays[field.name] for field in fields(Priors)))
+        priors = Priors(**{field.name: arrays[field.name] for field in fields(Priors) if field.name in arrays})
         return cls(Reconstruction.from_arrays(arrays), priors, arrays["piece"], arrays["trust"], arrays["errors_px"])
 
     @classmethod
@@ -59,6 +60,8 @@ class BlendedPoses(Alignment):
 
     best: Array  # The index of the copy with the highest confidence.
     spread_m: Array  # How far its copies lie from their blend, once aligned; NaN if there is only one.
+    landmarks: Array  # Those that were used at some corner. Their images are indices of copies.
+    rejected: set[int]  # The control points that were left out at some corner.
 
 
 def blend(copies: Submodels, offsets: Array, bounds: Sequence[float], is_owned: Array, rings: int = 1) -> BlendedPoses:
@@ -66,13 +69,15 @@ def blend(copies: Submodels, offsets: Array, bounds: Sequence[float], is_owned: 
     For each copy, (N, 2) `offsets` give its tile relative to the middle one, whose `bounds` in metres these are.
     """
     model = copies.model
-    votes = []
+    votes, used, rejected = [], [], set[int]()
     for corner in product((0, 1), repeat=2):
         group = np.flatnonzero((np.abs(offsets + 0.5 - corner) < rings).all(axis=1))
         if not (owned := is_owned[group]).any():
             continue
-        cameras = (model.rotations[group], model.centers[group], copies.priors[group])
-        aligned = align_submodels(*cameras, copies.submodel[group], model.image_ids[group], copies.confidence[group])
+        aligned, landmarks, blunders = _align_group(copies, group)
+        landmarks["image"] = group[landmarks["image"]]
+        used.append(landmarks)
+        rejected.update(blunders)
         image, reference = reference_copies(model.image_ids[group], copies.confidence[group])
         disagreement = np.linalg.norm(aligned.centers - aligned.centers[reference], axis=1) / DISAGREEMENT_M
         confidence = copies.confidence[group] / (1 + disagreement**4)
@@ -81,7 +86,9 @@ def blend(copies: Submodels, offsets: Array, bounds: Sequence[float], is_owned: 
         share, corners = confidence / np.bincount(image, confidence)[image], np.tile(corner, (len(group), 1))
         votes.append([values[owned] for values in (group, corners, share, spread, *vars(aligned).values())])
 
-    copy, corners, share, spread, rotations, centers, scales, variances = map(np.concatenate, zip(*votes, strict=True))
+    copy, corners, share, spread, rotations, centers, scales, covariances = map(
+        np.concatenate, zip(*votes, strict=True)
+    )
     image, reference = reference_copies(model.image_ids[copy], copies.confidence[copy])
     # Fixes scatter, and weights that followed them would shake the path. They only give the first estimate.
     places = copies.priors.positions[copy, :2]
@@ -98,7 +105,25 @@ def blend(copies: Submodels, offsets: Array, bounds: Sequence[float], is_owned: 
         rotations=rotate_cameras(rotations[best], group_means(turns, image, weight)),
         centers=group_means(centers, image, weight),
         scales=group_means(scales[:, None], image, weight * (copy == copy[reference]))[:, 0],
-        variances=group_means(variances, image, weight),
+        covariances=group_means(covariances.reshape(-1, 49), image, weight).reshape(-1, 7, 7),
         best=copy[best],
         spread_m=spread_m,
+        landmarks=np.concatenate(used),
+        rejected=rejected,
     )
+
+
+def _align_group(copies: Submodels, group: Array) -> tuple[Alignment, Array, list[int]]:
+    """Returns the alignment, the landmarks that it used, and the control points that it rejected. Each tile tested its
+    own points, but only here do they meet those of the others.
+    """
+    model, priors, submodel = copies.model, copies.priors[group], copies.submodel[group]
+
+    def aligned(landmarks: Array) -> Alignment:
+        cameras = model.rotations[group], model.centers[group], replace(priors, landmarks=landmarks)
+        return align_submodels(*cameras, submodel, model.image_ids[group], copies.confidence[group])
+
+    landmarks, blunders = priors.landmarks, list[int]()
+    if (landmarks["point"] >= 0).any():
+        landmarks, blunders = weigh_marks(landmarks, aligned(landmarks[:0]), submodel)
+    return aligned(landmarks), landmarks[landmarks["weight"] > 0], blunders

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm.priors import OUTLIER_SIGMAS, Priors
-from urbanloc.vision.sfm.similarity import align_submodels, apply_poses
+from urbanloc.vision.sfm.similarity import Alignment, align_submodels, apply_poses
 
 Ground = Callable[[Array], Array]  # Gives the height of the ground under each position, or NaN.
 
@@ -22,6 +22,7 @@ class GeoreferenceOptions(NamedTuple):
     min_dip: float = np.sin(np.radians(6))  # The sine of a ray's dip. Flatter ones seldom hit the ground.
     min_ground_points: int = 8  # An image needs so many for its lowest layer to stand out.
     ground_sigma_m: float = 0.5  # Of a height from that layer, which may be a kerb or a hedge.
+    ground_bias_m: float = 0.15  # The part of that which a whole drive shares.
     camera_height_m: float = 2.0  # Without such points, a camera is between a hand and a van's roof.
     camera_height_sigma_m: float = 1.5  # This covers both.
 
@@ -54,22 +55,13 @@ def georeference(model: Reconstruction, up: Array, priors: Priors) -> tuple[Reco
 
 def align_to_priors(model: Reconstruction, priors: Priors) -> Reconstruction:
     """Applies the similarity transform that fits the priors best, which bundle adjustment approaches only slowly."""
-    whole = np.ones(len(model.image_ids))
-    aligned = align_submodels(model.rotations, model.centers, priors, whole, model.image_ids, whole)
+    aligned = fit_to_priors(model, priors)
     return apply_poses(model, aligned.rotations, aligned.centers, aligned.scales)
 
 
-def downweight_gps(model: Reconstruction, priors: Priors) -> Priors:
-    """Scales the GPS weights to the effective sample size, from the residuals' autocorrelation and variance."""
-    weights = priors.position_weights.copy()
-    for axes in (slice(0, 2), slice(2, 3)):
-        known = weights[:, axes.start] > 0
-        if known.sum() > 5:
-            residual = ((model.centers - priors.positions) * np.sqrt(weights))[known, axes].clip(-4, 4)
-            correlation = np.clip((residual[1:] * residual[:-1]).sum() / (residual**2).sum().clip(1e-12), 0, 0.95)
-            fixes_per_reading = min((1 + correlation) / (1 - correlation), known.sum() / 3)
-            weights[:, axes] /= fixes_per_reading * max(1, (residual**2).mean())
-    return replace(priors, position_weights=weights)
+def fit_to_priors(model: Reconstruction, priors: Priors) -> Alignment:
+    whole = np.ones(len(model.image_ids))
+    return align_submodels(model.rotations, model.centers, priors, whole, model.image_ids, whole)
 
 
 def _ransac_similarity_2d(plan: Array, fixes: Array, weights: Array) -> tuple[complex, complex]:
@@ -102,7 +94,10 @@ def tie_to_ground(model: Reconstruction, priors: Priors, ground: Ground) -> tupl
     # Where points were found, a guessed mounting height would only pull against them.
     known = np.isfinite(heights) & (sigmas == sigmas[np.isfinite(heights)].min())
     positions, weights = priors.positions.copy(), priors.position_weights.copy()
-    positions[:, 2], weights[:, 2] = np.nan_to_num(heights), known / sigmas**2
+    antenna_heights = heights + (priors.antennas(model.rotations, model.centers) - model.centers)[:, 2]
+    receivers = priors.receivers.copy()
+    receivers["bias_m"][:, 2] = sigmas[known].min() * OPTIONS.ground_bias_m / OPTIONS.ground_sigma_m
+    positions[:, 2], weights[:, 2] = np.nan_to_num(antenna_heights), known / sigmas**2
     lift = np.array([0, 0, np.median((heights - model.centers[:, 2])[known])])
-    tied = replace(priors, positions=positions, position_weights=weights)
+    tied = replace(priors, positions=positions, position_weights=weights, receivers=receivers)
     return align_to_priors(replace(model, centers=model.centers + lift, points=model.points + lift), tied), tied

@@ -14,7 +14,8 @@ from urbanloc.vision.sfm.attitudes import check_attitudes
 from urbanloc.vision.sfm.bundle import SharedIntrinsics, adjust_principal_points, bundle_adjust, reprojection_errors
 from urbanloc.vision.sfm.calibration import check_focal_lengths, with_guessed_focals, with_shared_focals
 from urbanloc.vision.sfm.clock_offset import correct_clock_offsets
-from urbanloc.vision.sfm.georeference import Ground, align_to_priors, downweight_gps, georeference, tie_to_ground
+from urbanloc.vision.sfm.fixes import weigh_fixes, without_biases
+from urbanloc.vision.sfm.georeference import Ground, align_to_priors, georeference, tie_to_ground
 from urbanloc.vision.sfm.gravity import estimate_gravity
 from urbanloc.vision.sfm.initialization import initialize_poses
 from urbanloc.vision.sfm.priors import Priors
@@ -114,7 +115,7 @@ def _self_calibrated(
         if not (attempt and (found := _largest_submodel(attempt, ground, leave_out))):
             break
         graph, submodel, posed = attempt, found, np.flatnonzero(np.isin(ids, found.model.image_ids))
-        model, noise_px = _subsample_points(found.model, ROUNDS[-1].points_per_image), _noise_px(graph)[posed]
+        model, noise_px = subsample_points(found.model, ROUNDS[-1].points_per_image), _noise_px(graph)[posed]
         test = check_focal_lengths(model, found.priors, [graph.views[i] for i in posed], noise_px, is_stated[posed])
         groups = SharedIntrinsics.of(graph.views).group
         is_in_doubt = is_stated & np.isin(groups, groups[posed][test.is_rejected | test.is_doubtful])
@@ -176,12 +177,13 @@ def _largest_submodel(graph: ViewGraph, ground: Ground | None, leave_out: LeaveO
             leave_out(part.views, NO_SCALE)
             return None
         own, priors = placed
-        own = _subsample_points(own, step.points_per_image)
+        own = subsample_points(own, step.points_per_image)
+        unbiased = without_biases(own, priors)
         if step is not COARSE:
             is_guess = np.array([view.calibration == "guess" for view in part.views])
-            own, shifts = adjust_principal_points(own, priors, lenses[posed], is_guess, noise_px[posed], step.loss_px)
+            own, shifts = adjust_principal_points(own, unbiased, lenses[posed], is_guess, noise_px[posed], step.loss_px)
             lenses = lenses.shifted(shifts)
-        own = align_to_priors(bundle_adjust(own, priors, lenses[posed], noise_px[posed], step.loss_px), priors)
+        own = align_to_priors(bundle_adjust(own, unbiased, lenses[posed], noise_px[posed], step.loss_px), priors)
         model.rotations[posed], model.centers[posed] = own.rotations, own.centers
         model.lenses = lenses.corrected(lenses[posed].corrections(own.lenses))
 
@@ -207,7 +209,7 @@ def _georeference(
     placed, priors = correct_clock_offsets(*found, views)
     if is_coarse:  # Its residuals are still its own errors, not those of the fixes.
         return placed, priors
-    priors = downweight_gps(placed, priors)
+    priors = weigh_fixes(placed, priors)
     return tie_to_ground(placed, priors, ground) if ground else (placed, priors)
 
 
@@ -220,7 +222,7 @@ def _filter_images(model: Reconstruction) -> tuple[Reconstruction, Array]:
         model = model.with_observations(enough[model.seen_in])
 
 
-def _subsample_points(model: Reconstruction, quota: int) -> Reconstruction:
+def subsample_points(model: Reconstruction, quota: int) -> Reconstruction:
     """Keeps enough points to give each image its quota, the longest tracks first."""
     lengths = np.bincount(model.seen_point)
     priority = np.minimum(lengths, 6) + 2 * np.random.default_rng(0).random(len(lengths))

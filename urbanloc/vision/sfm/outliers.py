@@ -13,7 +13,7 @@ import numpy as np
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm.averaging import rotation_errors
-from urbanloc.vision.sfm.priors import OUTLIER_SIGMAS
+from urbanloc.vision.sfm.priors import MIN_OUTLIER_M, OUTLIER_SIGMAS
 from urbanloc.vision.sfm.view_graph import ViewGraph
 
 CHAIN_STEPS = 3  # Photos within so many frames of each other are seldom matched falsely.
@@ -22,13 +22,15 @@ MAX_TURN = np.radians(8)  # In radians, between a pair and two drives that were 
 
 def gps_thresholds(graph: ViewGraph, model: Reconstruction) -> Array:
     """Returns the metres that each view may lie from its fix, from the median residual and the stated accuracy."""
-    accuracies = np.array([view.accuracy_m for view in graph.views])
+    accuracies = np.array([view.accuracy_m for view in graph.views]).clip(MIN_OUTLIER_M)
     return np.asarray(np.clip(4 * np.nanmedian(gps_residuals(graph, [model])), accuracies, 4 * accuracies))
 
 
 def gps_residuals(graph: ViewGraph, models: Sequence[Reconstruction]) -> Array:
     """Returns each view's horizontal distance from its fix in metres, or NaN if it is in no model."""
-    return np.asarray(np.linalg.norm(_posed(graph, models)[1][:, :2] - _fixes(graph), axis=1))
+    rotations, centers = _posed(graph, models)
+    antennas = centers + np.einsum("nji,nj->ni", rotations, [view.lever_arm for view in graph.views])
+    return np.asarray(np.linalg.norm(antennas[:, :2] - _fixes(graph), axis=1))
 
 
 def sequential_pairs(graph: ViewGraph) -> ViewGraph:
@@ -50,7 +52,7 @@ def consistent_pairs(graph: ViewGraph, models: Sequence[Reconstruction]) -> View
 def unsupported_outliers(graph: ViewGraph, model: Reconstruction, min_shared: int) -> list[int]:
     """Returns the ids of GPS outliers that were not posed beside a neighbour in their sequence."""
     views, places, fixes = graph.views, _posed(graph, [model])[1][:, :2], _fixes(graph)
-    limit = OUTLIER_SIGMAS * np.array([view.accuracy_m for view in views])
+    limit = OUTLIER_SIGMAS * np.array([view.accuracy_m for view in views]).clip(MIN_OUTLIER_M)
 
     def points(view: int) -> Array:
         return np.asarray(model.seen_point[model.image_ids[model.seen_in] == views[view].image_id])

@@ -40,6 +40,10 @@ class Tracks:
             colors=np.vstack([each.colors for each in keypoints])[nodes],
         )
 
+    @classmethod
+    def in_model(cls, model: Reconstruction) -> Self:
+        return cls(model.seen_point, model.seen_in, model.keypoints, model.pixels, model.colors[model.seen_point])
+
     def rays(self, model: Reconstruction) -> Array:
         """Returns each observation's unit ray in its camera's frame, with the model's lenses."""
         rays = np.empty((len(self.image), 3))
@@ -57,7 +61,7 @@ class Tracks:
         inliers = posed[self.image]
         origin = model.centers[posed.argmax()]  # Nearly parallel rays need every digit.
         origins = (model.centers - origin)[self.image]
-        points = origin + _triangulate(starts, origins, directions, tolerance_rad[self.image], inliers)
+        points = origin + triangulate_rays(starts, origins, directions, tolerance_rad[self.image], inliers)
         everything = replace(model, points=points, colors=self.colors[starts[:-1]], pixels=self.pixels)
         everything.seen_in, everything.seen_point, everything.keypoints = self.image, self.track, self.keypoint
         return everything.with_observations(inliers), points
@@ -99,7 +103,7 @@ def invert_symmetric_3x3(m: Array, out: Array) -> None:
 
 
 @compiled
-def _triangulate(starts: Array, origins: Array, rays: Array, tolerances: Array, inliers: Array) -> Array:
+def triangulate_rays(starts: Array, origins: Array, rays: Array, tolerances: Array, inliers: Array) -> Array:
     """The point nearest each track's rays, or NaN. Clears `inliers`, the worst first, until the rest fit."""
     points = np.full((len(starts) - 1, 3), np.nan)
     normal, inverse, rhs, point = np.zeros((3, 3)), np.zeros((3, 3)), np.zeros(3), np.zeros(3)

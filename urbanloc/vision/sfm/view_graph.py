@@ -27,6 +27,8 @@ class View:
     tilt_accuracy_deg: float = np.inf
     is_posed: bool = False  # Whether the position and rotation come from someone else's reconstruction.
     is_airborne: bool = False  # Whether its device is known to be a drone.
+    time_s: float = np.nan  # When it was taken.
+    lever_arm: tuple[float, float, float] = (0, 0, 0)  # To its GPS antenna, in metres in the camera's frame.
     track_time_s: float = np.nan  # When it was taken, if its fix was looked up in a track by that time.
 
 

@@ -13,7 +13,7 @@ from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.snapshots import Snapshot
 
 PHOTO_FOLDER = "photos"
-_WHOLE_VIEWS = ("supports", "asset_matches", "coverage", "streets")
+_WHOLE_VIEWS = ("supports", "asset_matches", "control_points", "coverage", "streets")
 
 
 @dataclass(frozen=True)

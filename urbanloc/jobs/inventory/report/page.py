@@ -40,6 +40,8 @@ def gather(url: str, snapshot: Snapshot, region: RegionRecord, crs: pyproj.CRS, 
             name: db.rows(f"report.{name}", **scope) for name in ("classes", "register", "credits")
         }
         facts |= {name: db.row(f"report.{name}", **scope) for name in ("survey", "accuracy")}
+        facts["control"] = db.row("control.accuracy", region=region.name)
+        facts["blunders"] = [row for row in db.rows("control.left_out", region=region.name) if row.status == "rejected"]
         changes = query("report.changes").format(since=since)
         facts["change_counts"] = db.rows(query("report.change_counts").format(changes=changes), **scope)
         facts["changes"] = db.rows(query("report.latest").format(changes=changes), most=LISTED_CHANGES, **scope)

@@ -1,0 +1,101 @@
+"""Absolute accuracy with footprints and with control, and whether the sigmas hold: `python -m benchmarks.accuracy`."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import data, print_table, scratch_workspace, step
+from urbanloc import Region
+from urbanloc.demo.drives import RIGS, survey
+from urbanloc.demo.files import write_survey
+from urbanloc.demo.geodata import write_footprints
+from urbanloc.demo.town import Town
+
+SHIFT_M = 3.6
+CONTROL = (("k19", "k01", "k11"), ("k19", "k03", "k24"), ("k27", "k20", "k25"))
+"""One near each end of the drive, and one at its turn."""
+SEEDS = (21, 22, 23)
+Rows = Iterator[dict[str, object]]
+
+
+def in_metres(table: pd.DataFrame, crs: object) -> np.ndarray:
+    return gpd.GeoSeries.from_xy(table.lon, table.lat, crs=4326).to_crs(crs).get_coordinates().to_numpy()
+
+
+def camera_errors(region: Region, truth: Path) -> dict[str, object]:
+    region.build(only="poses")
+    posed = region.layer("cameras").query("pose_source == 'sfm'").to_crs(region.describe()["crs"])
+    true = in_metres(pd.read_csv(truth).set_index("name").loc[posed.name], posed.crs)
+    errors = np.hypot(*(posed.get_coordinates().to_numpy() - true).T)
+    ratios = errors / posed.horizontal_sigma_m
+    return {"median m": np.median(errors), "error / sigma": ratios.median(), "within 2 sigma": (ratios < 2).mean()}
+
+
+def shifted_kitti() -> Rows:
+    folder = data("street/kitti-00")
+    with scratch_workspace() as (workspace, scratch):
+        photos = shutil.copytree(folder / "photos", scratch / "photos", copy_function=shutil.copyfile)
+        region, fixes = workspace.region("shifted"), pd.read_csv(photos / "cameras.csv")
+        region.ingest_photos(photos)
+        region.ingest_buildings(folder / "footprints_derived.geojson")
+        for azimuth in range(0, 360, 45):
+            north, east = SHIFT_M / 111_200 * np.array([np.cos(np.radians(azimuth)), np.sin(np.radians(azimuth))])
+            moved = fixes.assign(lat=fixes.lat + north, lon=fixes.lon + east / np.cos(np.radians(fixes.lat)))
+            moved.to_csv(photos / "cameras.csv", index=False)
+            region.ingest_photos(photos)
+            yield {"case": f"shifted toward {azimuth}"} | camera_errors(region, folder / "truth_cameras.csv")
+
+
+def controlled_kitti() -> Rows:
+    folder = data("street/kitti-00")
+    inventory = pd.read_csv(folder / "truth_inventory.csv").set_index("id").query("optional == 0")
+    marks = json.loads((folder / "truth_marks.json").read_text())
+    with scratch_workspace() as (workspace, scratch):
+        region = workspace.region("controlled")
+        region.ingest_photos(folder / "photos")
+        region.ingest_detections(folder / "detections.json")
+        region.configure(detector="none")
+        everything = pd.read_csv(folder / "truth_inventory.csv").set_index("id")
+        for control in CONTROL:
+            lines = [
+                f"{row.lon} {row.lat} {row.alt} {x} {y} {photo} {name if name in control else f'CHK-{name}'}"
+                for name, row in everything.loc[sorted({*inventory.index, *control})].iterrows()
+                for photo, (x, y) in marks[name].items()
+            ]
+            (scratch / "gcp_list.txt").write_text("\n".join(["EPSG:4326", *lines]))
+            region.ingest_control(scratch / "gcp_list.txt")
+            row = {"case": " ".join(control)} | camera_errors(region, folder / "truth_cameras.csv")
+            region.build(only="objects")
+            objects = region.layer("objects").to_crs(region.describe()["crs"])
+            signs = in_metres(pd.read_csv(folder / "truth_objects.csv"), objects.crs)
+            gaps = np.linalg.norm(objects.get_coordinates().to_numpy()[:, None] - signs, axis=2).min(axis=1)
+            checks = region.layer("control_points").query("role == 'check'").horizontal_m
+            yield row | {
+                "worst sign m": gaps.max(),
+                "signs' error / sigma": np.median(gaps / objects.sigma_m),
+                "check median m": checks.median(),
+                "check RMSE m": np.sqrt((checks**2).mean()),
+            }
+
+
+def towns() -> Rows:
+    with scratch_workspace() as (workspace, scratch):
+        for seed in SEEDS:
+            town, region = Town(seed, 1), workspace.region(f"town {seed}")
+            files = write_survey(scratch / str(seed), town, survey(town, [replace(RIGS["dashcam"], gps_m=5.0)]))
+            region.ingest_photos(files.photos)
+            yield {"case": f"town {seed}, GPS"} | camera_errors(region, files.true_cameras)
+            for case, source in (("another town's footprints", Town(seed + 10, 1)), ("footprints", town)):
+                region.ingest_buildings(write_footprints(scratch / f"{seed}.gpkg", source))
+                yield {"case": f"town {seed}, {case}"} | camera_errors(region, files.true_cameras)
+
+
+if __name__ == "__main__":
+    for cases in (shifted_kitti, controlled_kitti, towns):
+        print_table(cases.__name__, step(f"accuracy-{cases.__name__}", lambda cases=cases: list(cases())))

@@ -1,0 +1,57 @@
+"""Loads what a tile's reconstruction is tied to: the marks of control points, and mapped walls."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import shapely
+
+from urbanloc.jobs.stages import halos
+from urbanloc.jobs.stages.stage import Task
+from urbanloc.storage import rasters
+from urbanloc.vision.arrays import Array
+from urbanloc.vision.camera import SPHERICAL, Camera
+from urbanloc.vision.sfm.anchoring import MappedWalls
+from urbanloc.vision.sfm.control import MARK
+from urbanloc.vision.sfm.landmarks import FOOTPRINTS, SURFACE_MODEL
+from urbanloc.vision.sfm.walls import in_plan, surface_walls
+
+FOOTPRINT_SIGMA_M = 0.2  # A cadastre is better than this, and an outline that was traced from the air is worse.
+SURFACE_SIGMA_M = 0.35  # A surface model shows the edge of the roof, which overhangs.
+SURFACE_CELL_M = 0.5  # A fit to many cells places an edge well within one.
+COARSEST_SURFACE_M = 1.0  # The edges of a coarser one are hardly better than GPS.
+SIMPLIFY_M = 0.1  # This joins the fronts of terraced houses.
+MIN_WALL_M = 2.0  # No piece of a reconstructed wall is shorter.
+
+
+def load_marks(task: Task, halo: float, cameras: Mapping[int, Camera]) -> tuple[Array, Array]:
+    """Returns the `MARK`s in the photos whose cameras are given by id, and the mask of those of check points."""
+    marks, is_check = [], []
+    for row in task.within("control.marks", halo):
+        if camera := cameras.get(row.image_id):
+            shrunk_px = task.settings.max_image_px * (2 if camera.projection == SPHERICAL else 1)
+            size, target = np.array([camera.width, camera.height]), np.array([row.x, row.y, row.z], float)
+            noise_px = max(1, size.max() / shrunk_px)
+            marks.append((row.point_id, row.image_id, size * (row.across, row.down), target, noise_px))
+            is_check.append(row.is_check)
+    return np.array(marks, MARK), np.array(is_check, bool)
+
+
+def load_walls(task: Task) -> MappedWalls | None:
+    if rows := task.within("reconstruct.footprints", halos.WALLS_M):
+        outlines = shapely.from_wkb([bytes(row.outline) for row in rows])
+        outlines = shapely.make_valid(shapely.transform(outlines, task.region.frame.from_lonlat, interleaved=False))
+        blocks = shapely.simplify(shapely.union_all(shapely.buffer(outlines, 0)), SIMPLIFY_M)
+        rings = shapely.get_rings(shapely.get_parts(shapely.orient_polygons(blocks)))
+        corners, ring = shapely.get_coordinates(rings, return_index=True)
+        ends = in_plan(np.stack([corners[:-1], corners[1:]], axis=1))[ring[:-1] == ring[1:]]
+        ends = ends[abs(ends[:, 1] - ends[:, 0]) >= MIN_WALL_M]
+        return MappedWalls(ends, FOOTPRINT_SIGMA_M, FOOTPRINTS) if len(ends) else None
+    bounds = task.tile.bounds(halos.WALLS_M)
+    finest = rasters.finest_resolution(task.stores.db, task.region, "dsm", bounds)
+    if finest > COARSEST_SURFACE_M:
+        return None
+    if not (surface := rasters.read(task.stores, task.region, "dsm", bounds, max(finest, SURFACE_CELL_M))):
+        return None
+    grid, ground = surface.grid, rasters.read_grid(task.stores, task.region, "ground", surface.grid)
+    ends = surface_walls(surface.values, ground.values if ground else None, grid.resolution)
+    return MappedWalls(ends + complex(grid.west, grid.north), SURFACE_SIGMA_M, SURFACE_MODEL) if len(ends) else None
