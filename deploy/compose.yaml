@@ -13,7 +13,7 @@ x-environment: &environment
 
 x-node: &node
   image: urbanloc
-  platform: linux/amd64 # pycolmap and PoseLib have no wheels for ARM Linux.
+  platform: linux/amd64 # pycolmap has no wheels for ARM Linux.
   pull_policy: never
   restart: unless-stopped
   shm_size: 1gb

@@ -145,10 +145,10 @@ def test_the_readme_maps_and_localizes(reader):
     commands = [line for line in lines if line.startswith("urbanloc ") and not line.startswith("urbanloc serve")]
     (reader.folder / "new-photos").mkdir()
     shutil.copy(next(reader.folder.glob("photos/phone-*/*-0010.jpg")), reader.folder / "new-photos/new.jpg")
-    (reader.folder / "objects.gpkg").unlink()
     printed = "".join(printed for _, printed in run(commands, reader.folder))
     assert re.search(r"traffic_sign +\d", printed) and re.search(r"new.jpg +localized", printed)
-    assert len(gpd.read_file(reader.folder / "objects.gpkg")) == reader.workspace.region("town").describe()["objects"]
+    inventory = gpd.read_file(reader.folder / "handover/inventory.gpkg", layer="objects")
+    assert len(inventory) == reader.workspace.region("town").describe()["objects"]
 
 
 def test_the_example_of_the_python_api(reader, monkeypatch):

@@ -5,8 +5,8 @@ import pytest
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.run import IngestReport
+from urbanloc.platform.cli.outcomes import finish_ingest
 from urbanloc.platform.cli.output import print_records, print_table
-from urbanloc.platform.cli.reports import finish_ingest
 
 
 def test_numbers_line_up_at_their_points_and_a_long_last_cell_widens_only_its_own_line(capsys):
@@ -28,7 +28,7 @@ def test_a_list_shows_no_empty_column_but_its_json_has_them_all(capsys):
 
 def test_an_ingests_json_holds_what_a_script_may_rely_on(capsys):
     finish_ingest(IngestReport(Counter(added=2)), as_json=True)
-    expected = {"counts": {"added": 2}, "problems": [], "warnings": [], "complete": True}
+    expected = {"counts": {"added": 2}, "problems": [], "warnings": [], "held": [], "complete": True}
     assert json.loads(capsys.readouterr().out) == expected
 
 

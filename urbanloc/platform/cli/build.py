@@ -5,8 +5,8 @@ import typer
 from urbanloc.errors import InputError
 from urbanloc.jobs.requests.build import Build, Plan
 from urbanloc.platform.cli.common import AsJson, Detach, run
+from urbanloc.platform.cli.outcomes import finish_build, print_plan
 from urbanloc.platform.cli.parameters import taking
-from urbanloc.platform.cli.reports import finish_build, print_plan
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what is stale and why, and change nothing.")]
 

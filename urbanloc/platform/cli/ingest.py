@@ -4,8 +4,8 @@ import typer
 
 from urbanloc.jobs.requests.ingest import INGESTS, Ingest
 from urbanloc.platform.cli.common import AsJson, Detach, run
+from urbanloc.platform.cli.outcomes import finish_ingest
 from urbanloc.platform.cli.parameters import taking
-from urbanloc.platform.cli.reports import finish_ingest
 
 command = typer.Typer(no_args_is_help=True)
 

@@ -7,9 +7,9 @@ import typer
 from urbanloc.jobs.answers import to_json
 from urbanloc.jobs.localize.options import ResultOptions
 from urbanloc.platform.cli.common import NO_RUNNER, PARTIAL_SUCCESS, AsJson, announce, workspace
+from urbanloc.platform.cli.outcomes import finish_localize
 from urbanloc.platform.cli.output import print_records, print_table, printable, tell
 from urbanloc.platform.cli.parameters import taking
-from urbanloc.platform.cli.reports import finish_localize
 
 if TYPE_CHECKING:
     from urbanloc.jobs.queue.records import Job

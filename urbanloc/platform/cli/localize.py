@@ -2,8 +2,8 @@ from typing import Any
 
 from urbanloc.jobs.requests.localize import Localize
 from urbanloc.platform.cli.common import AsJson, Detach, run
+from urbanloc.platform.cli.outcomes import finish_localize
 from urbanloc.platform.cli.parameters import taking
-from urbanloc.platform.cli.reports import finish_localize
 
 
 @taking(Localize, "region", "paths")

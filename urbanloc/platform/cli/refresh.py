@@ -2,8 +2,8 @@ from typing import Any
 
 from urbanloc.jobs.requests.build import Refresh
 from urbanloc.platform.cli.common import AsJson, Detach, run
+from urbanloc.platform.cli.outcomes import finish_refresh
 from urbanloc.platform.cli.parameters import taking
-from urbanloc.platform.cli.reports import finish_refresh
 
 
 @taking(Refresh, "region")

@@ -4,9 +4,9 @@ import typer
 
 from urbanloc.jobs.requests.build import RefreshSources
 from urbanloc.platform.cli.common import AsJson, Confirmed, RegionName, confirm, run, workspace
+from urbanloc.platform.cli.outcomes import finish_ingest
 from urbanloc.platform.cli.output import print_records, printable, tell
 from urbanloc.platform.cli.parameters import taking
-from urbanloc.platform.cli.reports import finish_ingest
 
 command = typer.Typer(no_args_is_help=True)
 
