@@ -29,7 +29,7 @@ def in_metres(table: pd.DataFrame, crs: object) -> np.ndarray:
 
 
 def camera_errors(region: Region, truth: Path) -> dict[str, object]:
-    region.build(only="poses")
+    assert region.build(only="poses").complete
     posed = region.layer("cameras").query("pose_source == 'sfm'").to_crs(region.describe()["crs"])
     true = in_metres(pd.read_csv(truth).set_index("name").loc[posed.name], posed.crs)
     errors = np.hypot(*(posed.get_coordinates().to_numpy() - true).T)
