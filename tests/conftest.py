@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from tests.s3 import early_s3, s3  # noqa: F401
 from urbanloc import Workspace
 from urbanloc.platform.cluster.pool import WorkerPool
+from urbanloc.storage.database import Database
 from urbanloc.storage.work import attempt
 
 REPOSITORY = Path(__file__).parent.parent
@@ -53,6 +55,24 @@ def workspace(tmp_path_factory):
 @pytest.fixture(scope="session")
 def stores(workspace):
     return workspace._session.stores
+
+
+@pytest.fixture(scope="session")
+def new_database(stores):
+    """On the shared server, but owned by an ordinary role, as on a server that someone else runs."""
+    run, names = stores.db.connection.execute, []
+    run("create database with_extensions")
+    blank = Database(make_conninfo(stores.db.url, dbname="with_extensions"))
+    blank.connection.execute("create extension postgis; create extension vector")
+    blank.close()
+
+    def create():
+        names.append(name := f"restored{len(names)}")
+        run(f"create role {name} login createrole password 'a secret'")
+        run(f"create database {name} owner {name} template with_extensions")
+        return make_conninfo(stores.db.url, user=name, password="a secret", dbname=name)
+
+    return create
 
 
 @pytest.fixture(scope="session")

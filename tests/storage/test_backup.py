@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from psycopg.conninfo import make_conninfo
 
 from benchmarks.city import CRS, City, store
 from tests.ingest.photos.make import street
@@ -14,27 +13,8 @@ from urbanloc import Workspace
 from urbanloc.errors import InputError
 from urbanloc.jobs.queue import uploads
 from urbanloc.storage.backup import DUMP, KEYS, MANIFEST
-from urbanloc.storage.database import Database
 
 VIEWS = ("objects", "sightings", "cameras", "reviews", "tiles", "object_changes")
-
-
-@pytest.fixture(scope="module")
-def new_database(stores):
-    """On the shared server, but owned by an ordinary role, as on a server that someone else runs."""
-    run, names = stores.db.connection.execute, []
-    run("create database with_extensions")
-    blank = Database(make_conninfo(stores.db.url, dbname="with_extensions"))
-    blank.connection.execute("create extension postgis; create extension vector")
-    blank.close()
-
-    def create():
-        names.append(name := f"restored{len(names)}")
-        run(f"create role {name} login createrole password 'a secret'")
-        run(f"create database {name} owner {name} template with_extensions")
-        return make_conninfo(stores.db.url, user=name, password="a secret", dbname=name)
-
-    return create
 
 
 def state(workspace):

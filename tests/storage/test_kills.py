@@ -7,7 +7,6 @@ import sys
 import pytest
 
 from tests.jobs.refresh.street import CRS, SIGNS, Street, state
-from tests.storage.test_backup import new_database  # noqa: F401
 from tests.storage.test_embedded import wait_for
 from urbanloc import Workspace
 from urbanloc.errors import InputError
@@ -47,7 +46,7 @@ def kill(workspace, action, after, argument=""):
 
 
 @pytest.fixture(scope="module")
-def site(new_database, tmp_path_factory):  # noqa: F811
+def site(new_database, tmp_path_factory):
     folder = tmp_path_factory.mktemp("kills")
     (street := Street(folder)).drive(1), street.write_register()
     with Workspace(folder / "home", database_url=new_database()) as opened:
@@ -90,7 +89,7 @@ def test_export(site, town, tmp_path):
     assert path.read_bytes() == before
 
 
-def test_backup_and_restore(site, town, new_database, tmp_path):  # noqa: F811
+def test_backup_and_restore(site, town, new_database, tmp_path):
     opened, place = site[0], str(tmp_path / "backups")
     kill(opened, f"workspace.backup({place!r})", "storage.backup._copy")
     kill(opened, f"workspace.backup({place!r})", "storage.blobs.BlobStore.write", "database.sql.gz")

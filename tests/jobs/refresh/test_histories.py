@@ -15,7 +15,6 @@ import pytest
 
 from tests.ingest.sources.test_refresh import Killed, cut_off
 from tests.jobs.refresh.street import CRS, EAST, HEIGHT, SIGNS, WIDTH, Street, sign_position
-from tests.storage.test_backup import new_database  # noqa: F401
 from urbanloc import Workspace
 from urbanloc.errors import NotFoundError, UnavailableError
 
@@ -178,7 +177,7 @@ class History:
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_history_loses_nothing(seed, new_database, tmp_path, in_process):  # noqa: F811
+def test_a_random_history_loses_nothing(seed, new_database, tmp_path, in_process):
     history = History(tmp_path, seed, new_database)
     try:
         history.check()

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
@@ -125,6 +124,8 @@ def surface_walls(surface: Array, ground: Array | None, cell_m: float) -> Array:
     """Returns (W, 2) ends of the straight edges of smooth roofs, with the roof on their left, in metres from the north
     west corner. The rasters have north up, and NaN where they have no value.
     """
+    import cv2
+
     known = np.isfinite(surface)
     surface = np.where(known, surface, np.nanmin(surface))
     opened = ndimage.grey_opening(np.where(known, surface, surface.max()), round(SURFACE.widest_m / cell_m))
