@@ -83,4 +83,5 @@ def test_the_image_is_given_every_file_that_it_copies():
 
 
 def test_fetch():
-    assert list(downloads.fetch(detector="none")) == ["postgis", "pdal", "exiftool", "facebook/dinov2-small"]
+    fetched = ["postgis", "pdal", "exiftool", "facebook/dinov2-small", "XFeat and LighterGlue"]
+    assert list(downloads.fetch(detector="none")) == fetched
