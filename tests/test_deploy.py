@@ -17,6 +17,7 @@ from urbanloc.platform import downloads
 from urbanloc.platform.cli import program
 from urbanloc.platform.cluster.launcher import GPU_WORK_ONLY
 from urbanloc.storage.programs import installed
+from urbanloc.vision.models.weights import has_xfeat
 
 DEPLOY = Path(__file__).parent.parent / "deploy"
 SECRETS = ("ADMIN_PASSWORD", "DATABASE_PASSWORD", "STORE_SECRET", "RAY_AUTH_TOKEN", "URBANLOC_API_TOKEN")
@@ -83,5 +84,5 @@ def test_the_image_is_given_every_file_that_it_copies():
 
 
 def test_fetch():
-    fetched = ["postgis", "pdal", "exiftool", "facebook/dinov2-small", "XFeat and LighterGlue"]
+    fetched = ["postgis", "pdal", "exiftool", "facebook/dinov2-small", *["XFeat and LighterGlue"] * has_xfeat()]
     assert list(downloads.fetch(detector="none")) == fetched
