@@ -97,5 +97,10 @@ def towns() -> Rows:
 
 
 if __name__ == "__main__":
-    for cases in (shifted_kitti, controlled_kitti, towns):
-        print_table(cases.__name__, step(f"accuracy-{cases.__name__}", lambda cases=cases: list(cases())))
+    titles = {
+        shifted_kitti: "kitti-00 with shifted fixes, and footprints",
+        controlled_kitti: "kitti-00 with three control points",
+        towns: "Generated towns with 5 m GPS",
+    }
+    for cases, title in titles.items():
+        print_table(title, step(f"accuracy-{cases.__name__}", lambda cases=cases: list(cases())))
