@@ -41,7 +41,7 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         raise InputError(f"it is larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except UnidentifiedImageError:
         raise InputError("it is not a JPEG, PNG, TIFF, HEIC or WebP image") from None
-    except (OSError, ValueError, SyntaxError, EOFError, TypeError, IndexError, RuntimeError, struct.error) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, RuntimeError, struct.error) as error:
         raise InputError(f"it is damaged ({error})") from None
 
 
