@@ -1,7 +1,7 @@
-"""Rewrites the tables of docs/benchmarks.md: `python -m benchmarks [NAME...] [--fresh]`.
+"""Rewrites the tables in docs/benchmarks: `python -m benchmarks [NAME...] [--fresh]`.
 
-Each block on that page names the benchmark that fills it, and after a `|`, a pattern for the titles of the tables that
-it takes. Without names all are run, which takes hours. The page is saved after each block.
+Each block on those pages names the benchmark that fills it, and after a `|`, a pattern for the titles of the tables that
+it takes. Without names all are run, which takes hours. A page is saved after each block.
 """
 
 import os
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
+PAGES = sorted((Path(__file__).parent.parent / "docs/benchmarks").glob("*.md"))
 BLOCK = re.compile(r"^(<!-- benchmarks\.(.+?)(?: \| (.+?))? -->)$.*?^<!-- end -->$", re.MULTILINE | re.DOTALL)
 
 
@@ -45,11 +45,12 @@ def filled(marker: str, command: str, titles: str | None) -> str:
 
 def main() -> None:
     names = [word for word in sys.argv[1:] if not word.startswith("--")]
-    for block in BLOCK.finditer(PAGE.read_text()):
-        if not names or block[2] in names or block[2].split()[0] in names:
-            print(block[1], file=sys.stderr)
-            text = filled(*block.groups())
-            PAGE.write_text(PAGE.read_text().replace(block[0], text))
+    for page in PAGES:
+        for block in BLOCK.finditer(page.read_text()):
+            if not names or block[2] in names or block[2].split()[0] in names:
+                print(block[1], file=sys.stderr)
+                text = filled(*block.groups())
+                page.write_text(page.read_text().replace(block[0], text))
 
 
 if __name__ == "__main__":

@@ -53,7 +53,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert {page.resolve() for page in PAGES[1:]} <= {linked for linked, _ in links(PAGES[0])}
+    indexes = (PAGES[0], DOCS / "architecture.md", DOCS / "benchmarks.md")
+    assert {page.resolve() for page in PAGES[1:]} <= {linked for index in indexes for linked, _ in links(index)}
 
 
 @each_page
@@ -65,7 +66,7 @@ def test_every_command_and_option_exists(page, program):
     lines = re.findall(r"(?<![\w/=-])urbanloc ([^\n#|&;)>]*)", "\n".join(code + spans))
     lines += [span for span in spans if " " in span and span.split()[0] in program.commands]
     assert [fault for line in lines for fault in faults_in(line, program)] == []
-    if page.name != "benchmarks.md":
+    if "benchmarks" not in (page.stem, page.parent.name):
         assert {span.split()[0] for span in spans if span.startswith("--")} <= options_of(
             program, True
         ) | OTHER_PROGRAMS

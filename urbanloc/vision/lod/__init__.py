@@ -1,1 +1,1 @@
-"""Localizing on a bare city model, by the silhouette of its buildings. See docs/localize-lod.md."""
+"""Localizing on a bare city model, by the silhouette of its buildings. See docs/methods/lod.md."""

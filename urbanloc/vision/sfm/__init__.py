@@ -1,1 +1,1 @@
-"""Structure from motion, from verified pairs to a georeferenced reconstruction. See docs/sfm.md."""
+"""Structure from motion, from verified pairs to a georeferenced reconstruction. See docs/methods/sfm.md."""
