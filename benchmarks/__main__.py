@@ -1,7 +1,7 @@
 """Rewrites the tables in docs/benchmarks: `python -m benchmarks [NAME...] [--fresh]`.
 
-Each block on those pages names the benchmark that fills it, and after a `|`, a pattern for the titles of the tables that
-it takes. Without names all are run, which takes hours. A page is saved after each block.
+Each block on those pages names the benchmark that fills it, and after a `|`, a pattern for the titles of the tables
+that it takes. Without names all are run, which takes hours. A page is saved after each block.
 """
 
 import os
