@@ -34,22 +34,11 @@ class HeightOptions(CrsOptions):
     """A grid of geoid heights, to convert to or from ellipsoidal heights."""
 
 
-class CaptureOptions(Options, coerce_numbers_to_str=True):
+class GeotagOptions(Options, coerce_numbers_to_str=True):
     track: Location = None
     """A GPX, NMEA, DJI SRT or CSV track, or a folder of them, for videos and for photos without a position."""
     clock_offset: str | None = None
     """How far the camera's clock is ahead of UTC, as +02:00, -04:59:30 or seconds. By default, it is found."""
-    spacing: float | None = Field(None, ge=0.05, le=1000)
-    """Metres between the frames that are taken from a video. By default 1 to 3, by its speed."""
-    lever_arm: Numbers = Field(None, min_length=3, max_length=3)
-    """Where the GPS antenna is, in metres from the camera: along its view, to its right, and up."""
-
-    @pydantic.field_validator("lever_arm")
-    @classmethod
-    def _is_on_vehicle(cls, arm: tuple[float, ...]) -> tuple[float, ...]:
-        if not all(abs(metres) <= MAX_LEVER_ARM_M for metres in arm):
-            raise ValueError(f"give it in metres, of at most {MAX_LEVER_ARM_M:g}")
-        return arm
 
     @pydantic.field_validator("clock_offset")
     @classmethod
@@ -66,6 +55,20 @@ class CaptureOptions(Options, coerce_numbers_to_str=True):
             return None if text is None else float(text)
         seconds = sum(abs(float(part)) * unit for part, unit in zip(text.split(":"), (3600, 60, 1), strict=False))
         return -seconds if text.startswith("-") else seconds
+
+
+class CaptureOptions(GeotagOptions):
+    spacing: float | None = Field(None, ge=0.05, le=1000)
+    """Metres between the frames that are taken from a video. By default 1 to 3, by its speed."""
+    lever_arm: Numbers = Field(None, min_length=3, max_length=3)
+    """Where the GPS antenna is, in metres from the camera: along its view, to its right, and up."""
+
+    @pydantic.field_validator("lever_arm")
+    @classmethod
+    def _is_on_vehicle(cls, arm: tuple[float, ...]) -> tuple[float, ...]:
+        if not all(abs(metres) <= MAX_LEVER_ARM_M for metres in arm):
+            raise ValueError(f"give it in metres, of at most {MAX_LEVER_ARM_M:g}")
+        return arm
 
 
 class PhotoOptions(CaptureOptions, HeightOptions):

@@ -8,9 +8,11 @@ import pytest
 
 from tests.ingest.photos import films
 from tests.ingest.photos.films import RATE, film, gpx, metres_of, steady
-from tests.ingest.photos.make import cameras
+from tests.ingest.photos.make import cameras, save
 from urbanloc.errors import InputError
 from urbanloc.ingest import pixels
+from urbanloc.ingest.options import GeotagOptions
+from urbanloc.ingest.tags import read_tags
 from urbanloc.ingest.video import container
 from urbanloc.jobs.localize.queries import list_photos, with_frames
 from urbanloc.storage.work import attempt
@@ -184,11 +186,27 @@ def test_neither_a_deleted_frame_nor_its_neighbour_comes_back(region, drive):
         assert region.refresh().counts["deleted earlier"] == 1 and list(cameras(region).index) == left
 
 
-def test_localize_takes_frames_by_distance_or_else_by_time(stores, drive):
-    def listed(path, ignore_gps=False):
-        workers = SimpleNamespace(map=lambda run, items, *_, **__: ((i, attempt(run, stores, i)) for i in items))
-        return list(with_frames(list_photos([path]), workers, ignore_gps))
+def listed(path, ignore_gps=False, **options):
+    workers = SimpleNamespace(map=lambda run, items, *_, **__: ((i, attempt(run, None, i)) for i in items))
+    return list(with_frames(list_photos([path]), workers, ignore_gps, GeotagOptions(**options)))
 
+
+def test_localize_takes_a_named_track_for_videos_and_for_photos(drive, tmp_path):
+    track = gpx(tmp_path / "logs/day.gpx", ticks=range(60), north=1e-3)
+    film(drive, created="2024-05-01T10:03:20Z")
+    save(drive.with_name("still.jpg"), at=None, time="2024:05:01 10:03:10")
+    still, *photos = listed(drive.parent, track=track, clock_offset="+02:03")
+    found = [photo.frame.tags for photo in photos] + [
+        still.tracks.geotagged("", read_tags(still.folder.read(still.key)))
+    ]
+    expected = [100 + photo.frame.number / 2 for photo in photos] + [50]
+    assert metres_of([tags.lon for tags in found]) == pytest.approx(expected, abs=0.1)
+    assert {tags.lat for tags in found} == {48.101} and found[-1].captured_at == films.stamp(10)
+    with pytest.raises(InputError, match=r"night\.gpx: it cannot be read"):
+        listed(drive, track=tmp_path / "night.gpx")
+
+
+def test_localize_takes_frames_by_distance_or_else_by_time(drive):
     photos = listed(drive)
     assert [photo.name for photo in photos] == [f"drive.mp4/{photo.frame.number:06}.jpg" for photo in photos]
     found = metres_of([photo.frame.tags.lon for photo in photos])

@@ -1,6 +1,7 @@
 """Gives a source's photos that have no position the one that a track has for their time."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -45,15 +46,30 @@ def _reading(photo: Row) -> datetime:
 
 
 def _locate(run: Ingestion, photos: list[Row], track: Track, clock_offset_s: float | None) -> set[str]:
+    fixes = fixes_at(track, list(map(_reading, photos)), not photos[0].local_time, clock_offset_s, run.warn_once)
+    changes = [
+        fix | {"id": photo.id, "captured_at": fix["captured_at"].isoformat()}
+        for photo, fix in zip(photos, fixes, strict=True)
+    ]
+    return {row.name for row in run.stores.db.rows("tracks.locate_photos", fixes={"rows": changes})}
+
+
+def fixes_at(
+    track: Track,
+    readings: Sequence[datetime],
+    is_zoned: bool,
+    clock_offset_s: float | None,
+    warn: Callable[[str], None],
+) -> list[dict[str, Any]]:
+    """Returns fields of `PhotoTags` for each reading of one camera's clock: its true time, and any position."""
     if not track.is_dated:
         raise InputError("the track counts seconds from the start of a video, and photos need one with dates")
-    readings = [_reading(photo) for photo in photos]
     seconds = np.array([time.timestamp() for time in readings])
     if clock_offset_s is not None:
         seconds = np.array([time.replace(tzinfo=UTC).timestamp() for time in readings]) - clock_offset_s
-    elif photos[0].local_time:
+    elif not is_zoned:
         seconds -= (zone := find_zone(seconds, track, may_be_utc=False))
-        run.warn_once(f"photos that state no time zone are taken to be at {spelled(zone)}. If not, use --clock-offset.")
+        warn(f"photos that state no time zone are taken to be at {spelled(zone)}. If not, use --clock-offset.")
     has_fractions = any(time.microsecond for time in readings)
     fixes = track.at(seconds, TIME_SIGMA_S if has_fractions else WHOLE_SECOND_SIGMA_S)
     if not any(fixes):
@@ -61,8 +77,4 @@ def _locate(run: Ingestion, photos: list[Row], track: Track, clock_offset_s: flo
             f"it was taken at {as_time(seconds[0]):%Y-%m-%d %H:%M:%S} UTC, and the track runs {track.period}. "
             "Give the clock's error with --clock-offset"
         )
-    changes: list[dict[str, Any]] = [
-        {"id": photo.id, "captured_at": as_time(second).isoformat(), **fix}
-        for photo, second, fix in zip(photos, seconds.tolist(), fixes, strict=True)
-    ]
-    return {row.name for row in run.stores.db.rows("tracks.locate_photos", fixes={"rows": changes})}
+    return [fix | {"captured_at": as_time(second)} for second, fix in zip(seconds.tolist(), fixes, strict=True)]

@@ -13,6 +13,7 @@ from urbanloc.geo.frame import Frame
 from urbanloc.ingest.altitudes import in_region
 from urbanloc.ingest.folder import PhotoFolder, with_row
 from urbanloc.ingest.listing import is_file, list_location
+from urbanloc.ingest.options import GeotagOptions
 from urbanloc.ingest.stored import resolved
 from urbanloc.ingest.tags import PhotoTags, read_tags
 from urbanloc.jobs.localize.methods import Query
@@ -24,6 +25,7 @@ from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import Prior
 
 if TYPE_CHECKING:
+    from urbanloc.jobs.localize.tracks import QueryTracks
     from urbanloc.jobs.localize.videos import VideoFrame
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ class Photo:
     key: str
     frame: "VideoFrame | InputError | None" = None
     """If `key` names a video, one of its frames, or why it gives none."""
+    tracks: "QueryTracks | None" = None
 
 
 def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
@@ -65,17 +68,24 @@ def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
     return [Photo(key if counts[key] == 1 else url, folder, key) for url, (folder, key) in found.items()]
 
 
-def with_frames(photos: list[Photo], workers: Workers, ignore_gps: bool) -> Iterator[Photo]:
-    """Puts the chosen frames of each video in its place."""
+def with_frames(photos: list[Photo], workers: Workers, ignore_gps: bool, geotag: GeotagOptions) -> Iterator[Photo]:
+    """Puts the chosen frames of each video in its place, and gives each other photo the track that is named."""
+    videos = sum(photo.key in photo.folder.videos for photo in photos)
+    if not videos and not geotag.track:
+        yield from photos
+        return
+    from urbanloc.jobs.localize.tracks import QueryTracks
+
+    tracks = QueryTracks(geotag, videos)
     for photo in photos:
         if photo.key not in photo.folder.videos:
-            yield photo
+            yield replace(photo, tracks=tracks)
             continue
         from urbanloc.ingest.video.clip import frame_name
         from urbanloc.jobs.localize.videos import extract_frames
 
         try:
-            frames = extract_frames(workers, photo.folder, photo.key, ignore_gps)
+            frames = extract_frames(workers, photo.folder, photo.key, tracks, ignore_gps)
         except InputError as error:
             yield replace(photo, frame=error)
         else:
@@ -94,7 +104,8 @@ class QueryReader:
             raise photo.frame
         if photo.frame:
             return self._query(photo.name, photo.frame.read(), photo.frame.tags)
-        return self.query(photo.name, photo.folder.read(photo.key), photo.folder.rows.get(photo.key, {}))
+        tags = with_row(read_tags(data := photo.folder.read(photo.key)), photo.folder.rows.get(photo.key, {}))
+        return self._query(photo.name, data, photo.tracks.geotagged(photo.name, tags) if photo.tracks else tags)
 
     def query(self, name: str, data: bytes, row: dict[str, Any]) -> tuple[Query, PhotoTags]:
         """Also returns what the photo and its `row` of `cameras.csv` say, whether or not that is believed."""

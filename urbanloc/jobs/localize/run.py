@@ -14,6 +14,7 @@ import shapely
 from urbanloc.errors import InputError, SetupError, UrbanlocError, writing_to
 from urbanloc.geo.attitude import split_side_tilt
 from urbanloc.geo.frame import Frame
+from urbanloc.ingest.options import GeotagOptions
 from urbanloc.ingest.tags import PhotoTags
 from urbanloc.jobs.localize.flights import Shot, find_flights, solve_flight
 from urbanloc.jobs.localize.methods import Query, method_named
@@ -52,6 +53,7 @@ def localize_photos(
     paths: Sequence[str],
     overlays: Path | None,
     one_by_one: bool,
+    geotag: GeotagOptions,
 ) -> gpd.GeoDataFrame:
     """Each photo's row is stored as soon as it is known, and is replaced if the photo's flight improves on it."""
     db, reader = session.stores.db, QueryReader(session.stores.db, region, options)
@@ -76,7 +78,8 @@ def localize_photos(
 
     with session.stores.reading(region), session.workers(urgent=True) as workers:
         batch = new_batch(session.stores, region, options, overlays is not None)
-        photos = {photo.name: photo for photo in with_frames(list_photos(paths), workers, options.ignore_gps)}
+        listed = with_frames(list_photos(paths), workers, options.ignore_gps, geotag)
+        photos = {photo.name: photo for photo in listed}
         session.progress("localize", 0, count := len(photos))
         is_brief = count <= BRIEF_PHOTOS
         for (_, query, tags), outcome in workers.map(localize, requests(), count, gpu=True, is_brief=is_brief):

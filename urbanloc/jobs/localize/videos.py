@@ -9,13 +9,12 @@ import numpy as np
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.folder import PhotoFolder
-from urbanloc.ingest.options import PhotoOptions
 from urbanloc.ingest.tags import PhotoTags
-from urbanloc.ingest.tracks.sources import TrackSources
 from urbanloc.ingest.video.clip import synchronize
 from urbanloc.ingest.video.frames import Part, choose_frames, split
 from urbanloc.ingest.video.probe import probe
 from urbanloc.ingest.video.selection import Window, measure_progress, select_windows
+from urbanloc.jobs.localize.tracks import QueryTracks
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Workers
 
@@ -33,13 +32,15 @@ class VideoFrame:
         return Path(self.folder.name, str(self.number)).read_bytes()
 
 
-def extract_frames(workers: Workers, folder: PhotoFolder, name: str, ignore_gps: bool) -> list[VideoFrame]:
+def extract_frames(
+    workers: Workers, folder: PhotoFolder, name: str, tracks: QueryTracks, ignore_gps: bool
+) -> list[VideoFrame]:
     """Where GPS is absent, frozen or not to be used, time takes the place of distance."""
     ((_, found),) = workers.map(probe, [folder.videos[name]], 1, is_brief=True)
     if isinstance(found, Exception):
         raise found
-    tracks = TrackSources(folder, PhotoOptions(), lambda warning: log.warning("Warning: %s", warning))
-    clip, faults = synchronize(name, found, folder.rows.get(name, {}), tracks, None)
+    row, clock_offset_s = folder.rows.get(name, {}), tracks.options.clock_offset_s
+    clip, faults = synchronize(name, found, row, tracks.of_folder(folder), clock_offset_s)
     for fault in faults:
         log.warning("Warning: a track of %s is not used: %s", name, fault)
     windows: list[Window] = []

@@ -27,9 +27,14 @@ def check(session: Session, request: Localize) -> None:
 
 def through_store(session: Session, call: Call) -> Call:
     """Copies each local photo, video, track and `cameras.csv` to an upload, under its whole path."""
-    if not (paths := [Path(path) for path in call.paths if "://" not in path]):
+    from urbanloc.ingest.tracks.sources import list_tracks
+
+    paths, track = [Path(path) for path in call.paths if "://" not in path], call.options.get("track")
+    tracks = [Path(file.url) for file in list_tracks(track)] if track and "://" not in track else []
+    if not paths and not tracks:
         return call
-    photos = list(dict.fromkeys(path for photo in list_photos(paths) for path in _files_of(photo)))
+    photos = [path for photo in list_photos(paths) for path in _files_of(photo)] if paths else []
+    photos = list(dict.fromkeys([*photos, *tracks]))
     roots = {path.parent if path.is_file() else path for path in paths}
     folders = {folder for photo in photos for folder in photo.parents if roots & {folder, *folder.parents}}
     tables = [path for folder in folders for path in folder.iterdir() if path.name.casefold() == FILE_NAME]
@@ -50,7 +55,8 @@ def through_store(session: Session, call: Call) -> Call:
     stores, copied = session.stores, {*photos, *folders}
     root = uploads.location(stores, uploads.add(stores, files()))
     moved = [path if "://" in path else root + path for path in call.paths if "://" in path or Path(path) in copied]
-    return call.model_copy(update={"paths": moved, "copied_to": root})
+    options = call.options | ({"track": f"{root}{track}"} if tracks else {})
+    return call.model_copy(update={"paths": moved, "options": options, "copied_to": root})
 
 
 def _files_of(photo: Photo) -> list[Path]:
