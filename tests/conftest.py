@@ -125,6 +125,10 @@ def in_process(monkeypatch):
     """Runs workers' functions here, which spares a test that is not about Ray the seconds that actors take to start."""
 
     def run_here(pool, function, items, count, **_):
-        return ((item, attempt(function, pool._stores, item)) for item in items)
+        with pool.stores_here() as stores:
+            for item in items:
+                with pool._working_here:
+                    outcome = attempt(function, stores, item)
+                yield item, outcome
 
     monkeypatch.setattr(WorkerPool, "map", run_here)

@@ -30,6 +30,7 @@ class Workers(Protocol):
 
         Yields each item as it finishes, with its value or with the exception that it raised. An item may run twice.
         `is_brief` work may well end sooner than a local Ray and its workers start, so it is begun in this process.
+        Several threads may call this at once. Each draws its own items, and they share the workers equally.
         """
 
 

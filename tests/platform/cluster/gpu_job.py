@@ -102,9 +102,9 @@ def main():
         found["after the pause"] = [place for _, place in pool.map(where, range(2), 1, gpu=True)]
         dispatch.GROW_AFTER_SECONDS = 0
         found["pods for GPU work"] = pods_started(pool, gpu=True)
-        found["nodes held by GPU work"] = sorted({slot.host for slot in pool._slots._actors})
+        found["nodes held by GPU work"] = sorted({slot.host for slot in pool._dispatcher.slots._actors})
         found["pods for CPU work"] = pods_started(pool, gpu=False)
-        found["nodes held by CPU work"] = sorted({slot.host for slot in pool._slots._actors})
+        found["nodes held by CPU work"] = sorted({slot.host for slot in pool._dispatcher.slots._actors})
     Path(sys.argv[1]).write_text(json.dumps(found, default=repr))
 
 

@@ -4,7 +4,10 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -40,7 +43,27 @@ def test_a_lone_item_gets_every_core_and_many_get_one_each(stores):
     with WorkerPool(stores, None) as pool:
         ((_, alone),) = pool.map(lambda *_: threads.count(), [0], 1)
         together = {count for _, count in pool.map(lambda *_: threads.count(), range(500), 500)}
-        assert (alone, together) == (len(pool._slots.usable), {1})
+        assert (alone, together) == (len(pool._dispatcher.slots.usable), {1})
+
+
+def test_threads_share_the_workers_and_none_waits_for_another_to_end(stores):
+    def endless(began):
+        for _ in pool.map(lambda *_: time.sleep(0.01), count(), 10**6):
+            began.set()
+
+    def doubled(items):
+        return (value for _, value in pool.map(lambda _, item: 2 * item, items, 20))
+
+    with ThreadPoolExecutor() as callers:
+        with WorkerPool(stores, None) as pool:
+            paused = pool.map(lambda *_: None, count(), 10**6)
+            next(paused)
+            background = callers.submit(endless, began := threading.Event())
+            assert began.wait(60)
+            nested = [callers.submit(lambda: sorted(doubled(doubled(range(20))))) for _ in range(3)]
+            assert [each.result(60) for each in nested] == [list(range(0, 80, 4))] * 3
+        with pytest.raises(SetupError, match="stopped"):
+            background.result(60)
 
 
 def test_brief_work_moves_to_workers_only_once_that_would_pay(stores, monkeypatch):
@@ -97,9 +120,12 @@ def test_a_remote_cluster_is_refused_with_the_embedded_database(new_region, monk
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 def test_a_local_ray_listens_on_and_contacts_only_loopback(tmp_path):
     script = (
-        "import time\n"
+        "import threading, time\n"
+        "from urbanloc.platform.cluster import launcher\n"
         "from urbanloc.platform.cluster.pool import WorkerPool\n"
         "from urbanloc.storage.stores import Stores\n"
+        "(starter := threading.Thread(target=launcher.start_ray, args=[1])).start()\n"  # Ray must outlive it.
+        "starter.join()\n"
         "with WorkerPool(Stores('', ''), 1) as pool:\n"
         "    print(dict(pool.map(lambda _, seconds: time.sleep(seconds), [2], 1)))"
     )
@@ -144,6 +170,7 @@ def test_gpu_work_goes_to_a_few_workers_on_each_gpu_which_share_their_nodes_core
     monkeypatch.setattr(ray, "nodes", lambda: nodes)
     monkeypatch.setattr(placement, "_reserved_gpus", list)
     slots = Slots(stores, None, urgent=False)
+    slots.refresh()
     chosen = slots.choose(100, gpu=True)
     assert [(slot.host, slot.gpu, count) for slot, count in chosen.items()] == [("gpus", 0, 2), ("gpus", 1, 2)] * 4
     assert len(slots.choose(100, gpu=False)) == 24

@@ -8,8 +8,12 @@ import atexit
 import logging
 import os
 import secrets
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from urbanloc.errors import SetupError
 from urbanloc.storage.folders import scratch_folder
@@ -56,7 +60,8 @@ def start_ray(cpus: int | None = None) -> None:
         return
     folder = _private_folder()
     atexit.register(ray.shutdown)
-    ray.init(
+    start = partial(
+        ray.init,
         address="local",
         num_cpus=cpus,
         include_dashboard=False,
@@ -65,6 +70,7 @@ def start_ray(cpus: int | None = None) -> None:
         _temp_dir=folder,
         **quiet,
     )
+    _in_lasting_thread(start)
 
 
 def sharing_ray() -> dict[str, str]:
@@ -145,6 +151,24 @@ def _route_by(head: str) -> None:
 
     find = services.node_ip_address_from_perspective
     services.node_ip_address_from_perspective = lambda address=None: find(address or head)
+
+
+def _in_lasting_thread(start: Callable[[], object]) -> None:
+    """Linux kills Ray's processes as soon as the thread that started them ends."""
+    if threading.current_thread() is threading.main_thread():
+        start()
+        return
+    started: Future[object] = Future()
+
+    def start_and_stay() -> None:
+        try:
+            started.set_result(start())
+        except Exception as error:
+            started.set_exception(error)
+        threading.Event().wait()
+
+    threading.Thread(target=start_and_stay, daemon=True).start()
+    started.result()
 
 
 def _private_folder() -> str:

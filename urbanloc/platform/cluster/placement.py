@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,18 +44,19 @@ class Slot:
 class Slots:
     def __init__(self, stores: Stores, limit: int | None, urgent: bool) -> None:
         self._stores, self._limit, self._urgent = stores, limit, urgent
+        self._database_url = stores.db.url
         self._name = f"{_ACTOR_NAME}{uuid.uuid4()}"
         self._actors: dict[Slot, Any] = {}
         self._actor_names: dict[Slot, str] = {}
         self._gpu_pauses: dict[Slot, float] = {}
         self._refusals: dict[str, str] = {}
-        self._demand: list[Any] = []
+        self._demand: dict[bool, list[Any]] = {False: [], True: []}
         self.usable: list[Slot] = []
         self.semaphore: Any = None
         """For the database, once the cluster has had more workers than may be connected."""
 
-    def choose(self, count: int, gpu: bool) -> dict[Slot, int]:
-        """Today's slots for so many items, each with its number of threads: a lone tile gets all of a node's cores."""
+    def refresh(self) -> None:
+        """Find the slots that the cluster has now."""
         alive = [slot for slot in _cluster_slots() if slot.node not in self._refusals]
         self.usable = sorted(alive, key=lambda slot: (slot.rank, slot.gpu is None))[: self._limit]
         if not self.usable and self._refusals:
@@ -65,12 +66,19 @@ class Slots:
             options = {"max_restarts": -1, "max_task_retries": -1, "max_concurrency": 1_000_000}
             actor = ray.remote(num_cpus=0, scheduling_strategy=here, **options)(Semaphore)
             self.semaphore = actor.remote(MAX_CONNECTED_WORKERS)
+
+    def choose(self, count: int, gpu: bool, other_counts: Sequence[int] = ()) -> dict[Slot, int]:
+        """The slots for so many items, beside other work, each with its number of threads.
+
+        A lone tile gets all of a node's cores, or its share of them if there is other work.
+        """
         with_gpu = [slot for slot in self.usable if gpu and slot.gpu is not None]
-        chosen = (with_gpu or [slot for slot in self.usable if not slot.is_for_gpu_work_only] or self.usable)[
-            : max(1, count)
-        ]
-        cores, busy = (Counter(slot.node for slot in group) for group in (self.usable, chosen))
-        return {slot: cores[slot.node] // busy[slot.node] for slot in chosen}
+        suited = with_gpu or [slot for slot in self.usable if not slot.is_for_gpu_work_only] or self.usable
+        cores, busy = (Counter(slot.node for slot in group) for group in (self.usable, suited[:count]))
+        return {
+            slot: max(1, cores[slot.node] // (max(1, busy[slot.node]) * (1 + len(other_counts))))
+            for slot in suited[: count + sum(other_counts)]
+        }
 
     def refuse(self, slot: Slot, reason: str) -> None:
         if slot.node not in self._refusals:
@@ -84,7 +92,7 @@ class Slots:
             name, gpu = f"{self._name}.{uuid.uuid4()}", slot.gpu if self.has_gpu(slot) else None
             on_node = NodeAffinitySchedulingStrategy(slot.node, soft=False)
             actor = ray.remote(scheduling_strategy=on_node, name=name, num_cpus=0 if self._urgent else 1)(Worker)
-            self._actors[slot] = actor.remote(name, self._stores.db.url, self._stores.store_location, self._urgent, gpu)
+            self._actors[slot] = actor.remote(name, self._database_url, self._stores.store_location, self._urgent, gpu)
             self._actor_names[slot] = name
         return self._actors[slot]
 
@@ -126,9 +134,8 @@ class Slots:
 
     def revive_database(self) -> None:
         """Workers cannot start an embedded server that has died. If it comes back elsewhere, they must start anew."""
-        url = self._stores.db.url
         self._stores.db.revive()
-        if self._stores.db.url != url:
+        if self._stores.db.url != self._database_url:
             raise UnavailableError("PostgreSQL was started again.")
 
     def are_held_by_another_job(self) -> bool:
@@ -139,18 +146,18 @@ class Slots:
         """Ask an autoscaler for as much again. It reads pending tasks, which, unlike a request, end with this job."""
         if self._limit or self._urgent:
             return
-        self._demand = ray.wait(self._demand, num_returns=len(self._demand), timeout=0)[1]
+        pending = ray.wait(self._demand[gpu], num_returns=len(self._demand[gpu]), timeout=0)[1]
         gpus = {(slot.node, slot.gpu) for slot in self.usable if slot.gpu is not None}
         wanted = max(1, len(gpus) if gpu else sum(not slot.is_for_gpu_work_only for slot in self.usable))
         # Today's nodes would run the tasks on the GPUs that workers use, but do not reserve.
         new_nodes = {"ray.io/node-id": f"!in({','.join(sorted({slot.node for slot in self.usable}))})"}
         selector = new_nodes if gpu else {GPU_WORK_ONLY: "!true"}
         pending_task = ray.remote(num_cpus=1, num_gpus=int(gpu), label_selector=selector, max_retries=0)(lambda: None)
-        self._demand += [pending_task.remote() for _ in range(wanted - len(self._demand))]
+        self._demand[gpu] = pending + [pending_task.remote() for _ in range(wanted - len(pending))]
 
-    def stop_asking(self) -> None:
-        while self._demand:
-            ray.cancel(self._demand.pop())
+    def stop_asking(self, gpu: bool) -> None:
+        while self._demand[gpu]:
+            ray.cancel(self._demand[gpu].pop())
 
 
 def _cluster_slots() -> Iterator[Slot]:

@@ -1,7 +1,9 @@
 """One pool of Ray actors, an actor for each CPU, that serves every stage and every reader."""
 
+import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING, Self
 
 from urbanloc.platform.cluster import launcher
@@ -10,7 +12,7 @@ from urbanloc.storage.work import Item, Value, attempt
 from urbanloc.vision import threads
 
 if TYPE_CHECKING:
-    from urbanloc.platform.cluster.placement import Slots
+    from urbanloc.platform.cluster.dispatch import Dispatcher
 
 WORKERS_START_SECONDS = 4.0
 """For a local Ray to start, and for its workers to load their libraries."""
@@ -19,18 +21,22 @@ CORES_OF_ONE_PROCESS = 1.5
 
 
 class WorkerPool:
-    """Starts Ray and each actor only once there is work for it, and releases the actors on exit."""
+    """Starts Ray and each actor only once there is work for it, and releases the actors on exit.
+
+    Several threads may call `map` at once, and then share the workers equally.
+    """
 
     def __init__(self, stores: Stores, cpus: int | None, urgent: bool = False) -> None:
         self._stores, self._cpus, self._urgent = stores, cpus, urgent
-        self._slots: Slots | None = None
+        self._dispatcher: Dispatcher | None = None
+        self._owner, self._starting, self._working_here = threading.get_ident(), threading.Lock(), threading.RLock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._slots:
-            self._slots.release_all()
+        if self._dispatcher:
+            self._dispatcher.close()
 
     def map(
         self,
@@ -42,29 +48,38 @@ class WorkerPool:
         is_brief: bool = False,
     ) -> Iterator[tuple[Item, Value | Exception]]:
         remaining = iter(items)
-        if is_brief and not self._slots and not launcher.remote_address():
-            count = yield from self._begin_here(function, remaining, count)
+        if is_brief and not self._dispatcher and not launcher.remote_address():
+            with self.stores_here() as stores:
+                count = yield from self._begin_here(function, stores, remaining, count)
             if not count:
                 return
-        launcher.start_ray(self._cpus)
-        from urbanloc.platform.cluster.dispatch import Dispatch
-        from urbanloc.platform.cluster.placement import Slots
+        with self._starting:
+            launcher.start_ray(self._cpus)
+            from urbanloc.platform.cluster.dispatch import Dispatcher
+            from urbanloc.platform.cluster.placement import Slots
 
-        self._slots = self._slots or Slots(self._stores, self._cpus, self._urgent)
-        yield from Dispatch(self._slots, function, count, gpu).run(remaining)
+            self._dispatcher = self._dispatcher or Dispatcher(Slots(self._stores, self._cpus, self._urgent))
+        yield from self._dispatcher.map(function, remaining, count, gpu)
+
+    def stores_here(self) -> AbstractContextManager[Stores]:
+        """For work in the calling thread. Threads that shared a connection would share its transactions."""
+        if threading.get_ident() == self._owner:
+            return nullcontext(self._stores)
+        return closing(Stores(self._stores.db.url, self._stores.store_location))
 
     def _begin_here(
-        self, function: Callable[[Stores, Item], Value], items: Iterator[Item], count: int
+        self, function: Callable[[Stores, Item], Value], stores: Stores, items: Iterator[Item], count: int
     ) -> Generator[tuple[Item, Value | Exception], None, int]:
         """Works until workers would win back the time that they take to start. Returns how many items are left."""
         threads.limit(cores := self._cpus or threads.count())
         saved_share = 1 / CORES_OF_ONE_PROCESS - 1 / cores
         cpu_seconds = 0.0
         for index, item in enumerate(items):
-            before = time.process_time()
-            outcome = attempt(function, self._stores, item)
-            if index:  # The first also loads libraries and models.
-                cpu_seconds += time.process_time() - before
+            with self._working_here:  # The libraries' thread limits belong to the whole process.
+                before = time.process_time()
+                outcome = attempt(function, stores, item)
+                if index:  # The first also loads libraries and models.
+                    cpu_seconds += time.process_time() - before
             yield item, outcome
             left = count - index - 1
             if index and left > 1 and left * cpu_seconds / index * saved_share > WORKERS_START_SECONDS:
