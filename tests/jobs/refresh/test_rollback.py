@@ -9,7 +9,17 @@ from tests.ingest.sources.make import content, ingest, write_coco, write_sources
 from tests.jobs.refresh.street import SIGNS, state
 from urbanloc.errors import NotFoundError
 
-NOT_JOURNALED = {"build", "cell", "checkpoint", "input_change", "journal", "localization", "schedule", "stage_plan"}
+NOT_JOURNALED = {
+    "build",
+    "cell",
+    "checkpoint",
+    "input_change",
+    "journal",
+    "localization",
+    "plan_change",
+    "schedule",
+    "stage_plan",
+}
 """These are logs, or follow from other tables."""
 KEPT_OR_REMADE = {
     "asset_shift",

@@ -20,7 +20,7 @@ LABELS = {0: "sky", 1: "Street Light", 2: "stop sign", 3: "street sign"}
 @pytest.fixture
 def photos(tmp_path, region, in_process, monkeypatch):
     """Three located photos in a region whose build is `detect` alone."""
-    monkeypatch.setitem(pipeline.PRODUCTS, "objects", "detect")
+    monkeypatch.setitem(pipeline.PRODUCTS, "objects", ("detect",))
     monkeypatch.setattr(pipeline, "STAGES", [replace(stage, after=()) for stage in pipeline.STAGES])
     folder, generator = tmp_path / "photos", np.random.default_rng(0)
     folder.mkdir()

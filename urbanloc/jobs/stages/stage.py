@@ -21,6 +21,8 @@ FIRST_WEIGHTS = ("ae1e99fcefd534ed", "4dbe0399f0b7d7c8", "ddf3abbf38e86f6a", "d9
 class Stage:
     """The query `name.plan` lists the stage's units, each with the hashes of its inputs.
 
+    It may read ingested tables, and the results of the stages that come before it by `after`.
+
     The module `urbanloc.jobs.stages.<name>` does the work, and is imported only to do it. It has either
     `compute(task) -> Output`, or `compute_batch(tasks)`, which gives an `Output` or an exception for each task.
     It may have `is_close(task, output) -> bool`: whether the last result is near enough to keep.
@@ -31,6 +33,9 @@ class Stage:
     version: int
     """Raised whenever the same inputs would give another output."""
     after: tuple[str, ...] = ()
+    reach_m: float | None = None
+    """How far outside its tile a unit's inputs can lie. Its query then starts from `nearby_image`, which holds the
+    region's located images around a change. With None, any change to what it reads has the whole region planned."""
     settings: tuple[str, ...] = ()
     """The settings that it reads."""
     weights: Callable[[RegionSettings], Weights | None] = lambda _: None

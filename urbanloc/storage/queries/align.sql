@@ -1,29 +1,27 @@
 -- plan --
 with tile as (
     select floor(x / 2 ^ %(level)s)::int as x, floor(y / 2 ^ %(level)s)::int as y, sum(digest) as images
-    from image
-    where region_id = %(region)s and blob is not null and x is not null
-    group by 1, 2
-), reconstructed as (
-    select unit.x + dx as x, unit.y + dy as y, sum(result.digest) as digest
-    from unit
-    join result on result.id = unit.result_id
-    cross join cast(ceil(%(align_halo)s / 2 ^ %(level)s) as int) rings
-    cross join generate_series(-rings, rings) dx
-    cross join generate_series(-rings, rings) dy
-    where region_id = %(region)s and stage = 'reconstruct' and level = %(level)s
+    from nearby_image
+    where blob is not null
     group by 1, 2
 )
 select %(level)s::int as level, x, y, jsonb_build_object('images', images, 'reconstructions', reconstructed.digest)
     || jsonb_strip_nulls(jsonb_build_object('control', control.digest)) as inputs
 from tile
-left join reconstructed using (x, y)
 left join (
     select floor(x / 2 ^ %(level)s)::int as x, floor(y / 2 ^ %(level)s)::int as y, sum(digest) as digest
     from control_mark
     where region_id = %(region)s
     group by 1, 2
-) control using (x, y);
+) control using (x, y)
+cross join cast(ceil(%(align_halo)s / 2 ^ %(level)s) as int) rings
+cross join lateral (
+    select sum(result.digest) as digest
+    from unit
+    join result on result.id = unit.result_id
+    where region_id = %(region)s and stage = 'reconstruct' and level = %(level)s
+      and unit.x between tile.x - rings and tile.x + rings and unit.y between tile.y - rings and tile.y + rings
+) reconstructed;
 
 -- poses_of --
 select * from pose where result_id = %(result)s order by image_id;

@@ -1,9 +1,9 @@
 -- plan --
 -- Only those who are not admins would wait for it. Mapillary has blurred its photos already.
 select image.id as image_id, jsonb_build_object('pixels', md5(blob)) as inputs
-from image
+from nearby_image image
 join source on source.id = source_id
-where image.region_id = %(region)s and blob is not null and x is not null and kind <> 'mapillary'
+where blob is not null and kind <> 'mapillary'
   and exists (select from token where role <> 'admin');
 
 -- photo --

@@ -1,21 +1,17 @@
 -- plan --
-with searched as (
-    select image_id, sum(hash_array_extended(classes, 0)) as digest
-    from current_inspection
-    join image on image.id = image_id
-    where region_id = %(region)s
-    group by image_id
+with described as materialized (
+    select x, y, digest,
+        (select sum(hash_array_extended(classes, 0)) from current_inspection where image_id = image.id) as searched,
+        (select digest from owned_pose where image_id = image.id and is_current) as pose
+    from nearby_image image
 )
 select %(level)s::int as level, tile.x, tile.y, jsonb_build_object(
-    'images', sum(image.digest), 'poses', sum(pose.digest), 'classes', sum(searched.digest * (image.digest %% 997))
+    'images', sum(digest), 'poses', sum(pose), 'classes', sum(searched * (digest %% 997))
 ) as inputs
-from image
+from described image
 cross join tiles_near(image.x, image.y, %(level)s, %(objects_halo)s) tile
-left join searched on searched.image_id = image.id
-left join owned_pose pose on pose.image_id = image.id and pose.is_current
-where image.region_id = %(region)s and image.x is not null
 group by tile.x, tile.y
-having count(searched.image_id) > 0;
+having count(searched) > 0;
 
 -- views --
 -- The posed images, with what they were searched for.

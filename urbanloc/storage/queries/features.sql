@@ -1,7 +1,7 @@
 -- plan --
 select id as image_id, jsonb_build_object('pixels', md5(blob || (camera_model = 'EQUIRECTANGULAR'))) as inputs
-from image
-where region_id = %(region)s and blob is not null and x is not null;
+from nearby_image
+where blob is not null;
 
 -- in_bounds --
 select image.id, result.blob, result.digest

@@ -3,7 +3,7 @@ select unit.level, unit.x, unit.y, jsonb_build_object(
     'poses', result.digest,
     'patches', (
         select sum(described.digest)
-        from pose
+        from owned_pose pose
         join unit image on image.image_id = pose.image_id and image.stage = 'patches'
         join result described on described.id = image.result_id
         where pose.result_id = result.id
@@ -16,9 +16,16 @@ select unit.level, unit.x, unit.y, jsonb_build_object(
         )
     )
 ) as inputs
-from unit
+from (
+    select distinct floor(x / 2 ^ %(level)s)::int as x, floor(y / 2 ^ %(level)s)::int as y
+    from nearby_image
+    where blob is not null
+) tile
+cross join lateral (
+    select * from unit where region_id = %(region)s and stage = 'align' and (level, x, y) = (%(level)s, tile.x, tile.y) offset 0
+) unit
 join result on result.id = unit.result_id
-where unit.region_id = %(region)s and stage = 'align' and blob is not null;
+where blob is not null;
 
 -- references --
 select image.id, image.uid, image.blob as photo, pose.sigma_m, features.blob as features, patches.blob as patches

@@ -1,12 +1,13 @@
 -- plan --
 select %(level)s::int as level, tile.x, tile.y, jsonb_build_object(
     'images', sum(image.digest),
-    'features', sum(hashint8extended(result.digest, image.id))
+    'features', sum(hashint8extended(features.digest, image.id))
 ) as inputs
-from image
+from nearby_image image
+left join lateral (
+    select digest from unit join result on result.id = unit.result_id where image_id = image.id and stage = 'features' offset 0
+) features on true
 cross join tiles_near(image.x, image.y, %(level)s, %(match_halo)s) tile
-left join unit on unit.image_id = image.id and unit.stage = 'features'
-left join result on result.id = unit.result_id
-where image.region_id = %(region)s and image.blob is not null and image.x is not null
+where image.blob is not null
 group by tile.x, tile.y
 having bool_or(in_tile(image.x, image.y, %(level)s, tile.x, tile.y));

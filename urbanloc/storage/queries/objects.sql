@@ -1,40 +1,27 @@
 -- plan --
 -- Every tile within sight of a detection, since an object may stand where no camera did.
-with seen as (
-    select image_id, count(*) as detections, sum(hashtextextended(current_detection.uid, current_detection.id)) as digest
-    from current_detection
-    join image on image.id = image_id
-    where region_id = %(region)s
-    group by image_id
-), searched as (
-    select image_id, sum(hashtextextended(classes::text, image_id)) as digest
-    from current_inspection
-    join image on image.id = image_id
-    where region_id = %(region)s
-    group by image_id
-), points as (
-    select unit.x + dx as x, unit.y + dy as y, sum(result.digest) as digest
-    from unit
-    join result on result.id = unit.result_id
-    cross join generate_series(-1, 1) dx
-    cross join generate_series(-1, 1) dy
-    where region_id = %(region)s and stage = 'align'
-    group by 1, 2
+with described as materialized (
+    select x, y, digest,
+        (select sum(hashtextextended(uid, id)) from current_detection where image_id = image.id) as seen,
+        (select sum(hashtextextended(classes::text, image_id)) from current_inspection where image_id = image.id) as searched,
+        (select hashfloat8extended(sigma_m, digest) from owned_pose where image_id = image.id and is_current) as pose
+    from nearby_image image
 ), tile as (
-    select
-        tile.x, tile.y, sum(image.digest) as images, sum(hashfloat8extended(pose.sigma_m, pose.digest)) as poses,
-        sum(seen.digest) + coalesce(sum(searched.digest), 0) as detections
-    from image
+    select tile.x, tile.y, sum(digest) as images, sum(pose) as poses, sum(seen) + coalesce(sum(searched), 0) as detections
+    from described image
     cross join tiles_near(image.x, image.y, %(level)s, %(objects_halo)s) tile
-    left join seen on seen.image_id = image.id
-    left join searched on searched.image_id = image.id
-    left join owned_pose pose on pose.image_id = image.id and pose.is_current
-    where image.region_id = %(region)s and image.x is not null
     group by tile.x, tile.y
-    having sum(seen.detections) > 0
+    having count(seen) > 0
 )
 select %(level)s::int as level, x, y, jsonb_build_object(
-    'images', images, 'poses', poses, 'detections', detections, 'points', points.digest,
+    'images', images, 'poses', poses, 'detections', detections,
+    'points', (
+        select sum(result.digest)
+        from unit
+        join result on result.id = unit.result_id
+        where region_id = %(region)s and stage = 'align' and level = %(level)s
+          and unit.x between tile.x - 1 and tile.x + 1 and unit.y between tile.y - 1 and tile.y + 1
+    ),
     'looks', (
         select result.digest
         from unit
@@ -50,8 +37,7 @@ select %(level)s::int as level, x, y, jsonb_build_object(
         )
     )
 ) as inputs
-from tile
-left join points using (x, y);
+from tile;
 
 -- poses --
 select pose.image_id, pose.x, pose.y, pose.z, rotation, pose.camera_model, pose.camera_params, horizontal_sigma_m

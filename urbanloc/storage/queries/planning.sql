@@ -5,73 +5,137 @@ from pg_stat_user_tables
 join pg_class using (relname)
 where schemaname = 'urbanloc' and pg_class.oid = relid and n_mod_since_analyze > 200 + 0.2 * greatest(reltuples, 0);
 
--- settled_units --
-select units
-from stage_plan
-where region_id = %(region)s and stage = %(stage)s and made_with = %(made_with)s and not exists (
-    select from input_change where region_id = %(region)s and (stage is null or stage = any(%(earlier)s::text[]))
-);
-
 -- consume_changes --
-with consumed as (delete from input_change where region_id = %(region)s returning stage)
-delete from stage_plan
-where region_id = %(region)s and array_position(%(order)s::text[], stage) > (
-    select min(coalesce(array_position(%(order)s::text[], stage), 0)) from consumed
-);
+-- Each stage gets its own copy, since a build may leave some stages out. Both parts see the same rows.
+with consumed as (delete from input_change where region_id = %(region)s)
+insert into plan_change
+select distinct region_id, stage, west, south, east, north
+from stage_plan
+join changed_area using (region_id)
+where region_id = %(region)s and cause = any(reads)
+  and cause = any(array(select unnest(reads) from stage_plan where region_id = %(region)s))
+on conflict do nothing;
 
--- settled_reasons --
-select stale_reason(wanted, built_from, error, is_set_aside), count(*)
-from unit
-where region_id = %(region)s and stage = %(stage)s and wanted is distinct from built_from
-group by 1
+-- last_plan --
+select units, reads from stage_plan where region_id = %(region)s and stage = %(stage)s and made_with = %(made_with)s;
+
+-- changes --
+select west, south, east, north from plan_change where region_id = %(region)s and stage = %(stage)s
 union all
-select 'no longer needed', count(*)
-from unit
-where region_id = %(region)s and stage = %(stage)s and wanted is null
-having count(*) > 0;
+select west, south, east, north from changed_area where region_id = %(region)s and cause = any(%(reads)s)
+limit %(most)s;
 
 -- prepare --
 drop table if exists pg_temp.planned;
 
 -- plan --
--- Unlike an insert, this may use several cores.
+-- The units whose fingerprint is not the one on record. Those that are no longer needed have no inputs.
 create temporary table planned as
-select *, coalesce(image_id::text, level::text || '/' || x::text || '/' || y::text, '') collate "C" as key
-from (
-    select {image_id}::bigint as image_id, {level}::int as level, {x}::int as x, {y}::int as y,
-        inputs || %(constants)s as inputs
-    from ({plan}) as plan
-) as unit;
+with {scope}, today as (
+    select *, coalesce(image_id::text, level::text || '/' || x::text || '/' || y::text, '') collate "C" as key
+    from (
+        select {image_id}::bigint as image_id, {level}::int as level, {x}::int as x, {y}::int as y,
+            inputs || %(constants)s as inputs
+        from ({plan}) as plan
+    ) as unit
+    where {in_scope}
+)
+select
+    unit.id as unit_id, key, today.image_id, today.level, today.x, today.y, inputs,
+    case
+        when inputs is null then 'no longer needed'
+        else stale_reason(inputs, built_from, error, is_set_aside and wanted = inputs)
+    end as reason
+from today
+full join unit_in_scope unit using (key)
+where wanted is distinct from inputs or error is not null and built_from = inputs;
+
+-- whole_region --
+unit_in_scope as (select * from unit where region_id = %(region)s and stage = %(stage)s)
+
+-- all_images --
+nearby_image as not materialized (select * from image where region_id = %(region)s and x is not null)
+
+-- images_in_squares --
+-- `region_id + 0` and `offset 0` hold each lookup to its index, here and in the stages' plans.
+nearby_image as not materialized (
+    select image.*
+    from unnest(%(square_xs)s::int[], %(square_ys)s::int[]) square (x, y)
+    cross join lateral (
+        select * from image where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s offset 0
+    ) image
+)
+
+-- units_of_images --
+unit_in_scope as (
+    select unit.*
+    from nearby_image image
+    cross join lateral (select * from unit where image_id = image.id and stage = %(stage)s offset 0) unit
+    where exists (select from unit where region_id = %(region)s and stage = %(stage)s)
+)
+
+-- units_of_tiles --
+tile_in_scope as (select * from unnest(%(tile_xs)s::int[], %(tile_ys)s::int[]) tile (x, y)),
+unit_in_scope as (
+    select unit.*
+    from tile_in_scope tile
+    cross join lateral (
+        select * from unit
+        where region_id = %(region)s and stage = %(stage)s and (level, x, y) = (%(level)s, tile.x, tile.y)
+        offset 0
+    ) unit
+)
+
+-- is_tile_in_scope --
+((x, y) in (select x, y from tile_in_scope)) is true
+
+-- tables_read --
+-- A query locks every table that it names, even through a view, until its transaction ends.
+select array_agg(distinct relname::text)
+from pg_locks
+join pg_class on pg_class.oid = relation
+where pid = pg_backend_pid() and relkind = 'r' and relnamespace = 'urbanloc'::regnamespace;
 
 -- analyze_plan --
-analyze planned (key);
+analyze planned (unit_id);
 
--- reasons --
-select stale_reason(inputs, built_from, error, is_set_aside and wanted = inputs), count(*)
-from planned
-left join unit on unit.region_id = %(region)s and unit.stage = %(stage)s and unit.key = planned.key
-group by 1
-union all
-select 'no longer needed', count(*)
-from unit
-where region_id = %(region)s and stage = %(stage)s and not exists (select from planned where planned.key = unit.key)
-having count(*) > 0;
+-- planned_reasons --
+select reason, count(*) as units, count(unit_id) as known from planned where reason is not null group by reason;
+
+-- recorded_reasons --
+select reason, count(*) as units, count(*) as known
+from (
+    select id, stale_reason(wanted, built_from, error, is_set_aside) as reason
+    from unit
+    where region_id = %(region)s and stage = %(stage)s and wanted is distinct from built_from
+    union all
+    select id, 'no longer needed' from unit where region_id = %(region)s and stage = %(stage)s and wanted is null
+) unit
+where {unchanged}
+group by reason;
+
+-- is_unchanged --
+not exists (select from planned where unit_id = unit.id)
+
+-- count_units --
+select count(*) from unit where region_id = %(region)s and stage = %(stage)s;
 
 -- adopt --
-with dropped as (
-    update unit set wanted = null, built_from = null, result_id = null, error = null
-    where region_id = %(region)s and stage = %(stage)s and not exists (select from planned where planned.key = unit.key)
-), settled as (
-    insert into stage_plan values (%(region)s, %(stage)s, %(made_with)s, (select count(*) from planned))
-    on conflict (region_id, stage) do update set made_with = excluded.made_with, units = excluded.units
-), changed as (
-    update unit set wanted = inputs, attempts = 0, error = null, node = null, is_set_aside = false
+with changed as (
+    update unit
+    set wanted = inputs, attempts = 0, error = null, node = null, is_set_aside = false,
+        built_from = case when inputs is not null then built_from end,
+        result_id = case when inputs is not null then result_id end
     from planned
-    where region_id = %(region)s and stage = %(stage)s and unit.key = planned.key
-      and (wanted is distinct from inputs or error is not null and built_from = inputs)
+    where unit.id = unit_id
+), settled as (
+    insert into stage_plan values (%(region)s, %(stage)s, %(made_with)s, %(units)s, %(reads)s)
+    on conflict (region_id, stage) do update set (made_with, units, reads) = (excluded.made_with, excluded.units, excluded.reads)
+), followed as (
+    delete from plan_change where region_id = %(region)s and stage = %(stage)s
 )
 insert into unit (region_id, stage, key, image_id, level, x, y, wanted)
 select %(region)s, %(stage)s, key, image_id, level, x, y, inputs
 from planned
-where not exists (select from unit where region_id = %(region)s and stage = %(stage)s and unit.key = planned.key)
+where unit_id is null
 order by image_id, x, y;

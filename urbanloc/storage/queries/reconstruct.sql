@@ -10,10 +10,16 @@ from (
     select
         tile.x, tile.y, jsonb_build_object('images', sum(image.digest), 'matches', sum(matched.digest)) as inputs,
         sum(hash_record_extended(row(image.id, lever_arm), 0)) filter (where lever_arm is not null) as lever_arms
-    from image
+    from nearby_image image
+    left join lateral (
+        select digest
+        from matched_image
+        join unit using (result_id)
+        where matched_image.image_id = image.id and in_tile(image.x, image.y, level, unit.x, unit.y)
+        offset 0
+    ) matched on true
     cross join tiles_near(image.x, image.y, %(level)s, %(reconstruct_halo)s) tile
-    left join (matched_image matched join unit using (result_id)) on matched.image_id = image.id
-    where image.region_id = %(region)s and image.blob is not null and image.x is not null
+    where image.blob is not null
     group by tile.x, tile.y
     having bool_or(in_tile(image.x, image.y, %(level)s, tile.x, tile.y))
 ) tile

@@ -14,7 +14,7 @@ select image.id as image_id, jsonb_strip_nulls(jsonb_build_object(
     'pixels', md5(blob), 'model', learned.digest, 'classes', unlabelled.classes, 'detections', boxes.digest
 )) as inputs
 from learned
-join image on region_id = %(region)s and blob is not null and x is not null
+join nearby_image image on blob is not null
 cross join lateral (
     select jsonb_agg(class) as classes
     from unnest(replaces) class
@@ -31,7 +31,7 @@ cross join lateral (
     )
 ) boxes
 where unlabelled.classes is not null or to_judge or adds and (
-    exists (select from unit where image_id = image.id and stage = 'detect' and wanted is not null)
+    exists (select from unit where image_id = image.id and stage = 'detect' and result_id is not null)
     or exists (select from inspection where image_id = image.id and source_id is not null)
 );
 
