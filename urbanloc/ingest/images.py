@@ -2,19 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from psycopg import sql
 
-from urbanloc.ingest.outliers import find_isolated_fixes, find_track_outliers
+from urbanloc.ingest.outliers import are_beyond_doubt, find_isolated_fixes, find_track_outliers
 from urbanloc.ingest.run import Ingestion, IngestReport
-from urbanloc.storage.database import query
+from urbanloc.storage.database import as_recordset, query
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
+from urbanloc.storage.work import batched
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.priors import SENSORS
+
+BATCH = 10_000
+"""The rows of one statement."""
 
 
 class Destination(Protocol):
@@ -26,21 +30,24 @@ class Destination(Protocol):
     report: IngestReport
 
 
-def store(run: Destination, record: Mapping[str, Any]) -> tuple[int, str]:
-    """Write columns of `image`, keyed by `uid`. Returns its id, and `added`, `updated` or `unchanged`.
+def store(run: Destination, records: Sequence[Mapping[str, Any]]) -> list[tuple[int, str]]:
+    """Writes the same columns of `image` for distinct `uid`s. Returns each id, and `added`, `updated` or `unchanged`.
 
     Call `place` once the source's images are all stored.
     """
-    values = {**record, "region_id": run.region.id, "source_id": run.source_id}
-    values["accuracy_m"] = None if record.get("lon") is None else record.get("accuracy_m") or SENSORS.gnss_m
-    values["camera_params"] = [float(value) for value in record["camera_params"]]
+    if not records:
+        return []
+    rows = [
+        {**record, "accuracy_m": None if record.get("lon") is None else record.get("accuracy_m") or SENSORS.gnss_m}
+        for record in records
+    ]
     statement = query("images.store").format(
-        columns=sql.SQL(", ").join(map(sql.Identifier, values)),
-        values=sql.SQL(", ").join(map(sql.Placeholder, values)),
-        excluded=sql.SQL(", ").join(sql.Identifier("excluded", column) for column in values),
+        columns=sql.SQL(", ").join(map(sql.Identifier, rows[0])),
+        excluded=sql.SQL(", ").join(sql.Identifier("excluded", column) for column in rows[0]),
     )
-    image_id, outcome = run.stores.db.row(statement, **values)
-    return image_id, outcome
+    stored = run.stores.db.rows(statement, rows=as_recordset(rows), region=run.region.id, source=run.source_id)
+    by_uid = {uid: (image_id, outcome) for image_id, uid, outcome in stored}
+    return [by_uid[row["uid"]] for row in rows]
 
 
 def place(run: Ingestion) -> None:
@@ -49,10 +56,9 @@ def place(run: Ingestion) -> None:
     db.execute("images.unplace_without_fix", source=run.source_id)
     if without_fix := db.value("images.count_without_fix", source=run.source_id):
         run.report.warn(f"Photos without a GPS position, which will not be mapped: {without_fix}. See cameras.csv.")
-    fixes = np.fromiter(map(tuple, db.stream("images.fixes", source=run.source_id)), "i8, f8, f8, f8, i8")
-    if not len(fixes):
+    ids, lon, lat, seconds, sequences = _fixes(run, None)
+    if not len(ids):
         return
-    ids, lon, lat, seconds, sequences = (fixes[field] for field in fixes.dtype.names or ())
     outliers = find_track_outliers(lon, lat, seconds, sequences)
     for index in np.flatnonzero(find_isolated_fixes(lon, lat)):
         run.uses.add("images")
@@ -60,15 +66,40 @@ def place(run: Ingestion) -> None:
     believed = np.flatnonzero(~outliers) if not outliers.all() else np.arange(len(ids))
     middle = believed[np.argsort(lon[believed])[len(believed) // 2]]
     run.settle(lon[middle], lat[middle])
-    beyond = ~run.region.frame.is_true_to_scale(lon, lat)
-    x, y = np.where(outliers | beyond, None, run.region.frame.from_lonlat(lon, lat))  # type: ignore[call-overload]
-    reasons = np.where(beyond, "its GPS fix is too far from the region", "its GPS fix is far from all the others")
-    for start in range(0, len(ids), 10_000):
-        part = slice(start, start + 10_000)
-        columns = {"ids": ids, "x": x, "y": y, "reasons": reasons}
-        db.execute("images.place", **{name: column[part].tolist() for name, column in columns.items()})
+    _set_positions(run, ids, lon, lat, outliers)
     for row in db.stream("images.disbelieved", source=run.source_id):
         run.report.warn(f"{row.name} counts as unlocated: {row.unlocated} ({row.lon:.5f}, {row.lat:.5f})")
+
+
+def place_added(run: Ingestion, sequences: Collection[str]) -> bool:
+    """Does what `place` would after images were added to these sequences, unless that takes the source's other fixes.
+
+    Returns whether it did. That is so unless a fix is suspect, or may vouch for one that was disbelieved.
+    """
+    ids, lon, lat, seconds, numbers = _fixes(run, list(sequences))
+    disbelieved = np.array(run.stores.db.rows("images.disbelieved_fixes", region=run.region.id)).reshape(-1, 2)
+    if not (run.region.crs and are_beyond_doubt(lon, lat, seconds, numbers, disbelieved)):
+        return False
+    if not run.region.frame.is_true_to_scale(lon, lat).all():
+        return False
+    _set_positions(run, ids, lon, lat, np.zeros(len(ids), bool))
+    return True
+
+
+def _fixes(run: Ingestion, sequences: list[str] | None) -> list[Array]:
+    """Returns the ids, longitudes, latitudes, seconds and numbers of sequences, in order of sequence and time."""
+    rows = run.stores.db.stream("images.fixes", source=run.source_id, sequences=sequences)
+    fixes = np.fromiter(map(tuple, rows), "i8, f8, f8, f8, i8")
+    return [fixes[field] for field in fixes.dtype.names or ()]
+
+
+def _set_positions(run: Ingestion, ids: Array, lon: Array, lat: Array, outliers: Array) -> None:
+    for start in range(0, len(ids), BATCH):
+        part, frame = slice(start, start + BATCH), run.region.frame
+        beyond = ~frame.is_true_to_scale(lon[part], lat[part])
+        x, y = np.where(outliers[part] | beyond, np.nan, frame.from_lonlat(lon[part], lat[part]))
+        columns = {"ids": ids[part], "x": x, "y": y, "beyond": beyond}
+        run.stores.db.execute("images.place", **{name: column.tolist() for name, column in columns.items()})
 
 
 def replace_detections(
@@ -88,7 +119,8 @@ def replace_detections(
     db = run.stores.db
     with db.transaction():
         db.execute("images.prepare_detections")
-        db.copy("incoming_detection", ({**detection, "uid": detection_uid(detection)} for detection in detections))
+        for batch in batched(detections, BATCH):  # The connection is free while the next are drawn.
+            db.copy("incoming_detection", ({**detection, "uid": detection_uid(detection)} for detection in batch))
         counts = db.row("images.replace_detections", source=run.source_id, images=images)
         searched = {"inspected": list(inspected), "classes": sorted(set(classes))}
         db.execute("images.replace_inspections", source=run.source_id, images=images, **searched)

@@ -183,7 +183,7 @@ def _store(run: Ingestion, name: str, reading: _Reading, originals: _Originals) 
         run.report.warn(f"{name} is a copy of {twin.location}/{twin.name}, which is already in the region")
         run.uses.add("images")
         return "duplicate"
-    return images.store(run, record)[1]
+    return images.store(run, [record])[0][1]
 
 
 def _shows_same_shot(run: Ingestion, old: Row, data: bytes, tags: PhotoTags, photo: PhotoTags) -> bool:

@@ -105,6 +105,8 @@ class Ingestion:
     """Unless it is known what the source holds, it does not count as read."""
     uses: set[Literal["images", "heights"]] = field(default_factory=set)
     """The data of other sources that the outcome rests on. A refresh reads the source again when that changes."""
+    added: list[int] | None = None
+    """The ids of its new images, if it is known that no other changed. The source's summary then needs only those."""
     may_hold: bool = False
     """Whether a mass change is to be held, as in a refresh that does not accept one."""
 

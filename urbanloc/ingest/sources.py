@@ -146,7 +146,7 @@ class SourceReader:
         reading = {"files": files, "uses": {name: uses[name] for name in run.uses}} | _repeated(run.report)
         extent = None if run.extent is None else run.extent.wkb
         finished = {"extent": extent, "is_listed": run.is_listed, "reading": reading if is_settled else None}
-        finished["last_lines"] = holds.last_lines(listing, source.kind, last_lines)
+        finished |= {"last_lines": holds.last_lines(listing, source.kind, last_lines), "added": run.added}
         db.execute("sources.finish", source=row.id, node=socket.gethostname(), folder=folder, **finished)
 
     def _ingest(self, run: Ingestion, kind: str, last_lines: holds.LastLines, read: Callable[[], None]) -> None:

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 import psycopg
+import pydantic_core
 from psycopg import pq, sql
 from psycopg.rows import namedtuple_row
 from psycopg.types.json import JsonbDumper
@@ -144,6 +145,11 @@ class Database:
 def point(lon: float, lat: float, alt: float) -> str:
     """A value for a `geometry(PointZ, 4326)` column."""
     return f"SRID=4326;POINT Z ({lon} {lat} {alt})"
+
+
+def as_recordset(rows: Iterable[Mapping[str, Any]]) -> str:
+    """A value for `jsonb_populate_recordset`, which writes many rows in one statement."""
+    return pydantic_core.to_json(list(rows), inf_nan_mode="null").decode()
 
 
 def as_bits(codes: Iterable[Any]) -> list[str]:

@@ -1,6 +1,7 @@
 import json
 import logging
 import math
+from datetime import timedelta
 from pathlib import Path
 from random import Random
 
@@ -28,7 +29,7 @@ from tests.ingest.sources.garbling import MUTATIONS, mutated
 from urbanloc.errors import InputError
 from urbanloc.geo.placement import transformer
 from urbanloc.ingest.georeference import WGS84
-from urbanloc.ingest.mapillary import tiles
+from urbanloc.ingest.mapillary import sync, tiles
 
 YEAR_MS = 365 * 86_400_000
 
@@ -77,6 +78,32 @@ class TestInProcess:
         assert cameras.loc[bare, ["pose_source", "heading", "alt"]].tolist() == ["gps", 20, 560]
         assert service.asked(f"/pixels/{smaller}.size=1024") and cameras.loc[blind, "width"] == 4000
         assert len(blobs(town, stores)) == 3
+
+    def test_a_large_source_is_checked_once_a_day_and_takes_new_images_between(
+        self, service, new_region, stores, monkeypatch
+    ):
+        def held(region):
+            cameras = region.layer("cameras").sort_values("name")[["name", "geom", "left_out"]]
+            inspected = stores.db.connection.execute(
+                "select count(*) from inspection where source_id = %s", [region.sources()[0]["id"]]
+            )
+            return cameras.to_csv(index=False), inspected.fetchone()
+
+        monkeypatch.setattr(sync, "FEW_IMAGES", 5)
+        region, first = new_region(bbox=WIDE_BBOX), service.add(without=["detections"])
+        for _ in range(8):
+            service.add(without=["detections"])
+        region.ingest_mapillary(images=False)
+        # The first gives its sequence detections, the second is wild, and the third vouches for it.
+        for lon in (LON, 11.639, 11.639):
+            service.add(lon=lon, sequence="drive" if lon == LON else f"alone {len(service.images)}")
+            service.requests.clear()
+            assert region.refresh().counts["added"] == 1 and not service.asked(f"image_ids=.*{first}")
+            (whole := new_region(bbox=WIDE_BBOX)).ingest_mapillary(images=False)
+            assert held(region) == held(whole)
+        service.deleted.add(first)
+        monkeypatch.setattr(sync, "CHECK_INTERVAL", timedelta(0))
+        assert region.refresh().counts["gone"] == 1
 
     def test_a_long_id_stays_exact(self, service, town, tmp_path):
         service.add(9007199254740993)

@@ -3,9 +3,7 @@
 import shapely
 
 from urbanloc.errors import InputError
-from urbanloc.ingest import images
 from urbanloc.ingest.area import read_area
-from urbanloc.ingest.classes import MAPILLARY_CLASSES
 from urbanloc.ingest.mapillary import listing
 from urbanloc.ingest.mapillary.client import Client
 from urbanloc.ingest.mapillary.sync import Sync
@@ -19,14 +17,7 @@ def ingest(run: Ingestion, options: MapillaryOptions) -> None:
         listing.list_file(run, run.listing.named, run.region.area)
     else:
         listing.list_area(run, client, _area(run, options))
-    sync = Sync(run, client, options)
-    sync.check_stored()
-    try:
-        sync.fetch_wanted()
-    finally:
-        images.place(run)
-    run.stores.db.execute("mapillary.mark_inspected", source=run.source_id, classes=sorted(MAPILLARY_CLASSES))
-    sync.forget_gone()
+    Sync(run, client, options).run()
     if run.report.complete and not run.stores.db.value(
         "mapillary.has_images", region=run.region.id, source=run.source_id
     ):

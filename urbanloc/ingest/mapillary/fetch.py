@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 from urbanloc.errors import InputError
@@ -15,6 +16,7 @@ from urbanloc.ingest.mapillary.records import Image
 from urbanloc.ingest.options import MapillaryOptions
 from urbanloc.ingest.run import IngestReport
 from urbanloc.storage import history
+from urbanloc.storage.database import as_recordset
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import batched
@@ -35,6 +37,8 @@ class FetchRequest:
 @dataclass
 class FetchResult:
     report: IngestReport = field(default_factory=IngestReport)
+    stored: dict[int, str] = field(default_factory=dict)
+    """The sequence of each image, by its id."""
     gone: list[str] = field(default_factory=list)
     set_aside: Counter[str] = field(default_factory=Counter)
     """How many images cannot be used, by reason."""
@@ -51,8 +55,7 @@ class _Parts(NamedTuple):
 
 
 def fetch(stores: Stores, order: FetchRequest) -> FetchResult:
-    with history.recording(stores.db, order.checkpoint, order.checkpoint and order.source_id):
-        return _Fetch(stores, order).run()
+    return _Fetch(stores, order).run()
 
 
 class _Fetch:
@@ -61,8 +64,9 @@ class _Fetch:
         self._uids, self._client, self._options = order.uids, order.client, order.options
         self._delivery = FetchResult()
         self.report = self._delivery.report
-        self._blobs = stores.blobs
-        stored = stores.db.rows("mapillary.pixels", source=order.source_id, uids=order.uids)
+        self._blobs, self._checkpoint = stores.blobs, order.checkpoint
+        self._notes: dict[str, dict[str, Any]] = {}
+        stored = stores.db.rows("mapillary.pixels", region=order.region.id, uids=order.uids)
         self._stored = {row.uid: _Pixels(row.blob, (row.width, row.height)) for row in stored}
 
     def run(self) -> FetchResult:
@@ -73,19 +77,32 @@ class _Fetch:
                 uids = [record["id"] for record in self._records(threads, uids, ["id", "creator", "captured_at"])]
             records = self._records(threads, uids, fields + self._options.pixel_fields * self._options.images)
             parts = list(threads.map(self._parts, records))
-        detections, stored, inspected = [], [], []
-        with self.stores.db.transaction():
-            for record, fetched in zip(records, parts, strict=True):
-                if isinstance(fetched, ServiceError):
-                    self.report.skip(f"image {record['id']}", fetched)
-                elif row := self._store(Image(**record), fetched.pixels, bool(fetched.detections)):
-                    found, unreadable = street_objects(fetched.detections, row["camera_model"] == PANORAMA)
-                    self.report.counts["detections unreadable"] += unreadable
-                    detections += [{"image_id": row["id"], **detection} for detection in found]
-                    stored.append(row["id"])
-                    inspected += [row["id"]] * bool(fetched.detections)
-            images.replace_detections(self, detections, stored, inspected=inspected, classes=MAPILLARY_CLASSES)
+        rows, detections, is_inspected = [], [], []
+        for record, fetched in zip(records, parts, strict=True):
+            if isinstance(fetched, ServiceError):
+                self.report.skip(f"image {record['id']}", fetched)
+            elif row := self._row(Image(**record), fetched.pixels, bool(fetched.detections)):
+                found, unreadable = street_objects(fetched.detections, row["camera_model"] == PANORAMA)
+                self.report.counts["detections unreadable"] += unreadable
+                rows.append(row)
+                detections.append(found)
+                is_inspected.append(bool(fetched.detections))
+        self._store(rows, detections, is_inspected)
         return self._delivery
+
+    def _store(self, rows: list[Record], detections: list[list[Record]], is_inspected: list[bool]) -> None:
+        """The lists have an item for each image. Nothing is computed or fetched while the transaction is open."""
+        db = self.stores.db
+        with history.recording(db, self._checkpoint, self._checkpoint and self.source_id), db.transaction():
+            stored = images.store(self, rows)
+            ids = [image_id for image_id, _ in stored]
+            found = ({"image_id": id, **each} for id, own in zip(ids, detections, strict=True) for each in own)
+            inspected = list(compress(ids, is_inspected))
+            images.replace_detections(self, found, ids, inspected=inspected, classes=MAPILLARY_CLASSES)
+            notes = {"uids": list(self._notes), "rows": as_recordset(self._notes.values())}
+            db.execute("mapillary.note", source=self.source_id, **notes)
+        self.report.counts.update(outcome for _, outcome in stored)
+        self._delivery.stored = {id: row["sequence"] for id, row in zip(ids, rows, strict=True)}
 
     def _records(self, threads: ThreadPoolExecutor, uids: list[str], fields: Sequence[str]) -> list[Record]:
         """Of the images that exist and pass the filters."""
@@ -146,9 +163,7 @@ class _Fetch:
             raise ServiceError(str(error)) from None
         return _Pixels(self._blobs.put(self.region.prefix, data), size)
 
-    def _store(
-        self, image: Image, fetched: _Pixels | ServiceError | None, has_detections: bool
-    ) -> dict[str, Any] | None:
+    def _row(self, image: Image, fetched: _Pixels | ServiceError | None, has_detections: bool) -> dict[str, Any] | None:
         blob, size = fetched if isinstance(fetched, _Pixels) else (None, None)
         if isinstance(fetched, ServiceError):
             self.report.skip(f"the pixels of image {image.id}", fetched)
@@ -159,13 +174,10 @@ class _Fetch:
                 self._delivery.set_aside[str(error)] += 1
                 self._note(image, set_aside=str(error))
             return None
-        image_id, outcome = images.store(self, columns | {"blob": blob})
-        self.report.counts.update([outcome, *["without pixels"] * (self._options.images and fetched is None)])
+        self.report.counts.update(["without pixels"] * (self._options.images and fetched is None))
         self._note(image, has_detections=has_detections)
-        return columns | {"id": image_id}
+        return columns | {"blob": blob}
 
     def _note(self, image: Image, set_aside: str | None = None, has_detections: bool = False) -> None:
         facts = {"captured_at": image.captured_at, "creator": image.creator_names, "set_aside": set_aside}
-        self.stores.db.execute(
-            "mapillary.note", source=self.source_id, uid=image.id, has_detections=has_detections, **facts
-        )
+        self._notes[image.id] = facts | {"uid": image.id, "has_detections": has_detections}

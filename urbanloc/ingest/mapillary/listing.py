@@ -1,20 +1,23 @@
 """Finds out which images there are: from coverage tiles, or from a GeoJSON list."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+import ijson
 import shapely
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.formats.json_file import read_json
+from urbanloc.ingest.formats.json_file import JsonError, stream_json
 from urbanloc.ingest.mapillary import tiles
 from urbanloc.ingest.mapillary.client import BlockedError, Client, Record, ServiceError
 from urbanloc.ingest.mapillary.records import time_of
 from urbanloc.ingest.run import Ingestion
-from urbanloc.ingest.stored import Stored
-from urbanloc.storage.database import Row
+from urbanloc.ingest.stored import Stored, UnreadableError, too_large
+from urbanloc.storage.database import Row, storable
 
 MAX_LIST_BYTES = 2**30
+LIST = ""
+"""Stands for a tile's name where the images come from a file."""
 
 
 def list_area(run: Ingestion, client: Client, area: shapely.Geometry) -> None:
@@ -62,12 +65,24 @@ def _list_tile(run: Ingestion, client: Client, area: shapely.Geometry, tile: str
 
 def list_file(run: Ingestion, path: Stored, area: shapely.Geometry | None) -> None:
     """The features of a GeoJSON file, such as the official SDK writes, whose property `id` names an image."""
-    match read_json(path, MAX_LIST_BYTES):
-        case {"features": [_, *_] as features}:
-            listed = (_listed(feature, f"{path}, feature {n}", area) for n, feature in enumerate(features, 1))
-            _store(run, "", filter(None, listed))
-        case _:
-            raise InputError(f"{path} lists no images. It should be a GeoJSON FeatureCollection.")
+    db, stamp = run.stores.db, f"{path.stamp} {path.touched}"
+    if path.size > MAX_LIST_BYTES:
+        raise InputError(f"{path}: {too_large(MAX_LIST_BYTES)}.")
+    if all(known.digest != stamp for known in db.rows("mapillary.tiles", source=run.source_id)):
+        _store(run, LIST, _read_list(path, area))
+        db.execute("mapillary.remember_tile", source=run.source_id, tile=LIST, etag=None, digest=stamp)
+
+
+def _read_list(path: Stored, area: shapely.Geometry | None) -> Iterator[Record]:
+    number = 0
+    try:
+        for number, feature in enumerate(stream_json(path.open, ijson.items, "features.item"), 1):
+            if record := _listed(feature, f"{path}, feature {number}", area):
+                yield record
+    except (JsonError, UnreadableError) as error:
+        raise type(error)(f"{path}: {error}") from None
+    if not number:
+        raise InputError(f"{path} lists no images. It should be a GeoJSON FeatureCollection.")
 
 
 def _listed(feature: object, where: str, area: shapely.Geometry | None) -> Record | None:
@@ -82,13 +97,17 @@ def _listed(feature: object, where: str, area: shapely.Geometry | None) -> Recor
 
 
 def _store(run: Ingestion, tile: str, listed: Iterable[Record], is_whole: bool = True) -> None:
-    by_id = {str(properties["id"]): properties for properties in listed}
-    run.stores.db.execute(
-        "mapillary.replace_listing",
-        source=run.source_id,
-        tile=tile,
-        is_whole=is_whole,
-        uids=list(by_id),
-        times=[time_of(properties.get("captured_at")) for properties in by_id.values()],
-        organizations=[str(properties.get("organization_id") or "") or None for properties in by_id.values()],
+    rows = (
+        {
+            "uid": str(properties["id"]),
+            "captured_at": time_of(properties.get("captured_at")),
+            "organization": storable(str(properties.get("organization_id") or "")) or None,
+        }
+        for properties in listed
     )
+    with (db := run.stores.db).transaction():
+        db.execute("mapillary.prepare_listing")
+        db.copy("incoming_listing", rows)
+        db.execute(
+            "mapillary.replace_listing", region=run.region.id, source=run.source_id, tile=tile, is_whole=is_whole
+        )

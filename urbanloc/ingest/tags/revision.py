@@ -55,7 +55,7 @@ def read_outdated(run: Ingestion, rows: Mapping[str, Collection[str]]) -> None:
                 for image, tags in zip(batch, readings, strict=True):
                     if isinstance(tags, InputError):
                         run.report.warn(f"The tags of {image.name} could not be read again: {tags}")
-                    elif images.store(run, _with_tags(image, tags, rows.get(image.name, ())))[1] == "updated":
+                    elif images.store(run, [_with_tags(image, tags, rows.get(image.name, ()))])[0][1] == "updated":
                         run.report.counts[TAGS_UPDATED] += 1
 
 

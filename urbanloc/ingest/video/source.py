@@ -153,7 +153,7 @@ class _Reader:
         kept = [row.id for row in video.stored.values()]
         self._db.execute("videos.supersede", source=run.source_id, name=name, kept=kept)
         blobs = {frame: row.blob for frame, row in video.stored.items()} | video.blobs
-        frames = sorted(blobs)
+        frames, records = sorted(blobs), []
         for frame, (tags, photo) in zip(frames, video.clip.describe(frames), strict=True):
             record = photo.columns() | {
                 "uid": _frame_uid(uid, frame),
@@ -165,7 +165,8 @@ class _Reader:
             }
             if video.is_recoded and (old := video.stored.get(frame)):
                 self._db.execute("photos.change_uid", image=old.id, name=old.name, uid=record["uid"])
-            run.report.counts[images.store(run, record)[1]] += 1
+            records.append(record)
+        run.report.counts.update(outcome for _, outcome in images.store(run, records))
         if not frames and not run.region.area:
             run.report.warn(f"{name} gives no frames, since its camera stands still")
         facts = {"uid": uid, "stamp": video.stamp, "frames": len(frames)}

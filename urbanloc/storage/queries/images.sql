@@ -1,18 +1,18 @@
 -- store --
-with old as (
-    select digest, lon, lat from image where region_id = %(region_id)s and uid = %(uid)s
+with given as (
+    select * from jsonb_populate_recordset(null::image, %(rows)s::jsonb) with ordinality
 ), new as (
-    insert into image ({columns}) values ({values})
-    on conflict (region_id, uid) do update set ({columns}) = ({excluded})
-    returning id, digest, lon, lat
+    insert into image (region_id, source_id, {columns})
+    select %(region)s, %(source)s, {columns} from given order by ordinality
+    on conflict (region_id, uid) do update set (source_id, {columns}) = (excluded.source_id, {excluded})
+    returning id, uid, digest, lon, lat
 )
-select new.id, case
-    when old.digest is null then 'added'
-    when (old.digest, old.lon, old.lat) is distinct from (new.digest, new.lon, new.lat) then 'updated'
-    else 'unchanged'
-end as outcome
-from new
-left join old on true;
+select new.id, uid, coalesce((
+    select case when (old.digest, old.lon, old.lat) is distinct from (new.digest, new.lon, new.lat) then 'updated' else 'unchanged' end
+    from image old
+    where old.id = new.id
+), 'added') as outcome
+from new;
 
 -- unplace_without_fix --
 update image set x = null, y = null, unlocated = 'it has no GPS position'
@@ -26,8 +26,11 @@ select
     id, lon, lat, coalesce(extract(epoch from captured_at)::float8, 'nan') as seconds,
     hashtextextended(sequence, 0) as sequence
 from image
-where source_id = %(source)s and lon is not null
+where source_id = %(source)s and lon is not null and (%(sequences)s::text[] is null or sequence = any(%(sequences)s))
 order by image.sequence, captured_at, name;
+
+-- disbelieved_fixes --
+select lon, lat from image where region_id = %(region)s and unlocated is not null and lon is not null;
 
 -- has_company --
 select exists (
@@ -37,11 +40,16 @@ select exists (
 );
 
 -- place --
-update image
-set x = placed.x, y = placed.y, unlocated = case when placed.x is null then reason end
-from unnest(%(ids)s::bigint[], %(x)s::float8[], %(y)s::float8[], %(reasons)s::text[]) as placed (id, x, y, reason)
-where image.id = placed.id
-  and ((image.x, image.y) is distinct from (placed.x, placed.y) or (placed.x is null and unlocated is distinct from reason));
+update image set (x, y, unlocated) = (placed.x, placed.y, placed.unlocated)
+from (
+    select id, nullif(x, 'nan') as x, nullif(y, 'nan') as y, case
+        when is_beyond then 'its GPS fix is too far from the region'
+        when x = 'nan' then 'its GPS fix is far from all the others'
+    end as unlocated
+    from unnest(%(ids)s::bigint[], %(x)s::float8[], %(y)s::float8[], %(beyond)s::boolean[]) as given (id, x, y, is_beyond)
+) placed
+where image.id = placed.id and image.id = any(%(ids)s::bigint[])
+  and (image.x, image.y, image.unlocated) is distinct from (placed.x, placed.y, placed.unlocated);
 
 -- set_lever_arms --
 -- A file that was named with options of its own has those. The frames of a video are named after it.
@@ -68,14 +76,15 @@ select image_id, uid, class, label, score, box, outline, attributes from detecti
 -- replace_detections --
 with removed as (
     delete from detection
-    where source_id = %(source)s and (%(images)s::bigint[] is null or image_id = any(%(images)s))
+    where of_source(source_id, image_id, %(source)s, %(images)s)
       and not exists (select from incoming_detection new where (new.image_id, new.uid) = (detection.image_id, detection.uid))
       and not exists (select from inspection where (image_id, source_id) = (detection.image_id, %(source)s) and is_retired)
     returning 1
 ), updated as (
     update detection set attributes = new.attributes
     from (select distinct on (image_id, uid) * from incoming_detection order by image_id, uid, ctid) new
-    where (detection.source_id, detection.image_id, detection.uid) = (%(source)s, new.image_id, new.uid)
+    where (detection.image_id, detection.uid) = (new.image_id, new.uid)
+      and of_source(source_id, detection.image_id, %(source)s, %(images)s)
       and detection.attributes is distinct from new.attributes
     returning 1
 ), added as (
@@ -93,8 +102,8 @@ select
 -- replace_inspections --
 with removed as (
     delete from inspection
-    where source_id = %(source)s and (%(images)s::bigint[] is null or image_id = any(%(images)s))
-      and not is_retired and image_id not in (select unnest(%(inspected)s::bigint[]))
+    where of_source(source_id, image_id, %(source)s, %(images)s) and not is_retired
+      and not exists (select from unnest(%(inspected)s::bigint[]) kept where kept = image_id)
 )
 insert into inspection (image_id, source_id, classes)
 select distinct unnest(%(inspected)s::bigint[]), %(source)s, %(classes)s::text[]

@@ -15,16 +15,41 @@ set (etag, digest, fresh_until) = (excluded.etag, excluded.digest, excluded.fres
 -- expire_tiles --
 update listed_tile set fresh_until = null where source_id = %(source)s;
 
+-- prepare_listing --
+create temporary table incoming_listing (uid text, captured_at timestamptz, organization text) on commit drop;
+
 -- replace_listing --
-with unlisted as (
+with new as (
+    select distinct on (uid) * from incoming_listing order by uid, ctid desc
+), unlisted as (
     delete from listed_image
     where source_id = %(source)s and tile = %(tile)s and %(is_whole)s
-      and not exists (select from unnest(%(uids)s::text[]) new where new = uid)
+      and uid = any(array(
+          select uid from listed_image where source_id = %(source)s and tile = %(tile)s except select uid from new
+      ))
 )
-insert into listed_image (source_id, tile, uid, captured_at, organization)
-select %(source)s, %(tile)s, * from unnest(%(uids)s::text[], %(times)s::timestamptz[], %(organizations)s::text[])
+insert into listed_image (source_id, tile, uid, captured_at, organization, outdated)
+select %(source)s, %(tile)s, *, (select id from image where (region_id, uid) = (%(region)s, new.uid)) is null
+from new
 on conflict (source_id, uid) do update set organization = excluded.organization
 where listed_image.organization is distinct from excluded.organization;
+
+-- analyze_listing --
+analyze (skip_locked) listed_image;
+
+-- begin_check --
+-- The time of the last check, if no other is due. It is cleared meanwhile, so that a killed run leaves one due.
+with last as (
+    select checked_at from source where id = %(source)s
+)
+update source set checked_at = null where id = %(source)s
+returning now() as now, (
+    select checked_at from last
+    where checked_at > now() - %(interval)s and exists (select from listed_image where source_id = %(source)s offset %(few)s)
+) as checked_at;
+
+-- end_check --
+update source set checked_at = %(checked_at)s where id = %(source)s;
 
 -- stored --
 -- Those that lack the same things come together, so that a batch asks for no more than it needs.
@@ -41,7 +66,7 @@ update listed_image set outdated = true where source_id = %(source)s and uid = a
 select listed.uid, count(*) over () as total
 from listed_image listed
 left join image on image.region_id = %(region)s and image.uid = listed.uid
-where listed.source_id = %(source)s and set_aside is null
+where listed.source_id = %(source)s and set_aside is null and (%(among_all)s or outdated)
   and not exists (select from deleted_photo where (region_id, uid) = (%(region)s, listed.uid))
   and (image.id is null or image.source_id = listed.source_id and outdated)
   and coalesce(listed.captured_at >= %(start)s::timestamptz, true)
@@ -51,13 +76,14 @@ where listed.source_id = %(source)s and set_aside is null
 order by listed.uid;
 
 -- pixels --
-select uid, blob, width, height from image where source_id = %(source)s and uid = any(%(uids)s) and blob is not null;
+select uid, blob, width, height from image where region_id = %(region)s and uid = any(%(uids)s) and blob is not null;
 
 -- note --
 update listed_image
-set captured_at = %(captured_at)s, creator = %(creator)s, set_aside = %(set_aside)s,
-    has_detections = %(has_detections)s, outdated = false
-where source_id = %(source)s and uid = %(uid)s;
+set (captured_at, creator, set_aside, has_detections) = (new.captured_at, new.creator, new.set_aside, new.has_detections),
+    outdated = false
+from jsonb_populate_recordset(null::listed_image, %(rows)s::jsonb) new
+where listed_image.source_id = %(source)s and listed_image.uid = new.uid and listed_image.uid = any(%(uids)s);
 
 -- mark_inspected --
 -- An empty list of detections may only mean that Mapillary has not looked yet, unless the rest of the sequence has some.
@@ -65,9 +91,9 @@ where source_id = %(source)s and uid = %(uid)s;
 insert into inspection (image_id, source_id, classes)
 select id, source_id, %(classes)s
 from image
-where source_id = %(source)s and (sequence in (
+where source_id = %(source)s and (%(sequences)s::text[] is null or sequence = any(%(sequences)s)) and (sequence in (
     select sequence from image
-    where source_id = %(source)s
+    where source_id = %(source)s and (%(sequences)s::text[] is null or sequence = any(%(sequences)s))
       and (select has_detections from listed_image where (source_id, uid) = (image.source_id, image.uid))
 )) is true
 on conflict do nothing;

@@ -98,7 +98,8 @@ with plans as (
     delete from stage_plan where region_id = %(region)s
 ), sources as (
     update source
-    set reading = null, held = null, images_digest = (select sum(digest) from image where source_id = source.id)
+    set reading = null, held = null, checked_at = null,
+        images_digest = (select sum(digest) from image where source_id = source.id)
     where region_id = %(region)s
 ), builds as (
     update build set rolled_back_at = now()

@@ -12,7 +12,9 @@ where (region_id, kind, location) = (%(region)s, %(kind)s, %(location)s);
 -- begin --
 insert into source (region_id, kind, location, options)
 values (%(region)s, %(kind)s, %(location)s, %(options)s)
-on conflict (region_id, kind, location) do update set options = excluded.options, reading = null
+on conflict (region_id, kind, location) do update
+set options = excluded.options, reading = null,
+    checked_at = case when source.options = excluded.options then source.checked_at end
 returning id, region_id;
 
 -- undo --
@@ -26,7 +28,7 @@ delete from source where id = %(source)s and not exists (select from source file
 update source set reading = null where region_id = %(region)s;
 
 -- finish --
--- Readers of images leave the extent out: it is that of the images.
+-- Readers of images leave the extent out: it is that of the images. If these were only `added` to, those suffice.
 update source
 set read_at = case when %(is_listed)s then now() else read_at end,
     reading = %(reading)s,
@@ -34,9 +36,17 @@ set read_at = case when %(is_listed)s then now() else read_at end,
     node = %(node)s,
     last_lines = %(last_lines)s,
     folder_id = coalesce(%(folder)s, folder_id),
-    images_digest = images.digest,
-    extent = coalesce(st_geomfromwkb(%(extent)s, 4326), st_setsrid(images.extent, 4326), source.extent)
-from (select sum(digest) as digest, st_extent(geom) as extent from image where source_id = %(source)s) images
+    images_digest = case when is_whole then images.digest else images_digest + coalesce(images.digest, 0) end,
+    extent = coalesce(
+        st_geomfromwkb(%(extent)s, 4326),
+        case when is_whole then images.extent else st_envelope(st_collect(images.extent, source.extent)) end,
+        source.extent
+    )
+from (
+    select %(added)s::bigint[] is null as is_whole, sum(digest) as digest, st_setsrid(st_extent(geom), 4326) as extent
+    from image
+    where case when %(added)s::bigint[] is null then source_id = %(source)s else id = any(%(added)s) end
+) images
 where id = %(source)s;
 
 -- touch --
