@@ -24,7 +24,6 @@ from urbanloc.demo.geodata import HEIGHTS, write_geodata
 from urbanloc.demo.paint import BLOCK_M
 from urbanloc.demo.town import Town
 from urbanloc.vision.lod.segmenter import Segmenter
-from urbanloc.vision.models.backbone import backbone
 
 PHOTOS, FEW_PHOTOS, TOWN_SIZE = 40, 16, 3
 OWN, OTHER = 11, 12
@@ -34,7 +33,7 @@ KEPT = RESULTS / "segmenter"
 
 def building_iou(region: Region) -> float:
     folder, stores = data("geodata/kampala"), region._session.stores
-    segment = Segmenter(backbone(), stores.blobs.get(stores.db.value("segmenter.published", name=region.name)))
+    segment = Segmenter(stores.blobs.get(stores.db.value("segmenter.published", name=region.name)))
     with rasterio.open(folder / "west.tif") as west:
         outlines = gpd.read_file(folder / "labels.geojson").to_crs(west.crs).geometry
         true = rasterize(outlines, west.shape, transform=west.transform) > 0

@@ -221,7 +221,7 @@ def dinov2_patches(is_small, is_batched=False):
         if is_batched:
             pixels = np.float32(photos(count, side, side))
             pixels -= pixels.mean((1, 2), keepdims=True)
-            return backbone().tokens(pixels / (pixels.std((1, 2, 3), keepdims=True) + 2), (12,))[:, 1:]
+            return backbone().tokens(pixels / (pixels.std((1, 2, 3), keepdims=True) + 2), (12,), count)[:, 1:]
         return [backbone().outputs(each).reshape(-1, 384) for each in photos(count, side, side)]
 
     return Case(f"an image of {side} px", 128, correlation, 0.99, ours, plain)
@@ -280,7 +280,7 @@ def _samples(count):
 
 def segmenter_masks(is_small):
     size = (504, 112) if is_small else (504, 392)
-    model = segmenter.Segmenter(backbone(), save(models.seeded(segmenter.Decoder).state_dict()))
+    model = segmenter.Segmenter(save(models.seeded(segmenter.Decoder).state_dict()))
 
     def ours(count):
         return [model(each, *size).astype(float) for each in photos(count, *size)]

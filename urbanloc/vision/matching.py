@@ -8,12 +8,14 @@ import torch
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import DESCRIPTOR_LENGTH
 from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.hosting import on_gpu
 
 RATIO = 0.85  # Of Lowe's ratio test. It is loose, since geometric verification follows.
 _LANES = 32
 _PRODUCTS_AT_ONCE = {"cpu": 2**22, "cuda": 2**28}
 
 
+@on_gpu()
 def match(query: Array, others: Sequence[Array]) -> list[Array]:
     """Returns for each of `others` the (M, 2) indices, in `query` and in it, of mutual matches of int8 descriptors."""
     device = best_device()
@@ -29,6 +31,7 @@ def match(query: Array, others: Sequence[Array]) -> list[Array]:
     return matches
 
 
+@on_gpu()
 def nearest_neighbours(query: Array, others: Array, count: int = 4) -> tuple[Array, Array]:
     """Returns the (N, count) indices and dot products of each query's nearest neighbours in `others`, in order.
 
@@ -46,6 +49,7 @@ def nearest_neighbours(query: Array, others: Array, count: int = 4) -> tuple[Arr
     return indices.clip(max=len(others) - 1), products
 
 
+@on_gpu()
 def dot_products(left: Array, right: Array) -> Array:
     """Returns the (N, M) dot products of (N, D) and (M, D) int8 descriptors."""
     first, second = (_padded([side]).to(best_device())[0] for side in (left, right))

@@ -6,13 +6,13 @@ is blurred just enough that a face or a plate of the matching size cannot be rea
 
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.models.hosting import hosted
 from urbanloc.vision.models.weights import OWL_VIT, loading
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def blur(rgb: Array, areas: Array) -> Array:
     return blurred
 
 
-@cache
+@hosted
 def _detector() -> "Detector":
     from urbanloc.vision.detection.models import load
 

@@ -5,15 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.ingest.photos.make import street
-from urbanloc.errors import InputError, ModelError
 from urbanloc.jobs.build import execute, run
-from urbanloc.jobs.gpu_faults import gpu_fault
 from urbanloc.jobs.settings import parse_settings
 from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.jobs.stages.stage import Output
-from urbanloc.platform.cluster.pool import WorkerPool
-from urbanloc.storage.work import attempt
-from urbanloc.vision.models.weights import loading
 
 PHOTOS = 16
 
@@ -73,32 +68,6 @@ def test_a_large_batch_is_committed_in_parts_which_outlast_an_interruption(build
         build(interrupted)
     assert commits(stores, region) == [5, 5]
     assert build(lambda number: Output(bytes([number]))).stages[0].built == PHOTOS - 10
-
-
-@pytest.mark.parametrize(
-    "message", ["CUDA error: device-side assert triggered", "CUDA out of memory. Tried to allocate"]
-)
-def test_a_fault_of_the_gpu_is_left_to_the_pool_and_fails_no_unit(build, region, stores, monkeypatch, message):
-    def run_again_after_a_fault(pool, function, items, count, **_):
-        for item in items:
-            outcome = attempt(function, stores, item)
-            yield item, attempt(function, stores, item) if isinstance(outcome, RuntimeError) else outcome
-
-    def compute(number):
-        if number == 5 and faults:
-            raise RuntimeError(faults.pop())
-        return Output()
-
-    faults = [message]
-    monkeypatch.setattr(WorkerPool, "map", run_again_after_a_fault)
-    assert (build(compute).failures, faults, commits(stores, region)) == ([], [], [PHOTOS])
-
-
-def test_only_a_librarys_error_is_a_fault_of_the_gpu():
-    with pytest.raises(ModelError) as raised, loading("a model", ""):
-        raise RuntimeError("CUDA error: out of memory\nCompile with TORCH_USE_CUDA_DSA")
-    assert gpu_fault(raised.value) == "CUDA error: out of memory"
-    assert gpu_fault(InputError("CUDA error.jpg is no photo")) is gpu_fault(RuntimeError("shapes differ")) is None
 
 
 def test_a_stage_asks_for_a_gpu_only_if_it_runs_a_model():

@@ -13,6 +13,7 @@ from urbanloc.jobs.stages import detect, pipeline
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.detection import panorama
 from urbanloc.vision.detection.found import Found, distinct, in_mask
+from urbanloc.vision.models import hosting
 
 LABELS = {0: "sky", 1: "Street Light", 2: "stop sign", 3: "street sign"}
 
@@ -157,7 +158,7 @@ def test_the_default_model_finds_a_bin_in_a_real_panorama(data):
     photo = detect.Photo(path.read_bytes(), Camera.from_colmap("EQUIRECTANGULAR", [], *Image.open(path).size))
     detector = detect.load_detector(RegionSettings().detector, CLASSES)
     found, damaged = detect.detect(detector, [photo, photo._replace(data=b"no pixels")], 0.1, 1)
-    detect.load_detector.cache_clear()
+    hosting.unload()
     assert found[0].label == "trash can" and found[0].box == pytest.approx([0.005, 0.635, 0.078, 0.78], abs=0.015)
     assert len(detector.labels) == len(CLASSES) and isinstance(damaged, Exception)
 

@@ -8,7 +8,6 @@ A tiny town is built, and each stage's output is summarized and compared with `v
 import json
 import os
 from collections import defaultdict
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,12 +22,9 @@ from urbanloc.demo.drives import straight_street
 from urbanloc.demo.files import write_survey
 from urbanloc.demo.geodata import HEIGHTS, write_geodata
 from urbanloc.demo.town import Town
-from urbanloc.jobs.stages import detect, verify
 from urbanloc.jobs.stages.pipeline import PRODUCTS, STAGES
 from urbanloc.storage.blobs import unpack
-from urbanloc.vision import redaction
-from urbanloc.vision.models.backbone import Backbone
-from urbanloc.vision.models.weights import DINOV2
+from urbanloc.vision.models import hosting
 
 RECORD = Path(__file__).with_name("versions.json")
 SETTINGS = {"max_image_px": 400, "min_score": 0.02, "segmenter_views": 16}
@@ -120,10 +116,8 @@ def today(region, stores, viewer, tmp_path, in_process, monkeypatch, request):
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
     monkeypatch.setattr("torch.backends.cpu.get_cpu_capability", lambda: "DEFAULT")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setattr("urbanloc.vision.models.backbone._loaded", cache(lambda _: Backbone(DINOV2.file())))
-    for loaded in (detect.load_detector, verify.load_verifier, redaction._detector):
-        loaded.cache_clear()
-        request.addfinalizer(loaded.cache_clear)
+    hosting.unload()
+    request.addfinalizer(hosting.unload)
     town = Town(21, 1)
     files = write_survey(tmp_path, town, straight_street(town, frames=10, step_m=2.5))
     write_geodata(files, town)

@@ -2,9 +2,9 @@
 
 import json
 import os
-import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count, takewhile
 from pathlib import Path
 
@@ -15,37 +15,28 @@ from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingReque
 from ray.autoscaler.v2.sdk import get_cluster_resource_state
 from yaml import safe_load
 
+from tests.platform.cluster.declared_gpu import DeclaredGpuProcess
 from tests.platform.cluster.site import REPOSITORY, wait_for
-from urbanloc.platform.cluster import dispatch, launcher, placement
+from tests.vision.models import fake_model
+from tests.vision.models.fake_model import model
+from urbanloc.platform.cluster import dispatch, gpu, launcher
 from urbanloc.platform.cluster.pool import WorkerPool
 from urbanloc.storage.stores import Stores
 
 
 def where(*_):
+    """The place and the process of a model's call, and the worker that made it."""
     time.sleep(0.01)
-    return f"{socket.gethostname()}:{os.environ['CUDA_VISIBLE_DEVICES']}"
+    gpu.GpuProcess = DeclaredGpuProcess
+    return *model().run(fake_model.where), os.getpid()
 
 
 def places(pool, gpu):
     """Hands out work until two workers have had some."""
     seen = set()
-    items = takewhile(lambda _: len(seen) < 2, count())
-    for _, outcome in pool.map(lambda *_: (where(), os.getpid()), items, 1000, gpu=gpu):
+    for _, outcome in pool.map(where, takewhile(lambda _: len(seen) < 2, count()), 1000, gpu=gpu):
         seen.add(outcome)
-    return sorted(place for place, _ in seen)
-
-
-def faulty(_, item):
-    """A CUDA error is sticky: it fails all later work of its process."""
-    if os.environ["CUDA_VISIBLE_DEVICES"]:
-        if item == "too large":
-            raise RuntimeError("CUDA out of memory. Tried to allocate 90.00 GiB.")
-        if item == "breaks once" and not Path("/tmp/broke").exists():
-            Path("/tmp/broke").touch()
-            os.environ["BROKEN"] = "1"
-        if "BROKEN" in os.environ:
-            raise RuntimeError("CUDA error: an illegal memory access was encountered")
-    return where()
+    return sorted((place, process) for place, process, _ in seen)
 
 
 def pods_started(pool, gpu):
@@ -76,30 +67,30 @@ def pods_started(pool, gpu):
 
 
 class Replica:
-    def gpus(self):
-        return os.environ["CUDA_VISIBLE_DEVICES"]
+    def place(self):
+        from urbanloc.platform.http.replica import gpu_index, thread_share
 
-    def threads(self, count):
-        from urbanloc.platform.http.replica import thread_share
-
-        return thread_share(count)
+        return {
+            "GPUs by rank": [gpu_index(0), gpu_index(1)],
+            "threads of 1 and of 4": [thread_share(1), thread_share(4)],
+        }
 
 
 def main():
     found, stores = {}, Stores("", "")
     launcher.start_ray()
-    with WorkerPool(stores, None) as pool:
-        found["CPU work"], found["GPU work"] = places(pool, gpu=False), places(pool, gpu=True)
-        replicas = []
-        for share in (1, 0.25):
-            replicas.append(ray.remote(num_cpus=0, num_gpus=share)(Replica).remote())
-            found[f"a replica that reserves {share}"] = ray.get(replicas[-1].gpus.remote(), timeout=120)
-        found["threads of one of 1 and of 4 replicas"] = ray.get(
-            [replicas[0].threads.remote(count) for count in (1, 4)]
-        )
-        found["faults"] = dict(pool.map(faulty, ["breaks once", "next", "too large", "in the pause"], 1, gpu=True))
-        placement.time = type("Later", (), {"monotonic": lambda: time.monotonic() + placement.GPU_PAUSE_SECONDS})
-        found["after the pause"] = [place for _, place in pool.map(where, range(2), 1, gpu=True)]
+    with WorkerPool(stores, None) as pool, WorkerPool(stores, None, urgent=True) as other_job:
+        replicas = [ray.remote(num_cpus=0, num_gpus=0.25)(Replica).remote()]
+        shared = replicas[0].place.remote()
+        with ThreadPoolExecutor() as callers:
+            work = (pool, False), (pool, True), (other_job, True)
+            on_cpus, on_gpus, of_other_job = callers.map(lambda each: places(*each), work)
+        found["CPU work"], found["GPU work"] = ([place for place, _ in each] for each in (on_cpus, on_gpus))
+        found["jobs share the GPUs' processes"] = on_gpus == of_other_job
+        found["a replica with a quarter of a GPU"] = ray.get(shared)
+        replicas.append(ray.remote(num_cpus=0, num_gpus=1)(Replica).remote())
+        found["a replica with a whole one"] = ray.get(replicas[1].place.remote())["GPUs by rank"]
+        found["GPU work beside it"] = places(pool, gpu=True) == [on_gpus[0]] * 2
         dispatch.GROW_AFTER_SECONDS = 0
         found["pods for GPU work"] = pods_started(pool, gpu=True)
         found["nodes held by GPU work"] = sorted({slot.host for slot in pool._dispatcher.slots._actors})

@@ -139,26 +139,28 @@ class Node:
 
 
 class Site:
-    def __init__(self, folder, stack, starts):
+    def __init__(self, folder, stack, has_stores, starts):
         self.folder, self.bridge = folder, f"ul{secrets.token_hex(3)}"
         network = f"198.19.{secrets.randbelow(256)}"  # Reserved for tests.
         ip(f"link add {self.bridge} up address 02:00:00:00:00:01 type bridge")
         stack.callback(ip, f"link delete {self.bridge}")
         ip(f"address add {network}.1/24 dev {self.bridge}")
-        self.store = S3Server(folder / "s3", f"{network}.1")
-        self.store.start(wait=False)
-        stack.callback(self.store.stop)
-        self.postgres = Postgres(folder / "postgres", f"{network}.1")
-        self.postgres.start()
-        stack.callback(self.postgres.stop)
         self.head_address = f"{network}.2:6379"
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "TMPDIR"))}
-        self.environment = inherited | self.store.environment
-        self.environment |= {"URBANLOC_DATABASE_URL": self.postgres.url, "URBANLOC_STORE": "s3://urbanloc/blobs"}
+        self.environment = inherited
         self.environment |= {"URBANLOC_HOME": "/tmp/home", "RAY_ADDRESS": self.head_address}
         self.environment |= {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
         # Ray takes a minute by default to call a silent node dead.
         self.environment |= {"RAY_health_check_period_ms": "500", "RAY_health_check_timeout_ms": "2000"}
+        if has_stores:
+            self.store = S3Server(folder / "s3", f"{network}.1")
+            self.store.start(wait=False)
+            stack.callback(self.store.stop)
+            self.postgres = Postgres(folder / "postgres", f"{network}.1")
+            self.postgres.start()
+            stack.callback(self.postgres.stop)
+            self.environment |= self.store.environment
+            self.environment |= {"URBANLOC_DATABASE_URL": self.postgres.url, "URBANLOC_STORE": "s3://urbanloc/blobs"}
         self.nodes = {}
         for number, name in enumerate(NAMES, 2):
             self.nodes[name] = Node(self, name, f"{network}.{number}")
@@ -168,7 +170,8 @@ class Site:
             node.start(**starts.get(name, {}))
         for node in self.nodes.values():
             node.wait_until_ready()
-        self.store.wait()
+        if has_stores:
+            self.store.wait()
 
     def query(self, statement, *parameters):
         with psycopg.connect(self.postgres.url, options="-c search_path=urbanloc,public") as connection:
@@ -176,7 +179,7 @@ class Site:
 
 
 @contextmanager
-def running_site(folder, **starts):
+def running_site(folder, has_stores=True, **starts):
     """`starts` has, by a node's name, the arguments for its `start`."""
     with ExitStack() as stack:
-        yield Site(folder, stack, starts)
+        yield Site(folder, stack, has_stores, starts)

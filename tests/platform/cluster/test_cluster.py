@@ -39,23 +39,22 @@ def test_three_nodes_build_the_map_of_one_through_every_fault(region, tmp_path):
         assert "has not answered for 5 s" in south.log.read_text()
 
 
-def test_work_is_placed_by_what_it_uses_and_outlives_faults_of_gpus(tmp_path):
-    """The GPUs are only declared, and their faults are raised by the work itself."""
+def test_work_is_placed_by_what_it_uses(tmp_path):
+    """The GPUs are only declared."""
     starts = {
         "head": {"options": ["--cpus", "0"]},
         "north": {"options": ["--cpus", "2"]},
         "south": {"options": ["--cpus", "2", "--gpus", "2", "--gpu-work-only"], "CUDA_VISIBLE_DEVICES": "5,7"},
     }
-    with running_site(tmp_path, **starts) as site:
+    with running_site(tmp_path, has_stores=False, **starts) as site:
         site.head.run("/tmp/found.json", module="tests.platform.cluster.gpu_job")
     assert json.loads((site.head.disk / "found.json").read_text()) == {
         "CPU work": ["north:", "north:"],
         "GPU work": ["south:5", "south:7"],
-        "a replica that reserves 1": "5",
-        "a replica that reserves 0.25": "7",
-        "threads of one of 1 and of 4 replicas": [2, 1],
-        "faults": {"breaks once": "south:7", "next": "south:7", "too large": "south:", "in the pause": "south:"},
-        "after the pause": ["south:", "south:7"],
+        "jobs share the GPUs' processes": True,
+        "a replica with a quarter of a GPU": {"GPUs by rank": [0, 1], "threads of 1 and of 4": [2, 1]},
+        "a replica with a whole one": [1, 1],
+        "GPU work beside it": True,
         "pods for GPU work": ["gpu"],
         "nodes held by GPU work": ["south"],
         "pods for CPU work": ["cpu"],

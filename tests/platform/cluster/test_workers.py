@@ -161,7 +161,7 @@ def test_a_killed_process_leaves_no_folder_of_rays():
     wait_for(lambda: not Path(folder).exists(), "its removal", 60)
 
 
-def test_gpu_work_goes_to_a_few_workers_on_each_gpu_which_share_their_nodes_cores(stores, monkeypatch):
+def test_gpu_work_goes_to_the_workers_of_nodes_with_gpus_and_is_divided_between_those(stores, monkeypatch):
     resources = {"head": {}, "plain": {"CPU": 8}, "gpus": {"CPU": 16, "GPU": 2}, "dead": {"CPU": 4, "GPU": 4}}
     nodes = [
         {"NodeID": name, "NodeManagerHostname": name, "Resources": has, "Alive": name != "dead", "Labels": {}}
@@ -172,7 +172,7 @@ def test_gpu_work_goes_to_a_few_workers_on_each_gpu_which_share_their_nodes_core
     slots = Slots(stores, None, urgent=False)
     slots.refresh()
     chosen = slots.choose(100, gpu=True)
-    assert [(slot.host, slot.gpu, count) for slot, count in chosen.items()] == [("gpus", 0, 2), ("gpus", 1, 2)] * 4
+    assert [(slot.host, slots.gpu_for(slot)) for slot in chosen] == [("gpus", 0), ("gpus", 1)] * 8
     assert len(slots.choose(100, gpu=False)) == 24
 
 

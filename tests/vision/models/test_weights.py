@@ -65,7 +65,7 @@ def test_a_copy_of_the_published_weights_is_loaded_and_changes_nothing(models, d
 def test_a_loaded_model_follows_its_weights(models):
     image, shown = np.random.default_rng(0).integers(0, 255, (28, 28, 3), np.uint8), np.ones((2, 2), bool)
     before, tensors = backbone().features(image, shown), load_file(DINOV2.file())
-    assert backbone() is backbone()
+    assert backbone().model is backbone().model
     tensors["embeddings.position_embeddings"] *= 2
     (models / "dinov2-small").mkdir()
     save_file(tensors, models / "dinov2-small/model.safetensors")

@@ -14,7 +14,6 @@ import shapely
 
 from urbanloc.errors import BusyError, SetupError, UrbanlocError, WorkerError
 from urbanloc.geo.tiles import Tile
-from urbanloc.jobs.gpu_faults import gpu_fault
 from urbanloc.jobs.settings import parse_settings
 from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.jobs.stages.stage import Output, Task
@@ -70,7 +69,7 @@ def execute(stores: Stores, assignment: Assignment) -> Counter[str]:
 def _computed(module: ModuleType, tasks: list[Task]) -> Iterator[Computed]:
     started = time.perf_counter()
     for task, output in zip(tasks, _compute(module, tasks), strict=True):
-        if isinstance(output, Exception) and (isinstance(output, SetupError) or gpu_fault(output)):
+        if isinstance(output, SetupError):
             raise output  # It is no fault of the unit's.
         seconds = time.perf_counter() - started
         digest = _new_digest(module, task, output) if isinstance(output, Output) else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +17,7 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
 from urbanloc.vision.detection import panorama, tiles
 from urbanloc.vision.detection.found import Found, distinct
+from urbanloc.vision.models.hosting import hosted
 from urbanloc.vision.models.weights import detector_weights, loading
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def compute_batch(tasks: list[Task]) -> Iterator[Output | Exception]:
             yield Output(rows={"detection": detections, "inspection": inspection}, summary=summary)
 
 
-@lru_cache(maxsize=1)
+@hosted
 def load_detector(name: str, classes: tuple[str, ...], identity: str | None = None) -> "Detector":
     """It stays loaded until the `identity` of its weights changes."""
     from urbanloc.vision.detection.models import load

@@ -29,7 +29,8 @@ class RenderScene:
     """The region as it is when this is made. Keeps the renderers that were used last."""
 
     def __init__(self, stores: Stores, region: RegionRecord, device: Device = "auto") -> None:
-        self._stores, self._region, self._device = stores, region, choose_device(device)
+        choose_device(device)  # A GPU that is asked for and missing is refused before anything is read.
+        self._stores, self._region, self._device = stores, region, device
         layers: tuple[Layer, ...] = ("dsm", "ground", "ortho")
         self.rasters = {layer: found for layer in layers if (found := rasters.coverage(stores.db, region, layer))}
         self.buildings = buildings.extent(stores.db, region)

@@ -1,7 +1,7 @@
 """The stage `verify`: a second look, in its best views, at each hypothesis that the detector is unsure of."""
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +16,7 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.detection import crops
 from urbanloc.vision.fusion import SecondLooks, choose_second_looks
 from urbanloc.vision.fusion.class_priors import get_class_priors
+from urbanloc.vision.models.hosting import hosted
 from urbanloc.vision.models.weights import detector_weights, loading
 
 if TYPE_CHECKING:
@@ -58,10 +59,10 @@ def _look(task: Task, inputs: FusionInputs, chosen: Array) -> Iterator[Array]:
         images = [inputs.image_ids[inputs.detections.view[rows[0]]] for rows in batch]
         files = [task.stores.blobs.get(task.stores.db.row("images.by_id", image=image).blob) for image in images]
         cut = threads.pool(threads.count()).map(partial(_crops, inputs, verifier.side), files, batch)
-        yield verifier.log_odds([crop for of_photo in cut for crop in of_photo])
+        yield from verifier.log_odds([crop for of_photo in cut for crop in of_photo])
 
 
-@lru_cache(maxsize=1)
+@hosted
 def load_verifier(name: str, classes: tuple[str, ...], identity: str | None = None) -> "Verifier":
     """It stays loaded until the `identity` of its weights changes."""
     from urbanloc.vision.detection.verifier import Verifier

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import ray
 
-from urbanloc.errors import GpuError, SetupError, UnavailableError, WorkerError
+from urbanloc.errors import SetupError, UnavailableError, WorkerError
 from urbanloc.jobs.outage import Outage
 from urbanloc.jobs.version import code_version
 from urbanloc.platform.cluster import launcher
@@ -26,8 +26,6 @@ SURVEY_SECONDS = 2
 START_SECONDS = 300
 GROW_AFTER_SECONDS = 30
 """A new node takes minutes to start, so short work asks for none."""
-GPU_ATTEMPTS = 2
-"""A new process mends a broken CUDA context. If that fails too, the GPU is full or faulty, or the item too large."""
 
 
 class _Attempt(NamedTuple):
@@ -71,7 +69,7 @@ class Dispatcher:
         self._running: dict[Future[Any], tuple[Slot, _Map, _Attempt]] = {}
         self._completed: deque[Future[Any]] = deque()
         self._failed_starts: Counter[Slot] = Counter()
-        self._gpu_faults: Counter[Slot] = Counter()
+        self._warned: set[str] = set()
         self._last_active = self._next_survey = 0.0
         self._is_closed = False
 
@@ -131,7 +129,7 @@ class Dispatcher:
             if (call := self._completed.popleft()) in self._starting:
                 self._admit(self._starting.pop(call), *_outcome(call))
             elif call in self._running:
-                self._finish(*self._running.pop(call), *_outcome(call))
+                self._finish(*self._running.pop(call), call)
         if survey or time.monotonic() >= self._next_survey:
             self._survey()
         while self._start_next():
@@ -147,9 +145,10 @@ class Dispatcher:
 
     def _start(self, slot: Slot, work: _Map, attempt: _Attempt) -> None:
         work.has_news.set()
+        gpu = self.slots.gpu_for(slot) if work.gpu else None
         try:
             call = self.slots.actor(slot).call.remote(
-                work.function, attempt.item, work.threads[slot], self.slots.semaphore
+                work.function, attempt.item, work.threads[slot], gpu, self.slots.semaphore
             )
         except Exception as error:  # An item that cannot be pickled is no fault of the thread that happens to send it.
             work.finished.append((slot, attempt, error, False))
@@ -213,17 +212,19 @@ class Dispatcher:
             self._failed_starts[slot] = 0
             self._idle.append(slot)
 
-    def _finish(self, slot: Slot, work: _Map, attempt: _Attempt, outcome: Any, died: bool) -> None:
+    def _finish(self, slot: Slot, work: _Map, attempt: _Attempt, call: Future[Any]) -> None:
+        outcome, died = _outcome(call)
+        if not call.exception():
+            outcome, warnings = outcome
+            for warning in warnings:
+                if warning not in self._warned:
+                    log.warning("%s", warning)
+                    self._warned.add(warning)
         self._last_active = time.monotonic()
         work.running -= 1
-        work.has_news.set()
-        if isinstance(outcome, GpuError) and self.slots.has_gpu(slot):
-            work.waiting.appendleft(attempt)
-            self._recover_gpu(slot, outcome)
-            return
-        del self._gpu_faults[slot]
         work.finished.append((slot, attempt, outcome, died))
-        (self._replace if self.slots.resume_gpu(slot) or died else self._idle.append)(slot)
+        work.has_news.set()
+        (self._replace if died else self._idle.append)(slot)
 
     def _report(self, work: _Map, slot: Slot, attempt: _Attempt, outcome: Any, died: bool) -> Iterator[tuple[Any, Any]]:
         if isinstance(outcome, UnavailableError):
@@ -237,14 +238,6 @@ class Dispatcher:
             work.done += 1
             death = f"Its worker died {ATTEMPTS} times ({type(outcome).__name__})."
             yield attempt.item, WorkerError(death, slot.host) if died else outcome
-
-    def _recover_gpu(self, slot: Slot, error: GpuError) -> None:
-        self._gpu_faults[slot] += 1
-        if is_lasting := self._gpu_faults[slot] >= GPU_ATTEMPTS:
-            self.slots.pause_gpu(slot)
-        remedy = "goes on without it for a while" if is_lasting else "is replaced"
-        log.warning("GPU %d of %s failed, and its worker %s: %s.", slot.gpu, slot.host, remedy, error)
-        self._replace(slot)
 
     def _replace(self, slot: Slot) -> None:
         self.slots.release(slot)

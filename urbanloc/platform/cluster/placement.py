@@ -1,7 +1,6 @@
 """The places for workers that a cluster has, as its nodes come and go."""
 
 import logging
-import time
 import uuid
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -20,10 +19,6 @@ from urbanloc.storage.stores import Stores
 
 log = logging.getLogger(__name__)
 
-WORKERS_PER_GPU = 4
-"""Each has a CUDA context and a copy of the models. So many keep a GPU fed, and leave memory for the service."""
-GPU_PAUSE_SECONDS = 300
-"""How long a worker whose GPU keeps failing works on its CPU."""
 MAX_CONNECTED_WORKERS = 32
 """Two jobs and the service then fit in PostgreSQL's default of 100 connections."""
 _ACTOR_NAME = "urbanloc.worker."
@@ -36,8 +31,6 @@ class Slot:
     node: str
     host: str
     rank: int
-    gpu: int | None
-    """Which of the node's GPUs its worker uses. Workers reserve none, so they and the service can always start."""
     is_for_gpu_work_only: bool
 
 
@@ -48,7 +41,7 @@ class Slots:
         self._name = f"{_ACTOR_NAME}{uuid.uuid4()}"
         self._actors: dict[Slot, Any] = {}
         self._actor_names: dict[Slot, str] = {}
-        self._gpu_pauses: dict[Slot, float] = {}
+        self._gpus: dict[str, list[int]] = {}
         self._refusals: dict[str, str] = {}
         self._demand: dict[bool, list[Any]] = {False: [], True: []}
         self.usable: list[Slot] = []
@@ -57,8 +50,14 @@ class Slots:
 
     def refresh(self) -> None:
         """Find the slots that the cluster has now."""
-        alive = [slot for slot in _cluster_slots() if slot.node not in self._refusals]
-        self.usable = sorted(alive, key=lambda slot: (slot.rank, slot.gpu is None))[: self._limit]
+        nodes = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in self._refusals]
+        self._gpus = shared_gpus(nodes)
+        slots = (
+            Slot(node["NodeID"], node["NodeManagerHostname"], rank, GPU_WORK_ONLY in node["Labels"])
+            for node in nodes
+            for rank in range(int(node["Resources"].get("CPU", 0)))
+        )
+        self.usable = sorted(slots, key=lambda slot: (slot.rank, slot.node not in self._gpus))[: self._limit]
         if not self.usable and self._refusals:
             raise SetupError(" ".join(self._refusals.values()))
         if self.semaphore is None and len(self.usable) > MAX_CONNECTED_WORKERS:
@@ -72,7 +71,7 @@ class Slots:
 
         A lone tile gets all of a node's cores, or its share of them if there is other work.
         """
-        with_gpu = [slot for slot in self.usable if gpu and slot.gpu is not None]
+        with_gpu = [slot for slot in self.usable if gpu and slot.node in self._gpus]
         suited = with_gpu or [slot for slot in self.usable if not slot.is_for_gpu_work_only] or self.usable
         cores, busy = (Counter(slot.node for slot in group) for group in (self.usable, suited[:count]))
         return {
@@ -89,25 +88,19 @@ class Slots:
 
     def actor(self, slot: Slot) -> Any:
         if slot not in self._actors:
-            name, gpu = f"{self._name}.{uuid.uuid4()}", slot.gpu if self.has_gpu(slot) else None
+            name = f"{self._name}.{uuid.uuid4()}"
             on_node = NodeAffinitySchedulingStrategy(slot.node, soft=False)
             actor = ray.remote(scheduling_strategy=on_node, name=name, num_cpus=0 if self._urgent else 1)(Worker)
-            self._actors[slot] = actor.remote(name, self._database_url, self._stores.store_location, self._urgent, gpu)
+            self._actors[slot] = actor.remote(
+                name, self._name, self._database_url, self._stores.store_location, self._urgent
+            )
             self._actor_names[slot] = name
         return self._actors[slot]
 
-    def has_gpu(self, slot: Slot) -> bool:
-        return slot.gpu is not None and slot not in self._gpu_pauses
-
-    def pause_gpu(self, slot: Slot) -> None:
-        """The slot's next worker sees no GPU."""
-        self._gpu_pauses[slot] = time.monotonic() + GPU_PAUSE_SECONDS
-
-    def resume_gpu(self, slot: Slot) -> bool:
-        """End a pause that is over. If so, the slot's worker is to be replaced."""
-        if is_over := slot in self._gpu_pauses and time.monotonic() >= self._gpu_pauses[slot]:
-            del self._gpu_pauses[slot]
-        return is_over
+    def gpu_for(self, slot: Slot) -> int | None:
+        """A node's workers are divided evenly between its GPUs."""
+        gpus = self._gpus.get(slot.node)
+        return gpus[slot.rank % len(gpus)] if gpus else None
 
     def release(self, slot: Slot) -> None:
         if actor := self._actors.pop(slot, None):
@@ -116,7 +109,7 @@ class Slots:
                 self.semaphore.forget.remote(self._actor_names[slot])
 
     def release_outdated(self, busy: Collection[Slot]) -> None:
-        """A slot changes when its GPU is reserved or freed, and its new worker needs the CPU of the old one."""
+        """Under a limit on CPUs, a new node's slots take the place of others."""
         for slot in self._actors.keys() - {*self.usable, *busy}:
             self.release(slot)
 
@@ -147,7 +140,7 @@ class Slots:
         if self._limit or self._urgent:
             return
         pending = ray.wait(self._demand[gpu], num_returns=len(self._demand[gpu]), timeout=0)[1]
-        gpus = {(slot.node, slot.gpu) for slot in self.usable if slot.gpu is not None}
+        gpus = {(slot.node, self.gpu_for(slot)) for slot in self.usable if slot.node in self._gpus}
         wanted = max(1, len(gpus) if gpu else sum(not slot.is_for_gpu_work_only for slot in self.usable))
         # Today's nodes would run the tasks on the GPUs that workers use, but do not reserve.
         new_nodes = {"ray.io/node-id": f"!in({','.join(sorted({slot.node for slot in self.usable}))})"}
@@ -160,15 +153,14 @@ class Slots:
             ray.cancel(self._demand[gpu].pop())
 
 
-def _cluster_slots() -> Iterator[Slot]:
-    nodes = ray.nodes()
-    reserved = set(_reserved_gpus()) if any(node["Resources"].get("GPU") for node in nodes) else set()
-    for node in nodes:
-        cpus, gpus = (int(node["Resources"].get(kind, 0)) * node["Alive"] for kind in ("CPU", "GPU"))
-        for rank in range(cpus):
-            has_gpu = rank < gpus * WORKERS_PER_GPU and (node["NodeID"], rank % gpus) not in reserved
-            gpu = rank % gpus if has_gpu else None
-            yield Slot(node["NodeID"], node["NodeManagerHostname"], rank, gpu, GPU_WORK_ONLY in node["Labels"])
+def shared_gpus(nodes: Sequence[Any]) -> dict[str, list[int]]:
+    """By the id of each of Ray's nodes that has any, the indices of the GPUs that no actor has reserved whole."""
+    counts = {node["NodeID"]: int(node["Resources"].get("GPU", 0)) for node in nodes}
+    reserved = set(_reserved_gpus()) if any(counts.values()) else set()
+    shared = {
+        node: [index for index in range(count) if (node, index) not in reserved] for node, count in counts.items()
+    }
+    return {node: indices for node, indices in shared.items() if indices}
 
 
 def _reserved_gpus() -> Iterator[tuple[str, int]]:

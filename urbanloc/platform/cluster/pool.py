@@ -4,12 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from itertools import chain
 from typing import TYPE_CHECKING, Self
 
 from urbanloc.platform.cluster import launcher
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Item, Value, attempt
 from urbanloc.vision import threads
+from urbanloc.vision.models.gpu_faults import gpu_fault
 
 if TYPE_CHECKING:
     from urbanloc.platform.cluster.dispatch import Dispatcher
@@ -50,7 +52,7 @@ class WorkerPool:
         remaining = iter(items)
         if is_brief and not self._dispatcher and not launcher.remote_address():
             with self.stores_here() as stores:
-                count = yield from self._begin_here(function, stores, remaining, count)
+                remaining, count = yield from self._begin_here(function, stores, remaining, count)
             if not count:
                 return
         with self._starting:
@@ -69,8 +71,8 @@ class WorkerPool:
 
     def _begin_here(
         self, function: Callable[[Stores, Item], Value], stores: Stores, items: Iterator[Item], count: int
-    ) -> Generator[tuple[Item, Value | Exception], None, int]:
-        """Works until workers would win back the time that they take to start. Returns how many items are left."""
+    ) -> Generator[tuple[Item, Value | Exception], None, tuple[Iterator[Item], int]]:
+        """Works until workers would win back the time that they take to start. Returns the rest, and how many."""
         threads.limit(cores := self._cpus or threads.count())
         saved_share = 1 / CORES_OF_ONE_PROCESS - 1 / cores
         cpu_seconds = 0.0
@@ -80,8 +82,10 @@ class WorkerPool:
                 outcome = attempt(function, stores, item)
                 if index:  # The first also loads libraries and models.
                     cpu_seconds += time.process_time() - before
+            if isinstance(outcome, Exception) and gpu_fault(outcome):  # Only the GPU's own process can recover.
+                return chain([item], items), max(1, count - index)
             yield item, outcome
             left = count - index - 1
             if index and left > 1 and left * cpu_seconds / index * saved_share > WORKERS_START_SECONDS:
-                return left
-        return 0
+                return items, left
+        return items, 0

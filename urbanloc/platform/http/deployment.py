@@ -79,7 +79,6 @@ def deployed(count: int | None, gpus: float | None) -> Iterator[Replicas]:
         ray_actor_options=options,
         max_ongoing_requests=PHOTOS_AT_REPLICA,
         request_router_config={"max_backoff_s": 0.05},  # By default a free replica may idle for half a second.
-        health_check_period_s=2,  # A replica with a broken CUDA context fails every photo until it is replaced.
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=1,
         logging_config=_QUIET,
@@ -101,11 +100,10 @@ def deployed(count: int | None, gpus: float | None) -> Iterator[Replicas]:
 def _placement(count: int | None, gpus: float | None) -> tuple[int, dict[str, Any]]:
     """How many replicas, and their options as actors."""
     nodes = _nodes_once_one_has_cpus()
-    cores = int(sum(node.get("CPU", 0) for node in nodes.values()))
-    gpu_nodes = sum(node.get("GPU", 0) > 0 for node in nodes.values())
-    count = count or min(gpu_nodes or cores // CPUS_PER_REPLICA or 1, MAX_DEFAULT_REPLICAS)
-    options: dict[str, Any] = {"num_cpus": 0, "num_gpus": GPU_SHARE * bool(gpu_nodes) if gpus is None else gpus}
-    if count * options["num_gpus"] > (present := ray.cluster_resources().get("GPU", 0)):
+    present = int(sum(node.get("GPU", 0) for node in nodes.values()))
+    options: dict[str, Any] = {"num_cpus": 0, "num_gpus": GPU_SHARE * bool(present) if gpus is None else gpus}
+    count = count or max(1, _default_count(list(nodes.values()), options["num_gpus"]))
+    if count * options["num_gpus"] > present:
         shortage = f"The replicas need {count * options['num_gpus']:g} GPUs, and there are {present:g}."
         if not launcher.remote_address():
             raise SetupError(f"{shortage} Lower --replicas or --gpus.")
@@ -114,6 +112,14 @@ def _placement(count: int | None, gpus: float | None) -> tuple[int, dict[str, An
     if not_for_work := [identity for identity, node in nodes.items() if not node.get("CPU")]:
         options["label_selector"]["ray.io/node-id"] = f"!in({','.join(not_for_work)})"
     return count, options
+
+
+def _default_count(nodes: list[dict[str, float]], gpu_share: float) -> int:
+    if gpu_share == 1:  # These GPUs are lost to builds, so each node gives only one.
+        return min(sum("GPU" in node for node in nodes), MAX_DEFAULT_REPLICAS)
+    if gpu_share:
+        return int(sum(node.get("GPU", 0) for node in nodes))
+    return min(int(sum(node.get("CPU", 0) for node in nodes)) // CPUS_PER_REPLICA, MAX_DEFAULT_REPLICAS)
 
 
 def _nodes_once_one_has_cpus() -> dict[str, dict[str, float]]:

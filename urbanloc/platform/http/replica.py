@@ -1,6 +1,7 @@
 """What runs in each replica of Ray Serve."""
 
 import asyncio
+import logging
 import math
 import os
 import socket
@@ -9,13 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 import ray
 from ray import serve
 
-from urbanloc.errors import GpuError, SetupError, UnavailableError, UrbanlocError
+from urbanloc.errors import SetupError, UrbanlocError
 from urbanloc.jobs import heap
-from urbanloc.jobs.gpu_faults import gpu_fault
 from urbanloc.jobs.version import code_version
+from urbanloc.platform.cluster.gpu import GpuClient
+from urbanloc.platform.cluster.placement import shared_gpus
 from urbanloc.platform.http.localizers import Localized, Upload
 from urbanloc.platform.http.warm_region import WarmRegion
 from urbanloc.vision import threads
+from urbanloc.vision.models import hosting
+
+log = logging.getLogger(__name__)
 
 WARM_REGIONS = 3
 MAX_THREADS = 8
@@ -25,9 +30,10 @@ class Replica:
     def __init__(self, version: str, replica_count: int) -> None:
         if version != code_version():
             raise SetupError(f"The node {socket.gethostname()} has another version of urbanloc's code.")
-        if not ray.get_gpu_ids():
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray would let it see them all.
-        self._gpu_fault: str | None = None
+        index = gpu_index(serve.get_replica_context().rank.local_rank)
+        self._gpu = None if index is None else GpuClient(index, "service")
+        hosting.attach(self._gpu)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Each GPU has a process of its own.
         _listen_on_own_address()
         heap.reuse_large_buffers()
         # One thread does all the work, since Numba and OpenMP keep their settings and their pools for each thread.
@@ -35,9 +41,11 @@ class Replica:
         self._thread.submit(threads.limit, min(thread_share(replica_count), threads.count())).result()
 
     def check_health(self) -> None:
-        """Serve calls this every few seconds, and replaces a replica that raises."""
-        if self._gpu_fault:
-            raise GpuError(self._gpu_fault)
+        """Serve calls this every few seconds."""
+        if self._gpu:
+            self._gpu.keep_alive()
+            for warning in self._gpu.take_warnings():
+                log.warning("%s", warning)
 
     @serve.multiplexed(max_num_models_per_replica=WARM_REGIONS)  # type: ignore[untyped-decorator]
     async def _region(self, prefix: str) -> WarmRegion:
@@ -48,15 +56,17 @@ class Replica:
         region = await self._region(upload.region.prefix)
         try:
             return await asyncio.wrap_future(self._thread.submit(region.localize, upload))
-        except Exception as error:
-            if fault := gpu_fault(error):
-                self._gpu_fault = fault
-                return UnavailableError(
-                    "The GPU of the replica that had the photo failed. Another replica is starting."
-                )
-            if isinstance(error, UrbanlocError):
-                return error
-            raise
+        except UrbanlocError as error:
+            return error
+
+
+def gpu_index(rank_on_node: int) -> int | None:
+    """Which of its node's GPUs a replica uses. Ray packs small shares onto one GPU, so those are spread again here."""
+    if not (reserved := ray._private.worker.global_worker.core_worker.resource_ids().get("GPU")):
+        return None
+    ((index, share),) = reserved
+    shared = shared_gpus(ray.nodes()).get(ray.get_runtime_context().get_node_id())
+    return shared[rank_on_node % len(shared)] if shared and share < 1 else int(index)
 
 
 def thread_share(replica_count: int) -> int:

@@ -5,7 +5,6 @@ from contextlib import suppress
 import psycopg
 
 from urbanloc.errors import InputError
-from urbanloc.jobs.gpu_faults import gpu_fault
 from urbanloc.jobs.localize.methods import Query
 from urbanloc.jobs.localize.queries import QueryReader
 from urbanloc.jobs.localize.run import failed, new_batch, result_row
@@ -37,8 +36,6 @@ class WarmRegion:
         try:
             return self._localizers(batch, query)
         except Exception as error:
-            if gpu_fault(error):
-                raise
             return failed(error)
 
     def _connect(self, upload: Upload) -> Stores:

@@ -1,7 +1,6 @@
 """Hugging Face detection, segmentation and open-vocabulary models behind one interface."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,11 +11,14 @@ from transformers.image_transforms import center_to_corners_format
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.detection.found import Found, in_mask
 from urbanloc.vision.detection.vocabulary import DISTRACTORS, PHRASES
-from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.device import best_device, in_batches
 from urbanloc.vision.models.encoder import accelerate
+from urbanloc.vision.models.hosting import batched
 from urbanloc.vision.models.weights import Weights
 
 GPU_BATCH = 16
+SHAPES_AT_ONCE = 4
+"""The tiles of a photo differ in shape by a pixel or two, and each shape is a batch of its own."""
 DISTRACTOR_MARGIN = 1.5
 """A box is dropped if a distractor scores this many times more. A thin object's box shows what is behind it."""
 
@@ -41,23 +43,17 @@ class Detector(ABC):
         """About how many pixels it looks at across an image's shorter side."""
         self.longest_side = min(2048, max(*size.values(), self.side * 4 // 3))
 
+    @batched(SHAPES_AT_ONCE * GPU_BATCH)
+    @torch.inference_mode()
     def detect(self, images: Sequence[Array], min_score: float | None = None) -> list[list[Found]]:
         """What is in each RGB image."""
-        results: dict[int, list[Found]] = {}
         threshold = self.usual_min_score if min_score is None else min_score
-        for batch in self._batches(images):
-            pixels = torch.from_numpy(np.stack([images[index] for index in batch])).to(self.device)
-            with torch.inference_mode():
-                results.update(zip(batch, self._detect(pixels.permute(0, 3, 1, 2), threshold), strict=True))
-        return [[found for found in results[index] if found.label in self.labels] for index in range(len(images))]
 
-    def _batches(self, images: Sequence[Array]) -> Iterator[list[int]]:
-        """Of one shape each, since padding would change what is found. A CPU gains nothing from batches."""
-        size, by_shape = GPU_BATCH if self.device.type == "cuda" else 1, defaultdict(list)
-        for index, image in enumerate(images):
-            by_shape[image.shape].append(index)
-        for indices in by_shape.values():
-            yield from (indices[start : start + size] for start in range(0, len(indices), size))
+        def run(batch: list[Array]) -> Iterator[list[Found]]:
+            return self._detect(torch.from_numpy(np.stack(batch)).to(self.device).permute(0, 3, 1, 2), threshold)
+
+        results = in_batches(run, images, GPU_BATCH, np.shape)
+        return [[found for found in result if found.label in self.labels] for result in results]
 
     def _vocabulary(self, prompts: Sequence[str]) -> dict[int, str]:
         return dict(self._model.config.id2label)

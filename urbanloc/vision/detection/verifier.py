@@ -8,8 +8,9 @@ import torch
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.detection.vocabulary import captions_for
-from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.device import best_device, in_batches
 from urbanloc.vision.models.encoder import accelerate
+from urbanloc.vision.models.hosting import batched
 from urbanloc.vision.models.weights import Weights
 
 GPU_BATCH = 64
@@ -42,15 +43,14 @@ class Verifier:
             texts = torch.cat([model.text_model(part).pooler_output for part in tokens.to(self._device).split(16)])
             self._texts = (torch.nn.functional.normalize(texts) * model.logit_scale.exp()).cpu().numpy()
 
-    def log_odds(self, crops: Sequence[Array]) -> Array:
-        """Return for each RGB crop, `side` pixels square, the log odds (N, K) of each class against its distractors."""
-        logits = self._embed(crops) @ self._texts.T
+    @batched(GPU_BATCH)
+    def log_odds(self, crops: Sequence[Array]) -> list[Array]:
+        """Return for each RGB crop, `side` pixels square, the log odds (K,) of each class against its distractors."""
+        logits = np.array(in_batches(self._embed, crops, GPU_BATCH, np.shape)) @ self._texts.T
         totals = np.logaddexp.reduce(np.where(self._masks, logits[:, None, None], -np.inf), axis=3)
-        return np.asarray(totals[..., 0] - totals[..., 1])
+        return list(totals[..., 0] - totals[..., 1])
 
     @torch.inference_mode()
-    def _embed(self, crops: Sequence[Array]) -> Array:
-        """On a CPU crops go one by one, so that a result does not depend on what else was in its batch."""
-        batches = torch.from_numpy(np.stack(crops)).split(GPU_BATCH if self._device.type == "cuda" else 1)
-        pooled = [self._vision(each.to(self._device).permute(0, 3, 1, 2) / 127.5 - 1).pooler_output for each in batches]
-        return torch.nn.functional.normalize(torch.cat(pooled)).cpu().numpy()
+    def _embed(self, crops: list[Array]) -> Array:
+        pixels = torch.from_numpy(np.stack(crops)).to(self._device).permute(0, 3, 1, 2) / 127.5 - 1
+        return torch.nn.functional.normalize(self._vision(pixels).pooler_output).cpu().numpy()

@@ -32,13 +32,10 @@ class Photo:
 def window_features(windows: Array, depths: tuple[int, ...] = FEATURES.depths) -> Array:
     """Return the tokens (B, 1 + patches, D) of RGB windows (B, H, W, 3), each freed of its exposure and contrast."""
     step = max(1, FEATURES.tokens_at_once * PATCH**2 // (windows.shape[1] * windows.shape[2]))
-    parts = []
-    for start in range(0, len(windows), step):
-        pixels = windows[start : start + step].astype(np.float32)
-        pixels -= pixels.mean(axis=(1, 2, 3), keepdims=True)
-        pixels /= pixels.std(axis=(1, 2, 3), keepdims=True) + FEATURES.min_contrast
-        parts.append(backbone().tokens(pixels, depths))
-    return np.concatenate(parts)
+    pixels = windows.astype(np.float32)
+    pixels -= pixels.mean(axis=(1, 2, 3), keepdims=True)
+    pixels /= pixels.std(axis=(1, 2, 3), keepdims=True) + FEATURES.min_contrast
+    return backbone().tokens(pixels, depths, step)
 
 
 def patch_features(photo: Photo) -> Array:

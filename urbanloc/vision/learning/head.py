@@ -13,6 +13,7 @@ from urbanloc.vision.learning.features import patch_centers
 from urbanloc.vision.learning.options import HEAD
 from urbanloc.vision.learning.samples import POSITIVE, UNKNOWN, Samples
 from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.hosting import on_gpu
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Head:
         )
 
 
+@on_gpu(is_long=True)
 def train_head(samples: Samples, seed: int, steps: int) -> Head:
     """Minimize cross-entropy on the scores, and an L1 loss relative to the box's size on the boxes."""
     device, generator = best_device(), torch.Generator().manual_seed(seed)

@@ -1,6 +1,6 @@
 """Finds the buildings in a photo: a light decoder on DINOv2's frozen patches, with the pixels to sharpen its edges."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import cv2
 import numpy as np
@@ -14,9 +14,11 @@ from urbanloc.vision import threads
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.lod.options import SEGMENTER
 from urbanloc.vision.lod.training_samples import TrainingSample
-from urbanloc.vision.models.backbone import PATCH, Backbone
-from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.backbone import PATCH, Backbone, Patches, backbone
+from urbanloc.vision.models.device import best_device, in_batches
+from urbanloc.vision.models.hosting import batched, hosted, on_gpu
 
+GPU_BATCH = 16
 _FEATURES = 384
 
 
@@ -45,22 +47,41 @@ class Decoder(nn.Module):
         return logits[:, 0].float()
 
 
-class Segmenter:
-    def __init__(self, backbone: Backbone, weights: bytes) -> None:
-        self._backbone, self._decoder = backbone, Decoder()
+class _Network:
+    """DINOv2, the decoder and the refinement of edges, with nothing leaving the device between them."""
+
+    def __init__(self, weights: bytes) -> None:
+        self._dinov2, self._decoder = backbone().model, Decoder()
         self._decoder.load_state_dict(load(weights))
         self._decoder.eval().to(best_device())
 
+    @batched(GPU_BATCH)
+    def logits(self, images: Sequence[Array]) -> list[Array]:
+        return in_batches(self._logits, images, GPU_BATCH, np.shape)
+
     @torch.inference_mode()
+    def _logits(self, images: list[Array]) -> Array:
+        pixels = _batch(np.stack(images))
+        tokens = self._dinov2.tokens_on_device([Patches.of(image) for image in images])[:, 1:]
+        logits = self._decoder(tokens.unflatten(1, (pixels.shape[2] // PATCH, -1)).permute(0, 3, 1, 2), pixels)
+        return _refine_edges(logits[:, None], functional.avg_pool2d(pixels / 255, 2))[:, 0].cpu().numpy()
+
+
+@hosted
+def _network(weights: bytes) -> _Network:
+    return _Network(weights)
+
+
+class Segmenter:
+    def __init__(self, weights: bytes) -> None:
+        self._network = _network(weights)
+
     def __call__(self, image: Array, width: int, height: int) -> Array:
         """Return the boolean mask (height, width) of the buildings in RGB bytes (H, W, 3)."""
         scale = SEGMENTER.photo_px / max(image.shape[:2]) / (2 * PATCH)
         size = [2 * PATCH * max(1, round(side * scale)) for side in image.shape[1::-1]]
-        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-        pixels = _batch(image[None])
-        logits = self._decoder(_batch(self._backbone.outputs(image)[None]), pixels)
-        logits = _refine_edges(logits[None], functional.avg_pool2d(pixels / 255, 2))
-        return np.asarray(cv2.resize(logits[0, 0].cpu().numpy(), (width, height)) > 0)
+        (logits,) = self._network.logits([cv2.resize(image, size, interpolation=cv2.INTER_AREA)])
+        return np.asarray(cv2.resize(logits, (width, height)) > 0)
 
 
 def _refine_edges(logits: Tensor, guide: Tensor) -> Tensor:
@@ -84,6 +105,7 @@ def train(backbone: Backbone, samples: Iterable[TrainingSample], seed: int) -> t
         return _fit(*map(np.stack, zip(*pool.map(encode, samples), strict=True)), seed=seed)
 
 
+@on_gpu(is_long=True)
 def _fit(features: Array, images: Array, buildings: Array, known: Array, *, seed: int) -> tuple[bytes, float]:
     random, steps = np.random.default_rng(seed), max(1, len(images) // SEGMENTER.batch_size)
     with torch.random.fork_rng():

@@ -1,7 +1,6 @@
 """ALIKED features and the LightGlue matcher, through kornia."""
 
 import re
-from functools import lru_cache
 
 import kornia.feature
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import Features
 from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.hosting import hosted
 from urbanloc.vision.models.weights import LIGHTGLUE, Weights, aliked_weights, loading
 
 
@@ -52,8 +52,14 @@ def lightglue() -> LightGlue:
         return _lightglue(LIGHTGLUE.identity())
 
 
-_aliked = lru_cache(1)(lambda weights, identity: Aliked(weights))
-_lightglue = lru_cache(1)(lambda identity: LightGlue(LIGHTGLUE))
+@hosted
+def _aliked(weights: Weights, identity: str) -> Aliked:
+    return Aliked(weights)
+
+
+@hosted
+def _lightglue(identity: str) -> LightGlue:
+    return LightGlue(LIGHTGLUE)
 
 
 def _tensors(features: Features) -> dict[str, torch.Tensor]:

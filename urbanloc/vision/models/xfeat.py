@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import groupby
 
 import kornia.feature
@@ -15,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.keypoints import Keypoints, Matches
 from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models.hosting import batched, hosted
 from urbanloc.vision.models.weights import LIGHTERGLUE, XFEAT, loading
 
 _ADVICE = "It is downloaded at first use, unless URBANLOC_MODELS has it."
@@ -36,6 +36,7 @@ class XFeat:
         self._model.net.load_state_dict(torch.load(XFEAT.file(), "cpu", weights_only=True))
         self._model.to(best_device(), memory_format=torch.channels_last)
 
+    @batched(16)
     @torch.inference_mode()
     def __call__(self, images: Sequence[Array], limit: int) -> list[Keypoints]:
         """The best `limit` keypoints of each RGB image, (H, W, 3) in uint8. Consecutive ones of a size are a batch."""
@@ -85,6 +86,7 @@ class LighterGlue:
         }
         self._model.load_state_dict(dict(self._model.named_buffers()) | state)
 
+    @batched(16)
     @torch.inference_mode()
     def __call__(
         self, pairs: Sequence[tuple[Keypoints, Keypoints]], options: MatchOptions | None = None
@@ -148,5 +150,11 @@ def lighterglue() -> LighterGlue:
         return _lighterglue(LIGHTERGLUE.identity())
 
 
-_xfeat = lru_cache(1)(lambda identity: XFeat())
-_lighterglue = lru_cache(1)(lambda identity: LighterGlue())
+@hosted
+def _xfeat(identity: str) -> XFeat:
+    return XFeat()
+
+
+@hosted
+def _lighterglue(identity: str) -> LighterGlue:
+    return LighterGlue()

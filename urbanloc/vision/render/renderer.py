@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any, Literal, Self, get_args
 
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from urbanloc.errors import InputError, SetupError
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
+from urbanloc.vision.models.hosting import Proxy, host, on_gpu
 from urbanloc.vision.render.colors import pack_ortho
 from urbanloc.vision.render.grids import Patch
 from urbanloc.vision.render.meshes import Mesh, build_bvh
@@ -30,7 +31,8 @@ _DTYPES = {"color": np.uint32, "depth": np.float32, "ids": np.int32, "silhouette
 class Views:
     """Images of (views, height, width), or None for a layer that was not asked for.
 
-    On CUDA they are device arrays, which `torch.as_tensor` takes without a copy.
+    On CUDA they are device arrays, which `torch.as_tensor` takes without a copy. A cluster's workers get
+    NumPy arrays from their GPU's process.
     """
 
     color: Any = None  # RGBA bytes, on a last axis. Alpha is 255 where the colour is the orthophoto's.
@@ -54,11 +56,10 @@ class Renderer:
         device: Device = "auto",
     ) -> None:
         self.device = choose_device(device)
-        self._backend = import_module(f"{__package__}.{'gpu' if self.device == 'cuda' else 'cpu'}")
         self._origin = origin = _local_origin(heights, mesh)
         scene = Scene(pack_terrain(heights, origin), build_bvh(mesh, origin), pack_ortho(ortho, origin))
         self.bytes = sum(part.nbytes for part in (scene.terrain.heights, *scene.terrain.tops, *scene.bvh, *scene.ortho))
-        self._scene = self._upload(scene)
+        self._tracer = _Tracer(scene, "cpu") if self.device == "cpu" else host(partial(_compiled_tracer, scene))
 
     def render(
         self,
@@ -74,6 +75,18 @@ class Renderer:
         poses = np.concatenate([np.reshape(rotations, (-1, 3, 3)), offsets], axis=1).astype(np.float32, order="C")
         if not np.isfinite(poses).all():
             raise InputError("A pose to render is not finite.")
+        trace = self._tracer.trace_to_host if isinstance(self._tracer, Proxy) else self._tracer.trace
+        return trace(camera, poses, layers, near, far)
+
+
+class _Tracer:
+    """A scene on a device."""
+
+    def __init__(self, scene: Scene, device: Device) -> None:
+        self._backend = import_module(f"{__package__}.{'gpu' if device == 'cuda' else 'cpu'}")
+        self._scene = self._upload(scene)
+
+    def trace(self, camera: Camera, poses: Array, layers: Collection[Layer], near: float, far: float) -> Views:
         size = camera.height, camera.width
         buffers = Buffers(
             *(self._backend.empty((len(poses) * (layer in layers), *size), _DTYPES[layer]) for layer in LAYERS)
@@ -86,18 +99,33 @@ class Renderer:
             views.color = views.color.view(np.uint8).reshape(len(poses), *size, 4)
         return views
 
+    def trace_to_host(self, camera: Camera, poses: Array, layers: Collection[Layer], near: float, far: float) -> Views:
+        return self.trace(camera, poses, layers, near, far).to_host()
+
     def _upload(self, value: Any) -> Any:
         if isinstance(value, tuple):
             return type(value)(*map(self._upload, value))
         return self._backend.upload(value) if isinstance(value, np.ndarray) else value
 
 
-def choose_device(device: Device) -> Device:
-    if device == "cpu":
-        return device
+def _compiled_tracer(scene: Scene) -> _Tracer:
+    """The first ray compiles the kernel, which takes seconds. Loading is the step that no other call waits behind."""
+    tracer = _Tracer(scene, choose_device("auto"))
+    tracer.trace(
+        Camera.from_colmap("SIMPLE_PINHOLE", [1, 0.5, 0.5], 1, 1), np.eye(4, 3, dtype=np.float32)[None], ["depth"], 0, 1
+    )
+    return tracer
+
+
+@on_gpu()
+def _has_cuda() -> bool:
     from numba import cuda
 
-    if cuda.is_available():
+    return bool(cuda.is_available())
+
+
+def choose_device(device: Device) -> Device:
+    if device != "cpu" and _has_cuda():
         return "cuda"
     if device == "cuda":
         raise SetupError("There is no CUDA GPU to render on. Install urbanloc[gpu] on a machine that has one.")

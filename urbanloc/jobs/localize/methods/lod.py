@@ -55,9 +55,8 @@ def load(stores: Stores, region: RegionRecord, masks: bool, published: Published
     if published.segmenter is None:
         return partial(_by_edges, model_at)
     from urbanloc.vision.lod.segmenter import Segmenter
-    from urbanloc.vision.models.backbone import backbone
 
-    segment = Segmenter(backbone(), stores.blobs.get(published.segmenter))
+    segment = Segmenter(stores.blobs.get(published.segmenter))
 
     def get_mask(query: Query, camera: Camera) -> Array:
         return segment(query.image(MASK_PX)[0], camera.width, camera.height)

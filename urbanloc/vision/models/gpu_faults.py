@@ -17,3 +17,8 @@ def gpu_fault(error: BaseException | None) -> str | None:
             return str(error).strip().partition("\n")[0][:200].rstrip(".")
         error = error.__cause__
     return None
+
+
+def is_out_of_memory(fault: str) -> bool:
+    """Whether a message of `gpu_fault` says that the GPU is full, which leaves the CUDA context intact."""
+    return bool(re.search("out.of.memory|ALLOC_FAILED|ALLOCATION_FAILED", fault, re.IGNORECASE))
