@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.sift import sift as sift
 
 DESCRIPTOR_LENGTH = 300
 """Unit descriptors are scaled to this and rounded to int8, so that their products are exact on every device."""
@@ -54,18 +55,6 @@ def extract(rgb: Array, extractor: Extractor, limit: int) -> Features:
 
 def quantized(unit: Array) -> Array:
     return np.asarray(np.clip(np.rint(unit * DESCRIPTOR_LENGTH), -127, 127), np.int8)
-
-
-def sift(rgb: Array, limit: int) -> tuple[Array, Array]:
-    """RootSIFT, largest keypoints first."""
-    detector = cv2.SIFT.create(nfeatures=limit, contrastThreshold=0.02, enable_precise_upscale=True)
-    keypoints, descriptors = detector.detectAndCompute(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), None)
-    if not keypoints:
-        return np.zeros((0, 2)), np.zeros((0, 128))
-    x, y, size, angle = np.array([(*keypoint.pt, keypoint.size, keypoint.angle) for keypoint in keypoints]).T
-    order = np.lexsort((angle, y, x, -size))[:limit]
-    unit = np.sqrt(descriptors / descriptors.sum(axis=1, keepdims=True).clip(1))
-    return np.column_stack([x, y])[order] + 0.5, unit[order]
 
 
 def _upright_edges(gray: Array) -> Array:

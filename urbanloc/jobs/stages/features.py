@@ -1,8 +1,8 @@
 """The stage `features`: each photo's keypoints, extracted once."""
 
 from urbanloc.ingest.pixels import decode
+from urbanloc.jobs.stages.feature_io import pack_features
 from urbanloc.jobs.stages.stage import Output, Task
-from urbanloc.storage.blobs import pack
 from urbanloc.vision.camera import PANORAMA
 from urbanloc.vision.features import extract, extractor_named
 
@@ -13,4 +13,4 @@ def compute(task: Task) -> Output:
     rgb = decode(task.stores.blobs.get(image.blob), factor * task.settings.max_image_px)
     extractor = extractor_named(task.settings.features, task.settings.aliked_weights)
     features = extract(rgb, extractor, factor * task.settings.max_keypoints)
-    return Output(pack(vars(features)), summary={"keypoints": len(features.positions)})
+    return Output(pack_features(features), summary={"keypoints": len(features.positions)})

@@ -8,11 +8,12 @@ import numpy as np
 from urbanloc.errors import InputError
 from urbanloc.ingest.pixels import decode
 from urbanloc.jobs.stages import halos
+from urbanloc.jobs.stages.feature_io import unpack_features
 from urbanloc.jobs.stages.patches import unpack_patches
 from urbanloc.jobs.stages.reconstruction_io import load_reconstruction
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage import buildings
-from urbanloc.storage.blobs import pack, unpack
+from urbanloc.storage.blobs import pack
 from urbanloc.storage.database import Row, as_bits, point
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
@@ -104,14 +105,14 @@ def _extract(task: Task, camera: Camera, reference: Row) -> Keypoints:
 
 
 def _stored_features(task: Task, scene: Reconstruction, image: int, reference: Row) -> Keypoints:
-    features, seen = unpack(task.stores.blobs.get(reference.features)), scene.seen_in == image
-    positions, keypoints = features["positions"], scene.keypoints[seen]
+    features, seen = unpack_features(task.stores.blobs.get(reference.features)), scene.seen_in == image
+    positions, keypoints = features.positions, scene.keypoints[seen]
     # A tile whose poses failed to build still refers, by number, to features that may since have changed.
     if keypoints.max(initial=-1) >= len(positions) or not np.allclose(
         positions[keypoints], scene.pixels[seen] / scene.sizes[image], atol=1e-3
     ):
         raise InputError("its poses are older than its photos' features")
-    return Keypoints(positions * features["size"], features["descriptors"], features["size"])
+    return Keypoints(positions * features.size, features.descriptors, features.size)
 
 
 def _instance_rows(task: Task, landmarks: Landmarks, middles: dict[int, Array]) -> Iterator[dict[str, Any]]:

@@ -19,7 +19,7 @@ STAGES = (
     Stage(
         "features",
         "image",
-        1,
+        2,
         reach_m=0,
         settings=("features", "aliked_weights", "max_keypoints", "max_image_px"),
         weights=lambda settings: aliked_weights(settings.aliked_weights) if settings.features == "aliked" else None,

@@ -23,7 +23,7 @@ GROUND_CELL_M = 1.0  # The ground varies little within this, and heights from it
 
 
 def compute(task: Task) -> Output:
-    photos = Photos(task, halos.RECONSTRUCT_M)
+    photos = Photos(task, halos.RECONSTRUCT_M, with_descriptors=False)
     if not photos.views:
         return Output()
     pairs = sorted(_pairs(task, photos), key=lambda pair: (pair.first, pair.second))

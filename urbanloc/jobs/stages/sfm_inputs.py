@@ -7,11 +7,10 @@ from functools import lru_cache
 import numpy as np
 
 from urbanloc.geo.frame import Frame
+from urbanloc.jobs.stages.feature_io import unpack_features
 from urbanloc.jobs.stages.stage import Task
-from urbanloc.storage.blobs import unpack
 from urbanloc.storage.database import Row
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.features import Features
 from urbanloc.vision.priors import SENSORS
 from urbanloc.vision.sfm.view_graph import Keypoints, View
 
@@ -24,13 +23,13 @@ _DRONES = re.compile(
 class Photos:
     """The photos in a tile and its halo that have features, in the order of their sequences."""
 
-    def __init__(self, task: Task, halo: float) -> None:
+    def __init__(self, task: Task, halo: float, with_descriptors: bool = True) -> None:
         stored = {row.id: row for row in task.within("features.in_bounds", halo)}
         rows = [row for row in task.within("images.in_bounds", halo) if row.id in stored]
         self.views = [_view(row, task.region.frame) for row in rows]
         self.feature_digests = np.array([stored[row.id].digest for row in rows], np.int64)
         blobs, keys = task.stores.blobs, [stored[row.id].blob for row in rows]
-        self.features = lru_cache(CACHED_FEATURES)(lambda index: Features(**unpack(blobs.get(keys[index]))))
+        self.features = lru_cache(CACHED_FEATURES)(lambda i: unpack_features(blobs.get(keys[i]), with_descriptors))
 
     def keypoints(self, index: int) -> Keypoints:
         return Keypoints.of(self.features(index), self.views[index].camera)
