@@ -10,9 +10,9 @@ from urbanloc.storage.database import Database
 
 
 def migrate(db: Database) -> None:
-    scripts = {
-        int(file.name[:4]): file for file in (files(__package__) / "migrations").iterdir() if _is_script(file.name)
-    }
+    found = [file for file in (files(__package__) / "migrations").iterdir() if _is_script(file.name)]
+    if len(scripts := {int(file.name[:4]): file for file in found}) < len(found):
+        raise SetupError("Two files in urbanloc/storage/migrations have the same number. Give the later a new one.")
     if db.connection.info.parameter_status("server_encoding") != "UTF8":
         raise SetupError("The database cannot hold every name. Create it with ENCODING 'UTF8'.")
     try:
