@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 from benchmarks.harness import print_table, scratch_workspace, step
 from benchmarks.planning import COLUMNS, FILL
-from urbanloc.jobs.build import run
+from urbanloc.jobs.build import run, stage_run
 from urbanloc.jobs.build.execute import execute
 from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.jobs.stages.stage import Output
@@ -41,7 +41,8 @@ def measure(workers, connections):
     from urbanloc.platform.cluster import placement  # It imports Ray, which reads the launcher's variables.
 
     os.environ["URBANLOC_CPUS"] = str(workers)
-    run.execute, run.stages_for, placement.MAX_CONNECTED_WORKERS = execute_waits, lambda _: STAGES[:1], connections
+    stage_run.execute, run.stages_for = execute_waits, lambda _: STAGES[:1]
+    placement.MAX_CONNECTED_WORKERS = connections
     counts, finished = [], threading.Event()
     with scratch_workspace() as (workspace, _):
         region, db = workspace.add_region("city", crs="EPSG:32632"), workspace._session.stores.db

@@ -14,9 +14,15 @@ Value = TypeVar("Value")
 
 Progress = Callable[[str, int, int | None], None]
 """Called with what is being done, how many are done, and how many there are if that is known."""
+OVERALL = "overall, s"
+"""Under this label, a long build also reports the seconds that it has taken, and those that it expects to take."""
 
 
 class Workers(Protocol):
+    @property
+    def is_started(self) -> bool:
+        """Whether all work now goes to other processes."""
+
     def map(
         self,
         function: Callable[[Stores, Item], Value],

@@ -139,7 +139,7 @@ def test_an_image_that_keeps_killing_its_worker_is_set_aside(region, tmp_path, m
         return execute(stores, assignment)
 
     with monkeypatch.context() as patch:
-        patch.setattr("urbanloc.jobs.build.run.execute", deadly)
+        patch.setattr("urbanloc.jobs.build.stage_run.execute", deadly)
         report = region.build(only="poses")
         (failure,) = report.failures
         assert failure[:2] + failure[3:] == ("features", first["name"], 3, socket.gethostname(), True)

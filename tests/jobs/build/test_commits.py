@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.ingest.photos.make import street
-from urbanloc.jobs.build import execute, run
+from urbanloc.jobs.build import execute, run, stage_run
 from urbanloc.jobs.settings import parse_settings
 from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.jobs.stages.stage import Output
@@ -18,7 +18,7 @@ def build(region, tmp_path, in_process, monkeypatch):
     """Builds the stage `features` alone, as one batch, with the given function of a photo's number."""
     region.ingest_photos(street(tmp_path / "photos", PHOTOS))
     ids = sorted(region.layer("cameras").id)
-    monkeypatch.setattr(run, "MIN_ROUNDS", 1)
+    monkeypatch.setattr(stage_run, "MIN_ROUNDS", 1)
     monkeypatch.setattr(run, "threads", SimpleNamespace(count=lambda: 1))
     monkeypatch.setattr(run, "stages_for", lambda _: STAGES[:1])
 

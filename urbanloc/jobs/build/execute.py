@@ -16,7 +16,7 @@ from urbanloc.errors import BusyError, SetupError, UrbanlocError, WorkerError
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.settings import parse_settings
 from urbanloc.jobs.stages.pipeline import STAGES
-from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.jobs.stages.stage import Output, Part, Task
 from urbanloc.storage.database import Database, Row, storable
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
@@ -29,11 +29,23 @@ COMMIT_BYTES = 2**26
 
 
 @dataclass(frozen=True)
+class ComputedPart:
+    number: int
+    blob: str
+    """No row names it, so it is collected in time."""
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Assignment:
     region: RegionRecord
     build_id: int
     stage: str
     unit_ids: list[int]
+    part: Part | None = None
+    """Compute only this part of one crowded tile, and commit nothing."""
+    computed: tuple[ComputedPart, ...] = ()
+    """All the parts of one crowded tile, which are to be joined."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +61,7 @@ class Computed:
         return self.output.blob if isinstance(self.output, Output) and self.digest is not None else None
 
 
-def execute(stores: Stores, assignment: Assignment) -> Counter[str]:
+def execute(stores: Stores, assignment: Assignment) -> Counter[str] | ComputedPart:
     """How many units were `built`, were `kept` as they were, and `failed`."""
     module = import_module(f"urbanloc.jobs.stages.{assignment.stage}")
     settings = parse_settings(assignment.region.settings)
@@ -59,7 +71,12 @@ def execute(stores: Stores, assignment: Assignment) -> Counter[str]:
     units = [unit for unit in units if unit.image_id is None or unit.image_id in images]  # Unless just deleted.
     if units:
         next(s for s in STAGES if s.name == assignment.stage).check_weights(settings, units[0].wanted.get("weights"))
-    tasks = [Task(stores, assignment.region, settings, unit, images.get(unit.image_id)) for unit in units]
+    parts = [stores.blobs.get(part.blob) for part in assignment.computed]
+    tasks = [Task(stores, assignment.region, settings, unit, images.get(unit.image_id), parts) for unit in units]
+    if assignment.part:
+        started, blob = time.perf_counter(), module.compute_part(tasks[0], assignment.part)
+        key = stores.blobs.put(assignment.region.prefix, blob)
+        return ComputedPart(assignment.part.number, key, time.perf_counter() - started)
     outcomes = Counter(built=len(assignment.unit_ids) - len(units))  # By an attempt that was cut short.
     for batch in _in_commits(_computed(module, tasks)) if tasks else ():
         outcomes += _commit(stores, assignment, batch)
@@ -116,6 +133,7 @@ def record_failure(db: Database, assignment: Assignment, unit_ids: list[int], er
 def _commit(stores: Stores, assignment: Assignment, batch: list[Computed]) -> Counter[str]:
     """If the database refuses one unit's rows, nothing is committed, and the driver then runs each unit alone."""
     db, region, outcomes = stores.db, assignment.region, Counter[str]()
+    parts_s = sum(part.seconds for part in assignment.computed)
     blobs = {each.unit.id: each.blob for each in batch if each.blob is not None}
     keys = dict(zip(blobs, stores.blobs.put_all(region.prefix, list(blobs.values())), strict=True))
     with db.transaction():
@@ -131,7 +149,7 @@ def _commit(stores: Stores, assignment: Assignment, batch: list[Computed]) -> Co
                 result_id = db.value("build.add_result", unit=unit.id, **result)
                 for table, rows in output.rows.items():
                     db.copy(table, ({"result_id": result_id, **row} for row in rows))
-            built = {"result": result_id, "inputs": unit.wanted, "seconds": each.seconds}
+            built = {"result": result_id, "inputs": unit.wanted, "seconds": each.seconds + parts_s}
             db.execute("build.succeed", unit=unit.id, geom=_outline(region, unit), **built)
             outcomes["kept" if each.digest is None else "built"] += 1
     return outcomes

@@ -6,6 +6,7 @@ from typing import Any
 
 from psycopg import sql
 
+from urbanloc.jobs.build.pace import as_duration
 from urbanloc.jobs.build.plan import plan_parameters, plan_query
 from urbanloc.jobs.stages.pipeline import STAGES
 from urbanloc.storage.database import Database
@@ -26,8 +27,8 @@ def learning_cost(db: Database, region: RegionRecord) -> str:
     training_s = CROPS_S + HEAD_S * trains_head + TEMPLATES_S * adds
     searching_s = photos * (SEARCH_S if adds or "classes" in inputs else JUDGE_S)
     return (
-        f"Learning from the region's labels takes about {_duration(training_s)} of CPU. Going through up to {photos} "
-        f"photos again then takes about {_duration(searching_s)}. To go without: {_setting(region, 'never')}"
+        f"Learning from the region's labels takes about {as_duration(training_s)} of CPU. Going through up to {photos} "
+        f"photos again then takes about {as_duration(searching_s)}. To go without: {_setting(region, 'never')}"
     )
 
 
@@ -38,7 +39,7 @@ def waiting_reviews(db: Database, region: RegionRecord) -> Iterator[str]:
             photos = db.value("learn.count_photos", region=region.id)
             yield (
                 f"Some reviews have not been learned from, since searching {photos} photos again would take up to "
-                f"{_duration(photos * SEARCH_S)} of CPU. To learn from them now: {_setting(region, 'always')}"
+                f"{as_duration(photos * SEARCH_S)} of CPU. To learn from them now: {_setting(region, 'always')}"
             )
 
 
@@ -68,9 +69,3 @@ def _inputs(db: Database, region: RegionRecord, **settings: str) -> dict[str, An
 
 def _setting(region: RegionRecord, value: str) -> str:
     return f"urbanloc region set {shlex.quote(region.name)} learn={value}"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -3,7 +3,9 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
+
+from urbanloc.storage.work import OVERALL
 
 Status = Literal["queued", "running", "succeeded", "partial", "failed", "cancelled"]
 
@@ -69,6 +71,13 @@ class Job(BaseModel):
     call: Call
     report: JobReport | None = None
     """Left out of lists."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def seconds_left(self) -> int | None:
+        """An estimate, while a long build is running."""
+        overall = next((each for each in self.progress if each.stage == OVERALL), None)
+        return overall.total - overall.done if overall and overall.total and self.status == "running" else None
 
     @property
     def finished(self) -> bool:

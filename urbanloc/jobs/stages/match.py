@@ -11,7 +11,7 @@ from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.reconstruction_io import pack_pairs, unpack_pairs
 from urbanloc.jobs.stages.sfm_inputs import Photos, digest
-from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.jobs.stages.stage import Output, Part, Task
 from urbanloc.vision import matching, threads
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import Features
@@ -24,20 +24,10 @@ CACHED_PREVIEWS = 2048
 
 def compute(task: Task) -> Output:
     photos = Photos(task, halos.MATCH_M)
-    views = photos.views
-    leads = np.array([Tile.at(task.tile.level, *view.position[:2]) == task.tile for view in views])
+    views, leads, recipe = photos.views, _leads(task, photos, Part()), _recipe(task)
     if not leads.any():
         return Output()
-    previews = lru_cache(CACHED_PREVIEWS)(lambda index: retrieval_features(photos.features(index)))
-    keys = {ends: photos.pair_key(*ends) for ends in select_pairs(views, previews, leads, halos.PAIR_M)}
-
-    recipe = digest(*(task.unit.wanted[key] for key in ("version", "matcher", "weights") if key in task.unit.wanted))
-    known = unpack_pairs(task.stores.blobs.get(task.unit.blob), recipe) if task.unit.blob else {}
-    for pair in _matched(photos, [ends for ends, key in keys.items() if key not in known], task.settings.matcher):
-        key = keys[pair.first, pair.second]
-        pair.first, pair.second = views[pair.first].image_id, views[pair.second].image_id
-        known[key] = pair
-
+    keys, known = _find_pairs(task, photos, leads)
     led = defaultdict(list)
     for (first, _), key in keys.items():
         if len(known[key].matches):
@@ -48,6 +38,41 @@ def compute(task: Task) -> Output:
     ]
     summary = {"images": len(rows), "pairs": len(keys), "verified": sum(map(len, led.values()))}
     return Output(pack_pairs({key: known[key] for key in keys.values()}, recipe), {"matched_image": rows}, summary)
+
+
+def compute_part(task: Task, part: Part) -> bytes:
+    """Matches the pairs that one strip of the tile leads. `compute` then finds them known."""
+    photos = Photos(task, halos.MATCH_M)
+    leads = _leads(task, photos, part)
+    keys, known = _find_pairs(task, photos, leads) if leads.any() else ({}, {})
+    return pack_pairs({key: known[key] for key in keys.values()}, _recipe(task))
+
+
+def _leads(task: Task, photos: Photos, part: Part) -> Array:
+    """Masks the part's share of the tile's own photos, from west to east."""
+    places = [tuple(view.position[:2]) for view in photos.views]
+    own = sorted(
+        (i for i, at in enumerate(places) if Tile.at(task.tile.level, *at) == task.tile), key=places.__getitem__
+    )
+    return np.isin(np.arange(len(places)), own[part.of(len(own))])
+
+
+def _recipe(task: Task) -> int:
+    return digest(*(task.unit.wanted[key] for key in ("version", "matcher", "weights") if key in task.unit.wanted))
+
+
+def _find_pairs(task: Task, photos: Photos, leads: Array) -> tuple[dict[tuple[int, int], int], dict[int, Pair]]:
+    """Returns the key of each pair of views that these lead, and pairs by their keys, among which are all those."""
+    views = photos.views
+    previews = lru_cache(CACHED_PREVIEWS)(lambda index: retrieval_features(photos.features(index)))
+    keys = {ends: photos.pair_key(*ends) for ends in select_pairs(views, previews, leads, halos.PAIR_M)}
+    earlier = task.parts or ([task.stores.blobs.get(task.unit.blob)] if task.unit.blob else [])
+    known = {key: pair for blob in earlier for key, pair in unpack_pairs(blob, _recipe(task)).items()}
+    for pair in _matched(photos, [ends for ends, key in keys.items() if key not in known], task.settings.matcher):
+        key = keys[pair.first, pair.second]
+        pair.first, pair.second = views[pair.first].image_id, views[pair.second].image_id
+        known[key] = pair
+    return keys, known
 
 
 def _matched(photos: Photos, wanted: list[tuple[int, int]], matcher: str) -> Iterator[Pair]:

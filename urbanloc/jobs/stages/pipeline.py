@@ -35,8 +35,9 @@ STAGES = (
         settings=("matcher",),
         weights=lambda settings: LIGHTGLUE if settings.matcher == "lightglue" else None,
         gpu=True,
+        has_parts=True,
     ),
-    Stage("reconstruct", "tile", 2, after=("match",), reach_m=halos.WALLS_M, settings=("anchor",)),
+    Stage("reconstruct", "tile", 2, after=("match",), reach_m=halos.WALLS_M, settings=("anchor",), has_parts=True),
     Stage("align", "tile", 2, after=("reconstruct",), reach_m=halos.ALIGN_M),
     Stage("learn", "region", 1, settings=("detector",), weights=lambda _: DINOV2, gpu=True),
     Stage(

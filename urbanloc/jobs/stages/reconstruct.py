@@ -8,10 +8,11 @@ import numpy as np
 from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.reconstruction_io import unpack_pairs
 from urbanloc.jobs.stages.sfm_inputs import Photos
-from urbanloc.jobs.stages.stage import Output, Task
+from urbanloc.jobs.stages.stage import Output, Part, Task
 from urbanloc.jobs.stages.survey_inputs import load_marks, load_walls
 from urbanloc.storage import rasters
-from urbanloc.storage.blobs import pack
+from urbanloc.storage.blobs import pack, unpack
+from urbanloc.vision.arrays import Array
 from urbanloc.vision.sfm import partitioning
 from urbanloc.vision.sfm.blend import Submodels
 from urbanloc.vision.sfm.georeference import Ground
@@ -26,6 +27,20 @@ def compute(task: Task) -> Output:
     photos = Photos(task, halos.RECONSTRUCT_M, with_descriptors=False)
     if not photos.views:
         return Output()
+    parts = [unpack(blob) for blob in task.parts] or [_reconstruct(task, photos, Part())]
+    submodels = [Submodels.from_arrays(part) for part in parts if "image_ids" in part]
+    reasons = {image: why for part in parts for image, why in zip(part["left_out"], part["reasons"], strict=True)}
+    arrays = _to_arrays(submodels, reasons)
+    posed, pieces = (len(np.unique(arrays.get(name, []))) for name in ("image_ids", "piece"))
+    return Output(pack(arrays), summary={"images": len(photos.views), "posed": posed, "pieces": pieces})
+
+
+def compute_part(task: Task, part: Part) -> bytes:
+    photos = Photos(task, halos.RECONSTRUCT_M)
+    return pack(_reconstruct(task, photos, part) if photos.views else {})
+
+
+def _reconstruct(task: Task, photos: Photos, share: Part) -> dict[str, Array]:
     pairs = sorted(_pairs(task, photos), key=lambda pair: (pair.first, pair.second))
     ids = np.array([view.image_id for view in photos.views])
     places = np.array([view.position[:2] for view in photos.views])
@@ -34,7 +49,8 @@ def compute(task: Task) -> Output:
     marks, is_check = load_marks(task, halos.RECONSTRUCT_M, {view.image_id: view.camera for view in photos.views})
     walls = load_walls(task) if task.settings.anchor else None
     reasons: dict[int, str] = {}
-    for part, part_confidence in partitioning.partition(places):
+    parts = list(partitioning.partition(places))
+    for part, part_confidence in parts[share.of(len(parts))]:
         graph = ViewGraph.subset(part, [photos.views[i] for i in part], list(map(photos.keypoints, part)), pairs)
         found, left_out = reconstruct(graph, ground)
         reasons |= left_out
@@ -42,10 +58,15 @@ def compute(task: Task) -> Output:
             held = np.isin(ids[part], submodel.model.image_ids)
             weights, numbers = (confidence[part] * part_confidence)[held], np.zeros(held.sum(), int)
             submodels.append(Submodels(submodel.model, submodel.priors, numbers, weights, submodel.errors_px))
+    return _to_arrays(submodels, reasons)
+
+
+def _to_arrays(submodels: list[Submodels], reasons: dict[int, str]) -> dict[str, Array]:
     arrays = Submodels.joined(submodels).to_arrays() if submodels else {}
-    arrays |= {"left_out": np.array(list(reasons), np.int64), "reasons": np.array(list(reasons.values()), np.str_)}
-    posed = len(np.unique(arrays.get("image_ids", [])))
-    return Output(pack(arrays), summary={"images": len(ids), "posed": posed, "pieces": len(submodels)})
+    return arrays | {
+        "left_out": np.array(list(reasons), np.int64),
+        "reasons": np.array(list(reasons.values()), np.str_),
+    }
 
 
 def _pairs(task: Task, photos: Photos) -> Iterator[Pair]:

@@ -44,6 +44,9 @@ class Stage:
     """The most units that a worker takes at once."""
     gpu: bool = False
     """It runs its weights on a GPU. With settings under which it loads none, it is CPU work."""
+    has_parts: bool = False
+    """Its module has `compute_part(task, part) -> bytes`. Several workers run that for a crowded tile, and `compute`
+    then finds their results in `task.parts`."""
     is_light: bool = False
     """It decodes no photo and loads no model, so the driver may do a few units itself."""
 
@@ -68,6 +71,18 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Part:
+    """One of the `total` even shares of a tile's work."""
+
+    number: int = 0
+    total: int = 1
+
+    def of(self, count: int) -> slice:
+        """Its share of so many things."""
+        return slice(self.number * count // self.total, (self.number + 1) * count // self.total)
+
+
+@dataclass(frozen=True)
 class Task:
     """One unit of one stage."""
 
@@ -78,6 +93,8 @@ class Task:
     """Has `key`, `image_id`, and the last result as `result_id` and `blob`."""
     image: Row = None
     """The row of the table `image`, if the unit is one."""
+    parts: Sequence[bytes] = ()
+    """What `compute_part` gave for each part in turn, if the tile is crowded."""
 
     @property
     def tile(self) -> Tile:

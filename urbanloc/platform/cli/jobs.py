@@ -108,6 +108,8 @@ def _state(job: "Job") -> str:
 
 
 def _line(job: "Job") -> dict[str, Any]:
+    from urbanloc.jobs.build.pace import as_duration
+
     stage = job.progress[-1] if job.progress and job.status != "succeeded" else None
     return {
         "id": job.id,
@@ -116,6 +118,7 @@ def _line(job: "Job") -> dict[str, Any]:
         "status": job.status,
         "waiting for": job.waiting_for,
         "stage": stage and f"{stage.stage} {stage.done}/{stage.total or '?'}",
+        "time left": job.seconds_left and as_duration(job.seconds_left),
         "attempts": job.attempts,
         "submitted": job.submitted_at,
         "error": job.error,

@@ -104,6 +104,8 @@ def _built(report: "BuildReport", quietly: bool) -> dict[str, Any]:
         "complete": report.complete,
         "held": report.held,
         "stages": list(map(asdict, stages)),
+        "planning_seconds": sum(stage.planning_seconds for stage in report.stages),
+        "publishing_seconds": report.publishing_seconds,
         "failures": [failure._asdict() for failure in report.failures],
         "findings": [finding.message for finding in report.findings],
     }

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from urbanloc.jobs.answers import to_json
@@ -100,18 +100,35 @@ def _text(value: Any) -> str:
     return "" if value is None else printable(str(value)).replace("\n", " ")
 
 
+def _tell_end(label: str, done: int, total: int | None) -> None:
+    if done and done == total:
+        from urbanloc.storage.work import OVERALL
+
+        if label != OVERALL:
+            tell(f"{label}: {done} done")
+
+
 @contextmanager
 def progress_bars() -> Iterator["Progress"]:
     """Bars on a terminal, for as long as work is under way. In a log, a line when each piece of work ends."""
     if not sys.stderr.isatty():
-        yield lambda label, done, total: tell(f"{label}: {done} done") if done and done == total else None
+        yield _tell_end
         return
     from rich import progress
     from rich.console import Console
+    from rich.text import Text
+
+    from urbanloc.storage.work import OVERALL
+
+    class TimeLeft(progress.TimeRemainingColumn):
+        def render(self, task: progress.Task) -> Text:
+            if task.description == OVERALL:
+                return Text(str(timedelta(seconds=task.remaining or 0)), "progress.remaining")
+            return super().render(task)
 
     name, counts = progress.TextColumn("{task.description:12}", markup=False), progress.MofNCompleteColumn()
     bars = progress.Progress(
-        *(name, progress.BarColumn(), counts, progress.TimeElapsedColumn(), progress.TimeRemainingColumn()),
+        *(name, progress.BarColumn(), counts, progress.TimeElapsedColumn(), TimeLeft()),
         speed_estimate_period=600,  # A tile may take minutes.
         console=Console(stderr=True),
         transient=True,

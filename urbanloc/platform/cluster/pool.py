@@ -40,6 +40,10 @@ class WorkerPool:
         if self._dispatcher:
             self._dispatcher.close()
 
+    @property
+    def is_started(self) -> bool:
+        return bool(self._dispatcher or launcher.remote_address())
+
     def map(
         self,
         function: Callable[[Stores, Item], Value],
@@ -50,7 +54,7 @@ class WorkerPool:
         is_brief: bool = False,
     ) -> Iterator[tuple[Item, Value | Exception]]:
         remaining = iter(items)
-        if is_brief and not self._dispatcher and not launcher.remote_address():
+        if is_brief and not self.is_started:
             with self.stores_here() as stores:
                 remaining, count = yield from self._begin_here(function, stores, remaining, count)
             if not count:

@@ -19,6 +19,18 @@ select id from unit
 where region_id = %(region)s and stage = %(stage)s and wanted is distinct from built_from and not is_set_aside
 order by id;
 
+-- stale_tiles --
+select id, greatest(1, photos) as photos
+from unit
+cross join lateral (
+    select count(*) as photos
+    from image
+    where region_id + 0 = %(region)s and (blob is not null or not %(with_pixels)s)
+      and inside(image.x, image.y, unit.x * 2 ^ level, unit.y * 2 ^ level, (unit.x + 1) * 2 ^ level, (unit.y + 1) * 2 ^ level)
+) tile
+where region_id = %(region)s and stage = %(stage)s and wanted is distinct from built_from
+order by photos desc, id;
+
 -- take_up_again --
 update unit set is_set_aside = false where region_id = %(region)s and wanted is distinct from built_from and is_set_aside;
 
