@@ -42,7 +42,7 @@ def test_without_a_second_look_confidence_follows_the_scores():
 
 
 def test_only_the_nearest_views_of_an_unsure_object_get_a_second_look():
-    views, detections, _ = observe([StreetObject(40, 4)], [Drive(rigid=True)])
+    views, detections, _ = observe([StreetObject(40, 4, name="traffic_light")], [Drive(rigid=True)])
 
     def chosen(score):
         scored, able = replace(detections, scores=np.full(len(detections.view), score)), detections.view >= 0

@@ -8,12 +8,13 @@ import shapely
 
 from urbanloc.geo.frame import Frame
 from urbanloc.jobs.stages.fusion_inputs import FusionInputs, load_fusion_inputs, load_looks
-from urbanloc.jobs.stages.halos import CANDIDATES_M
+from urbanloc.jobs.stages.halos import CANDIDATES_M, OBJECTS_M
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage import rasters
 from urbanloc.storage.database import point
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.fusion import Detections, FusionResult, fuse_detections
+from urbanloc.vision.fusion.bridges import find_deck_heights
 
 TOLERANCE = 0.02
 """In metres, and of confidence."""
@@ -79,13 +80,18 @@ def _changes(found: Array, frame: Frame) -> dict[str, dict[str, float]]:
 
 
 def _altitudes(task: Task, inputs: FusionInputs, fused: FusionResult) -> Array:
-    """What SfM saw stays with its cameras. Other altitudes can be metres out, so the rest stands on the ground."""
+    """What SfM saw stays with its cameras. Other altitudes can be metres out, so the rest stands on the road."""
     x, y, z = fused.objects["position"].T
-    ground = rasters.read(task.stores, task.region, "ground", task.tile.bounds(CANDIDATES_M), _GROUND_RESOLUTION_M)
-    if ground is None:
-        return np.asarray(z)
+    ground = rasters.read(task.stores, task.region, "ground", task.tile.bounds(OBJECTS_M), _GROUND_RESOLUTION_M)
     by_sfm = np.isin(np.arange(len(z)), fused.assignment[inputs.views.rigid[inputs.detections.view]])
-    standing = ground.at(x, y) + fused.objects["above_ground_m"]
+    if ground is None or by_sfm.all():
+        return np.asarray(z)
+    surface = rasters.read(task.stores, task.region, "dsm", task.tile.bounds(OBJECTS_M), _GROUND_RESOLUTION_M)
+    obj, view = fused.assignment[fused.assignment >= 0], inputs.detections.view[fused.assignment >= 0]
+    deck = find_deck_heights(
+        np.column_stack([x, y]), obj, view, inputs.views, ground.at, surface.at if surface else None
+    )
+    standing = np.where(np.isnan(deck), ground.at(x, y), deck) + fused.objects["above_ground_m"]
     return np.asarray(np.where(by_sfm | np.isnan(standing), z, standing))
 
 

@@ -55,7 +55,7 @@ STAGES = (
     Stage(
         "verify",
         "tile",
-        1,
+        2,
         after=("align", "redetect"),
         reach_m=halos.OBJECTS_M,
         settings=("verifier", "detect_classes"),
@@ -65,7 +65,7 @@ STAGES = (
         gpu=True,
     ),
     Stage("coverage", "tile", 1, after=("align", "redetect"), reach_m=halos.OBJECTS_M, batch=8, is_light=True),
-    Stage("objects", "tile", 2, after=("align", "redetect", "verify"), reach_m=halos.OBJECTS_M, is_light=True),
+    Stage("objects", "tile", 3, after=("align", "redetect", "verify"), reach_m=halos.OBJECTS_M, is_light=True),
     Stage("patches", "image", 2, after=("align",), reach_m=0, weights=lambda _: DINOV2, batch=16, gpu=True),
     Stage(
         "instances",

@@ -1,4 +1,4 @@
-"""The stage `verify`: a second look, in its best views, at each hypothesis that the detector is unsure of."""
+"""The stage `verify`: a second look, in its best views, at each hypothesis that is doubtful or a sign."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +14,7 @@ from urbanloc.storage.work import batched
 from urbanloc.vision import threads
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.detection import crops
+from urbanloc.vision.detection.vocabulary import SIGN_BACK
 from urbanloc.vision.fusion import SecondLooks, choose_second_looks
 from urbanloc.vision.fusion.class_priors import get_class_priors
 from urbanloc.vision.models.hosting import hosted
@@ -37,7 +38,7 @@ def compute(task: Task) -> Output:
 
     # A look depends on its detection alone, so a tile that gains a photo pays only for the new ones.
     recipe = repr([task.unit.wanted.get(name) for name in ("version", "verifier", "weights", "detect_classes")])
-    earlier, classes = load_looks(task, inputs, recipe), np.array(task.settings.classes)
+    earlier, classes = load_looks(task, inputs, recipe), np.array([*task.settings.classes, SIGN_BACK])
     known = dict(zip(earlier.detection.tolist(), earlier.log_odds, strict=True))
     looks = SecondLooks(np.zeros(0, int), classes, np.zeros((0, len(classes))))
     for _ in range(_ROUNDS):
@@ -69,7 +70,7 @@ def load_verifier(name: str, classes: tuple[str, ...], identity: str | None = No
 
     advice = "Choose another with `urbanloc region set REGION verifier=NAME_OR_FOLDER`, or go without: verifier=none."
     with loading(f"the verifier {name}", advice):
-        return Verifier(detector_weights(name).at(identity), classes)
+        return Verifier(detector_weights(name).at(identity), (*classes, SIGN_BACK))
 
 
 def _crops(inputs: FusionInputs, side: int, file: bytes, rows: Array) -> list[Array]:

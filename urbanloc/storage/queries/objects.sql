@@ -31,7 +31,7 @@ select %(level)s::int as level, x, y, jsonb_build_object(
     'ground', (
         select sum(digest)
         from raster_tile
-        where region_id = %(region)s and layer = 'ground' and bounds && box(
+        where region_id = %(region)s and layer in ('ground', 'dsm') and bounds && box(
             point(tile.x * 2 ^ %(level)s - %(objects_halo)s, tile.y * 2 ^ %(level)s - %(objects_halo)s),
             point((tile.x + 1) * 2 ^ %(level)s + %(objects_halo)s, (tile.y + 1) * 2 ^ %(level)s + %(objects_halo)s)
         )

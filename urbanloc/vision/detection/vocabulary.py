@@ -26,13 +26,18 @@ _RAISED = (
     *("a car", "a tail light", "a tree", "a bush", "a window", "a door", "a building", "a wall", "a roof"),
     *("a balcony", "a chimney", "an antenna", "a drainpipe", "a street", "the sky"),
 )
+_FRONTS, _BACKS = ("a traffic sign", "a street name sign", "a parking sign"), ("the back of a road sign",)
+SIGN_BACK = "the back of a sign"
+"""It is scored like a class, against a sign's front."""
+
 CAPTIONS = {
-    "traffic_sign": (("a traffic sign", "a street name sign", "the back of a road sign", "a parking sign"), _RAISED),
+    "traffic_sign": ((*_FRONTS, *_BACKS), _RAISED),
+    SIGN_BACK: (_BACKS, _FRONTS),
     "traffic_light": (("a traffic light",), _RAISED),
     "advertisement": (("a billboard", "an advertising poster"), _RAISED),
     "street_light": (
         ("a street light", "a lamp post"),
-        (*_RAISED, "a traffic sign", "the back of a road sign", "a traffic light"),
+        (*_RAISED, "a traffic sign", *_BACKS, "a traffic light"),
     ),
     "pole": (("a utility pole", "a lamp post", "a signpost"), _RAISED),
     "bench": (("a bench",), _STANDING),

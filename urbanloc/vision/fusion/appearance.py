@@ -21,15 +21,22 @@ def best_scores(objects: Hypotheses, rays: Array) -> Array:
     return groups.means(objects.member_of, scores, best.astype(float), len(objects)).clip(None, 1)
 
 
-def choose_views(objects: Hypotheses, rays: Array, shape_odds: Array, can_look: Array) -> Array:
-    """Return the rays whose crops are worth a second look: the nearest and surest of each doubtful hypothesis."""
+def choose_views(
+    objects: Hypotheses, rays: Array, shape_odds: Array, can_look: Array, is_sign: Array, is_reverse: Array
+) -> Array:
+    """Return the rays whose crops are worth a second look: the nearest and surest of each doubtful hypothesis.
+
+    Any sign is looked at from both sides, to tell its front. `is_reverse` masks the `members` of one side.
+    """
     scores, obj, ranges = best_scores(objects, rays), objects.member_of, objects.ranges(rays)
-    is_doubtful = (scores < APPEARANCE.sure_score) & (_score_odds(scores) + shape_odds > APPEARANCE.hopeless_score)
+    is_doubtful = (scores < APPEARANCE.sure_score) | is_sign
+    is_doubtful &= _score_odds(scores.clip(None, APPEARANCE.sure_score)) + shape_odds > APPEARANCE.hopeless_score
     own = rays[objects.members]
     usable = is_doubtful[obj] & can_look[objects.members] & (ranges < APPEARANCE.max_look_range_m)
     is_cut = np.isnan(own["width"] + own["height"])
     merit = np.sqrt(own["score"]) / ranges * np.where(is_cut, APPEARANCE.cut_box_merit, 1)
-    return np.asarray(objects.members[usable][groups.ranks(obj[usable], merit[usable]) < APPEARANCE.looks])
+    side = 2 * obj + is_reverse
+    return np.asarray(objects.members[usable][groups.ranks(side[usable], merit[usable]) < APPEARANCE.looks])
 
 
 def choose_lone_boxes(rays: Array, priors: Array, free: Array) -> Array:
@@ -44,7 +51,9 @@ def weigh_rays(rays: Array, classes: Array, tracked_as: Array, looks: SecondLook
     odds = np.where(tracked_as == own["class_id"][:, None], _by_class(looks, classes), -np.inf).max(axis=1)
     total = _score_odds(own["score"]) + APPEARANCE.look_weight * (odds - APPEARANCE.neutral_look)
     rays["log_prior"][looks.detection] = np.where(
-        np.isfinite(odds), total.clip(*APPEARANCE.box_log_odds), own["log_prior"]
+        np.isfinite(odds) & (own["score"] < APPEARANCE.sure_score),
+        total.clip(*APPEARANCE.box_log_odds),
+        own["log_prior"],
     )
 
 

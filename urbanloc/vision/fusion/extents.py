@@ -41,5 +41,6 @@ def estimate_extents(objects: Hypotheses, rays: Array, priors: Array) -> tuple[A
     costs, log_widths = (np.concatenate(part, axis=1) for part in zip(*fits, strict=True))
     choice = costs.argmin(axis=1)
     width = np.exp(log_widths[np.arange(count), choice])
-    facing = np.where(priors["faced"] & ~np.isnan(width), _FACINGS[choice % len(_FACINGS)], np.nan)
+    has_front = priors["faced"] & (groups.sums(obj, member_rays["side"] != 0, count) > 0)
+    facing = np.where(has_front & ~np.isnan(width), _FACINGS[choice % len(_FACINGS)], np.nan)
     return width, width * np.array(_ASPECTS)[choice // len(_FACINGS)], height, facing

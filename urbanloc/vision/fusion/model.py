@@ -37,7 +37,7 @@ RAY = np.dtype(
         ("named_class", "i8"),  # The class that its detector gave it.
         ("score", "f8"),  # Its detector's, or NaN.
         ("label", "i8"),  # 0 if it is vague.
-        ("side", "f8"),  # 1 if it shows a front, and -1 a back.
+        ("side", "f8"),  # 1 if it shows a front, -1 a back, and 0 if a second look could not tell.
     ]
 )
 

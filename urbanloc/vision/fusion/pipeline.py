@@ -32,11 +32,13 @@ from urbanloc.vision.fusion.inputs import Detections, Points, SecondLooks, Views
 from urbanloc.vision.fusion.merge import assign_rays, merge_hypotheses, reject_outliers
 from urbanloc.vision.fusion.options import APPEARANCE, DRIFT, GROUND, TRACKING, VISIBILITY
 from urbanloc.vision.fusion.rays import add_ranges, back_project, find_duplicates
+from urbanloc.vision.fusion.sides import find_reverse_rays, resolve_sides
 from urbanloc.vision.fusion.tracks import find_tracks
 from urbanloc.vision.fusion.unassociated import associate_remaining
 from urbanloc.vision.fusion.visibility import compute_visibility, prior_log_odds, unseen_approach
 
 _UNSHARED = 0.5  # This fraction of an error that neighbouring views share may differ between two sets of views.
+_SIGN = "traffic_sign"
 
 OBJECT = np.dtype(
     [
@@ -105,7 +107,10 @@ def choose_second_looks(
     found = associate_rays(views, rays, priors, usable, points)
     objects = found.objects
     shape = shape_log_odds(objects, found.rays, priors[objects.class_id], found.heights, found.height_sigmas)
-    chosen = choose_views(objects, found.rays, np.where(is_wanted(objects.positions), shape, -np.inf), can_look)
+    shape = np.where(is_wanted(objects.positions), shape, -np.inf)
+    is_sign = classes[objects.class_id] == _SIGN
+    _, is_reverse = find_reverse_rays(objects, found.rays, priors[objects.class_id], is_sign)
+    chosen = choose_views(objects, found.rays, shape, can_look, is_sign, is_reverse)
     lone = usable & can_look & (objects.assignment < 0) & found.drives.is_keyframe[rays["view"]]
     lone &= is_wanted(found.rays["origin"] + APPEARANCE.max_look_range_m / 2 * rays["ahead"])
     return np.setdiff1d(np.union1d(chosen, choose_lone_boxes(found.rays, priors, lone)), looks.detection)
@@ -173,6 +178,9 @@ def fuse_rays(
     drives, shifts, shared = found.drives, found.shifts, found.shared
     objects, rays, heights, chance = _keep_by_appearance(found, views, classes, searched, looks)
     if len(objects):
+        is_sign = classes[objects.class_id] == _SIGN
+        objects, source = resolve_sides(objects, rays, views, drives, priors[objects.class_id], is_sign, looks)
+        heights, chance = heights[source], chance[source]
         history = detect_changes(
             objects,
             compute_visibility(objects, rays, views, drives, priors[objects.class_id], searched, points),
@@ -203,7 +211,7 @@ def _keep_by_appearance(
     renamed = is_unsure[objects.member_of]
     rays["class_id"][objects.members[renamed]] = class_id[objects.member_of[renamed]]
     shape = shape_log_odds(objects, rays, priors[class_id], found.heights, found.height_sigmas)
-    log_odds = appearance_log_odds(objects, rays, look_odds, shape)
+    log_odds = appearance_log_odds(objects, rays, np.where(is_unsure, look_odds, np.nan), shape)
     if is_unsure.any():
         approach = unseen_approach(objects, rays, views, found.drives, searched)
         log_odds += is_unsure * support_log_odds(

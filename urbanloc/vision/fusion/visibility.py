@@ -114,7 +114,7 @@ def _find_missed_detections(
     keep &= (distance < max_range[obj]) & (distance > 3)
     keep &= searched[view, objects.class_id[obj]]
     obj, view, toward = obj[keep], view[keep], toward[keep]
-    in_frame = _is_in_frame(views, view, toward)
+    in_frame = is_in_frame(views, view, toward)
     obj, view = obj[in_frame], view[in_frame]
 
     # Each drive's detector is measured on the other objects of the class.
@@ -145,12 +145,12 @@ def unseen_approach(objects: Hypotheses, rays: Array, views: Views, drives: Driv
     distance = np.linalg.norm(toward, axis=1)
     keep = (drives.drive[view] == drives.drive[sighting["view"][obj]]) & searched[view, objects.class_id[obj]]
     keep &= (toward * sighting["ahead"][obj]).sum(axis=1) > np.cos(VISIBILITY.same_side_rad) * distance
-    keep[keep] = _is_in_frame(views, view[keep], toward[keep])
+    keep[keep] = is_in_frame(views, view[keep], toward[keep])
     closest = groups.quantiles(obj[keep], distance[keep].clip(VISIBILITY.close_m), 0, len(objects))
     return np.asarray(np.fmax(nearest / closest, 1))
 
 
-def _is_in_frame(views: Views, view: Array, toward: Array) -> Array:
+def is_in_frame(views: Views, view: Array, toward: Array) -> Array:
     in_frame = np.zeros(len(view), bool)
     for camera, rows in views.by_camera(view):
         in_frame[rows] = camera.sees(camera.pixels(np.einsum("nij,nj->ni", views.rotations[view[rows]], toward[rows])))
