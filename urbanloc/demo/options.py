@@ -5,6 +5,6 @@ class DemoOptions(Options):
     full: bool = False
     """A larger town, with every camera, product and localizer."""
     seed: int = 0
-    """Another seed is another town."""
+    """Each seed gives a different town."""
     size: int | tuple[int, int] | None = None
-    """Crossings each way; about 60 photos for each crossing."""
+    """The number of crossings along each side. Each has about 60 photos."""

@@ -20,7 +20,7 @@ class DetectionOptions(Options):
 
 class CrsOptions(Options):
     crs: str | None = None
-    """The files' CRS, if they state none or a wrong one. If it has no heights, theirs still hold."""
+    """The files' CRS, if they state none or a wrong one. A horizontal CRS leaves their heights as stated."""
 
 
 class HeightOptions(CrsOptions):
@@ -166,7 +166,7 @@ class AssetOptions(PairingOptions, CrsOptions):
     asset_class: str | None = Field(None, pattern=r"[^\W_]")
     """The class of every entry."""
     rename: dict[str, str] = Field({})
-    """Our class for each of the register's own names."""
+    """Translate one of the register's class names into one of urbanloc's."""
 
 
 class ControlOptions(HeightOptions):

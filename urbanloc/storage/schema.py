@@ -14,7 +14,7 @@ def migrate(db: Database) -> None:
     if len(scripts := {int(file.name[:4]): file for file in found}) < len(found):
         raise SetupError("Two files in urbanloc/storage/migrations have the same number. Give the later a new one.")
     if db.connection.info.parameter_status("server_encoding") != "UTF8":
-        raise SetupError("The database cannot hold every name. Create it with ENCODING 'UTF8'.")
+        raise SetupError("The database's encoding is not UTF-8. Create it with ENCODING 'UTF8'.")
     try:
         applied = _applied(db)
         if applied - scripts.keys():

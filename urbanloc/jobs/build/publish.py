@@ -48,7 +48,7 @@ def publish_objects(db: Database, region: RegionRecord, build_id: int) -> MapCha
     db.execute("publish.retire_objects")
     db.execute("changes.retract")
     db.execute("changes.record", region=region.id, build=build_id, is_first=is_first)
-    db.execute("changes.record_departures", build=build_id, reason="the photos of its place no longer bear it out")
+    db.execute("changes.record_departures", build=build_id, reason="the photos of its place no longer support it")
     return count_changes(db, region, total)
 
 

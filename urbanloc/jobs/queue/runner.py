@@ -109,7 +109,7 @@ class Runner:
             except UnavailableError:
                 raise
             except Exception as error:  # No reason to stop the jobs under way.
-                log.warning("Cannot see to the schedules and the queue: %s", error)
+                log.warning("Cannot check the schedules and the queue: %s", error)
                 pause *= 30
             await asyncio.to_thread(self._stopping.wait, pause)
 
@@ -160,7 +160,7 @@ async def _sweep(stores: Stores) -> None:
         try:
             await asyncio.to_thread(sweep)
         except Exception as error:
-            log.warning("Old uploads stay for now: %s", error)
+            log.warning("Cannot delete old uploads: %s", error)
         await asyncio.sleep(SWEEP_SECONDS)
 
 

@@ -30,12 +30,12 @@ class _Products(Request):
 
 class _Accepts(Request):
     accept: bool = False
-    """Let a change through that is held because it removes or displaces much."""
+    """Accept a large change that was held because it looks like an accident."""
 
 
 class _Retries(_Accepts):
     retry_failed: bool = False
-    """Also take up the images that were set aside. Every build tries the other failed units again."""
+    """Also retry the photos that failed before. Failed tiles are always retried."""
 
 
 class Plan(_Products):
@@ -57,7 +57,7 @@ class Build(_Retries, _Products):
 
 
 class RefreshSources(_Accepts):
-    """Read every source again, for what is new. One that cannot be reached is reported, and loses nothing."""
+    """Read every source again for new data. A source that cannot be reached is reported, and its data is kept."""
 
     def run(self, session: "Session") -> "IngestReport":
         from urbanloc.jobs.refresh import refresh_sources

@@ -83,7 +83,7 @@ class _Rendering(Request):
     layers: Annotated[tuple[str, ...], ONE_OR_MORE] = ()
     """color, depth, ids or silhouette. By default, all that there is data for."""
     geometry: Literal["all", "dsm", "buildings"] = "all"
-    """What gives colour and depth their shape."""
+    """Which 3D data the colour and depth are rendered from."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to render."""
     max_distance: float | None = pydantic.Field(None, gt=0, le=1e6)

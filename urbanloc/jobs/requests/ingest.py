@@ -63,7 +63,7 @@ class IngestPhotos(options.HeightOptions, options.CaptureOptions, Ingest):
 class IngestMapillary(options.MapillaryQuery, Ingest):
     """Mapillary's images, poses and detections. Needs MAPILLARY_TOKEN. Run it again to resume, or for what is new.
 
-    The size and the filters stay with the source until they are given anew.
+    The size and the filters are remembered for later runs.
     """
 
     kind = "mapillary"

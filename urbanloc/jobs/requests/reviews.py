@@ -22,9 +22,9 @@ AttributeName = Annotated[str, pydantic.StringConstraints(strip_whitespace=True,
 
 class _Signed(Request):
     reviewer: str | None = None
-    """Who says so."""
+    """The reviewer's name."""
     note: str | None = None
-    """Why."""
+    """A note to keep with the review."""
 
     def signature(self, *texts: object) -> dict[str, Any]:
         """Check the request's own texts and these others, and return who says so and why."""
@@ -62,7 +62,7 @@ class Review(Recording):
 
 
 class Confirm(Review):
-    """Say that an object is real, or restore a removed one. It stays on the map even if it loses its photos."""
+    """Confirm that an object is real, or restore a removed one. It stays on the map even if it loses its photos."""
 
     action = "confirm"
 
@@ -97,7 +97,7 @@ class Relabel(Review):
     action, positional = "relabel", ("object_id", "object_class", "label")
 
     object_class: str | None = pydantic.Field(None, validation_alias=pydantic.AliasChoices("class", "object_class"))
-    """Such as street_light."""
+    """The object's class, such as street_light."""
     label: str | None = None
     """Its finer name, such as regulatory--stop--g1."""
 
@@ -123,7 +123,7 @@ class Annotate(Review):
 
 
 class Merge(Review):
-    """Say that an object is a duplicate of another, which is confirmed and gets its attributes."""
+    """Merge a duplicate into another object, which is confirmed and gets its attributes."""
 
     action, positional = "merge", ("object_id", "into")
 
@@ -137,7 +137,7 @@ class Merge(Review):
 
 
 class Split(Review):
-    """Say that an object is two, by marking the second in one or more photos. Gives the second one's id."""
+    """Split an object in two, by marking the second in one or more photos. Gives the new id."""
 
     action, positional = "split", ("object_id", "marks")
 
@@ -163,7 +163,7 @@ class AddObject(Recording):
     positional = ("object_class", "marks")
 
     object_class: str = pydantic.Field(validation_alias=pydantic.AliasChoices("class", "object_class"))
-    """Such as street_light."""
+    """The object's class, such as street_light."""
     marks: Marks
     """For each photo, its name and the pixel of the object's centre: X from the left, and Y from the top."""
     label: str | None = None
@@ -193,7 +193,7 @@ class UndoReview(Recording):
 
 
 class DecideChange(Recording):
-    """Say whether an object really appeared, moved or went."""
+    """Accept or dismiss the report that an object appeared, moved or has gone."""
 
     positional = ("change_id", "decision")
 
@@ -210,14 +210,14 @@ class DecideChange(Recording):
 
 
 class DecideEntry(_Signed):
-    """Say whether a register's entry is right. Its object is corrected to agree."""
+    """Decide whether a register's entry is right. Its object is corrected to agree."""
 
     positional = ("entry_id", "decision")
 
     entry_id: Id
     """Its id in the view asset_matches."""
     decision: Literal["correct", "absent", "misplaced", "misclassified", "undecided"]
-    """It replaces the last one, and undoes what that did."""
+    """Your decision. It replaces any earlier one, and undoes its effect."""
     if_status: str | None = None
     """Refuse unless the entry still has this status."""
 

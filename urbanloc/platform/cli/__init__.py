@@ -14,7 +14,7 @@ from urbanloc.platform.cli.output import show_logs, tell
 COMMANDS = {
     "Make a map": {
         "demo": "Generate a town, map it from its files, and score the map against the truth.",
-        "ingest": "Read data into a region, and remember its source.",
+        "ingest": "Read data into a region. A refresh will read the same place again.",
         "build": "Bring a region's map up to date. Run it again to resume, or to retry what failed.",
         "refresh": "Read a region's sources again, and build what is stale.",
         "rollback": "Return a region to its map and inputs before its last refresh.",
@@ -34,7 +34,7 @@ COMMANDS = {
         "serve": "Serve the web map and the HTTP API, and run jobs and schedules.",
         "token": "Print the admin's token of the HTTP API, or add, list and revoke named tokens.",
         "jobs": "List, follow, cancel, retry and run submitted jobs.",
-        "schedule": "Have regions refresh themselves.",
+        "schedule": "Refresh regions automatically, on a schedule.",
         "db": "Keep the database up, and print a read-only URL for psql and QGIS; or back it up.",
         "cluster": "Run this machine as a node of a Ray cluster.",
         "fetch": "Download the programs and models now, and not at their first use.",

@@ -22,7 +22,7 @@ def head(
 
 @command.command()
 def join(
-    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The head.")],
+    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The address of the head node.")],
     cpus: Cpus = None,
     gpus: Gpus = None,
     gpu_work_only: Annotated[

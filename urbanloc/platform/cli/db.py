@@ -15,7 +15,8 @@ command = typer.Typer()
 Place = Annotated[str, typer.Argument(metavar="PLACE", help="A folder, or an s3:// prefix.")]
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Also listen on this port of 127.0.0.1; 0 picks one.")]
 ReuseStore = Annotated[
-    bool, typer.Option("--reuse-store", help="The store may hold the blobs already, and no other database uses it.")
+    bool,
+    typer.Option("--reuse-store", help="Allow a store that already holds the blobs. No other database may use it."),
 ]
 
 

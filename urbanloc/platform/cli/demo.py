@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from urbanloc.demo.run import Demo
     from urbanloc.demo.score import PoseScore
 
-Files = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Only write the town's files there.")]
+Files = Annotated[
+    Path | None, typer.Option(metavar="FOLDER", help="Write the town's files into this folder, and do not map them.")
+]
 _QUERY = (
     "select class, count(*), round(avg(sigma_m)::numeric, 2) as sigma_m "
     "from objects where region = '{}' group by 1 order by 2 desc, 1"

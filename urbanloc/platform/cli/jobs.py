@@ -23,7 +23,7 @@ JobId = Annotated[int, typer.Argument(metavar="JOB", help="The job's id.")]
 def list_jobs(
     region: Annotated[str | None, typer.Option(help="Only this region's.")] = None,
     status: Annotated[str | None, typer.Option(help="Only those with this status, such as failed.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10**6, help="How many.")] = 50,
+    limit: Annotated[int, typer.Option(min=1, max=10**6, help="The most jobs to list.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List jobs, the newest first."""
@@ -78,7 +78,7 @@ def cancel(job: JobId) -> None:
 
 @command.command()
 def retry(job: JobId, as_json: AsJson = False) -> None:
-    """Queue a failed, partial or cancelled job again. A build also takes up the images that were set aside."""
+    """Queue a failed, partial or cancelled job again. A build also retries the photos that failed before."""
     with workspace() as opened:
         announce(opened.jobs.retry(job), as_json)
 
@@ -93,7 +93,9 @@ def results(job: JobId, as_json: AsJson = False, **options: Any) -> None:
 
 
 @command.command()
-def run(at_once: Annotated[int, typer.Option(min=1, max=64, help="Regions to work on at a time.")] = 1) -> None:
+def run(
+    at_once: Annotated[int, typer.Option(min=1, max=64, help="How many regions to work on at a time.")] = 1,
+) -> None:
     """Run jobs and fire schedules until interrupted, as `serve` does, but without HTTP."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), workspace() as opened, opened.jobs.runner(at_once):

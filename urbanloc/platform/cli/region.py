@@ -52,7 +52,10 @@ def show(region: RegionName, as_json: AsJson = False) -> None:
 @command.command("set")
 def set_settings(
     region: RegionName,
-    settings: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="An empty value is the default.")],
+    settings: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME=VALUE...", help="The settings to change. An empty value restores the default."),
+    ],
 ) -> None:
     """Change a region's settings, which `region show` lists."""
     if bare := [setting for setting in settings if "=" not in setting]:

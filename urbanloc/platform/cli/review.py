@@ -27,7 +27,9 @@ command = typer.Typer(no_args_is_help=True)
 ObjectIds = Annotated[list[int], typer.Argument(metavar="ID...", help="Their ids in the view objects.")]
 Class = Annotated[str, typer.Argument(metavar="CLASS", help=AddObject.model_fields["object_class"].description)]
 Marks = Annotated[list[str], typer.Argument(metavar="PHOTO X Y...", help=AddObject.model_fields["marks"].description)]
-Attributes = Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="An empty value removes that one.")]
+Attributes = Annotated[
+    list[str], typer.Argument(metavar="NAME=VALUE...", help="The attributes to set. An empty value removes one.")
+]
 
 
 def _add(request: type[Review], done: str) -> None:

@@ -23,7 +23,9 @@ def schedules_or_list(context: typer.Context, as_json: AsJson = False) -> None:
 def set_schedule(
     region: RegionName,
     cron: Annotated[str, typer.Argument(help="Minute, hour, day, month and weekday, in quotes: '30 2 * * *'.")],
-    time_zone: Annotated[str, typer.Option("--time-zone", "--tz", help="Such as Europe/Berlin.")] = "UTC",
+    time_zone: Annotated[
+        str, typer.Option("--time-zone", "--tz", help="The time zone, such as Europe/Berlin.")
+    ] = "UTC",
     as_json: AsJson = False,
 ) -> None:
     """Refresh a region on a schedule, in place of any that it had."""

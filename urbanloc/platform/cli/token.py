@@ -44,7 +44,7 @@ def list_tokens(as_json: AsJson = False) -> None:
 
 @command.command()
 def revoke(name: Name) -> None:
-    """End a token at once, on every server."""
+    """Revoke a token at once, on every server."""
     with workspace() as opened:
         opened.tokens.revoke(name)
     tell(f"Revoked the token of {name}.")

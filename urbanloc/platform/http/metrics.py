@@ -26,7 +26,9 @@ class Metrics:
         self.localizations = Counter(
             "urbanloc_localizations", "Photos localized or refused.", ["region", "status"], registry=registry
         )
-        self.photos = Gauge("urbanloc_photos_admitted", "Photos arriving, waiting or at work.", registry=registry)
+        self.photos = Gauge(
+            "urbanloc_photos_admitted", "Photos that are being uploaded, queued or localized.", registry=registry
+        )
 
     def text(self, session: Session) -> bytes:
         return generate_latest(self._registry) + generate_latest(_stored(session))

@@ -7,15 +7,15 @@ from urbanloc.options import Options
 
 class ServeOptions(Options):
     port: int = pydantic.Field(8000, ge=0, le=65535)
-    """0 picks a free one."""
+    """The port to listen on. 0 picks a free one."""
     host: str = "127.0.0.1"
-    """0.0.0.0 serves other machines too."""
+    """The address to listen on. 0.0.0.0 serves other machines too."""
     replicas: pydantic.PositiveInt | None = None
-    """Photos localized at once. By default, to suit the cluster."""
+    """How many photos to localize at once. By default, it depends on the cluster's size."""
     gpus: float | None = pydantic.Field(None, ge=0, le=1)
     """Each replica's share of a GPU. By default 0.25, if there are any."""
     jobs: pydantic.NonNegativeInt = 1
-    """Jobs run at once. 0 leaves jobs and schedules to others."""
+    """How many jobs to run at once. 0 leaves jobs and schedules to other servers."""
     base_map: str | None = None
     """Raster tiles to draw under the web map, as a URL with {z}, {x} and {y}. Browsers then ask that host for them."""
     base_map_credit: str | None = None

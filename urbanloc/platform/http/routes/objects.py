@@ -44,14 +44,14 @@ class MapObject(pydantic.BaseModel, extra="allow"):
     y: float
     entry: dict[str, Any] | None = pydantic.Field(description="The `id`, `asset_id` and `status` in `asset_matches`.")
     examples: dict[str, int] = pydantic.Field(description="How many of its boxes the map learns from, by their kind.")
-    reviews: list[Review] = pydantic.Field(description="Those in force, the latest first.")
+    reviews: list[Review] = pydantic.Field(description="The reviews that are in force, the latest first.")
     nearby: list[Neighbour]
 
 
 class Learned(pydantic.BaseModel):
     checks: list[str] = pydantic.Field(description="As the build reported them.")
     found: int = pydantic.Field(description="How many objects on the map nothing else detected.")
-    latest: list[int] = pydantic.Field(description="The ids of the last of those.")
+    latest: list[int] = pydantic.Field(description="The ids of the newest objects that only learning found.")
     dropped: int = pydantic.Field(description="How many of the detector's boxes were dropped.")
 
 

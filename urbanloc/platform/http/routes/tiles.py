@@ -16,7 +16,9 @@ from urbanloc.storage import regions
 
 router = APIRouter(tags=["tiles"])
 
-Properties = Annotated[str | None, Query(description="Those to include, with commas between. By default, all.")]
+Properties = Annotated[
+    str | None, Query(description="The properties to include, separated by commas. By default, all.")
+]
 
 _TEMPLATE = {name: f"{{{name}}}" for name in "zxy"}
 _EMPTY: dict[int | str, dict[str, Any]] = {204: {"description": "There is nothing in the tile."}}
