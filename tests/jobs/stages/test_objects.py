@@ -96,7 +96,7 @@ def test_objects_stand_on_the_ground_model(mapped, drives, tmp_path):
     with rasterio.open(tmp_path / "ground.tif", "w", count=1, dtype="float32", **grid) as file:
         file.write(np.full((1, 300, 300), 250, np.float32))
     region.ingest_dsm(tmp_path / "ground.tif", terrain=True)
-    region.build()
+    assert region.build().complete
     objects = region.layer("objects")
     assert len(objects) > 20
     assert objects.geometry.z.to_numpy() == pytest.approx(250 + objects.above_ground_m, abs=0.01)

@@ -57,7 +57,7 @@ def what_was_learned(summary: dict[str, Any]) -> Iterator[str]:
     if summary["rejects"]:
         yield f"Learned from rejections what is not a {' or '.join(summary['rejects'])}."
     if signs := summary.get("signs"):
-        check = f" Of {signs['boxes']} held-out boxes it labels {signs['sure']}, and {signs['right']} of those rightly."
+        check = f" Of {signs['boxes']} held-out boxes it labels {signs['sure']}, and {signs['right']} correctly."
         yield f"Learned {summary['sign_types']} types of sign.{check if signs['boxes'] else ''}"
 
 

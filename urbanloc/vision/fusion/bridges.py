@@ -41,7 +41,7 @@ def find_deck_heights(
     drives, paths = split_drives(views), []
     for drive in np.unique(drives.drive[view]):
         own = np.flatnonzero((drives.drive == drive) & drives.is_keyframe)
-        if not len(own):
+        if not len(own) or np.ptp(drives.chainage[own]) < BRIDGES.step_m:
             continue
         along = np.arange(drives.chainage[own[0]], drives.chainage[own[-1]] + BRIDGES.step_m / 2, BRIDGES.step_m)
         x, y, z = (np.interp(along, drives.chainage[own], axis) for axis in views.centers[own].T)
