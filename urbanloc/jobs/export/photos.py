@@ -7,7 +7,7 @@ import cachetools
 import numpy as np
 
 from urbanloc.errors import ModelError, NotFoundError, UnavailableError
-from urbanloc.ingest.pixels import decode
+from urbanloc.ingest.pixels import decode, opened, orientation_of
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.vision.arrays import Array
@@ -50,8 +50,9 @@ def load_photo(stores: Stores, region: RegionRecord, image_id: int, *, blurred: 
 
 def blurred_picture(data: bytes) -> Array:
     """RGB, of a picture that is not stored."""
-    rgb = decode(data)
-    rgb = decode(data, largest_side_px(*rgb.shape[1::-1]))
+    with opened(data) as image:
+        size = image.size if orientation_of(image) < 5 else image.size[::-1]
+    rgb = decode(data, largest_side_px(*size))
     return blur(rgb, _areas_in(rgb))
 
 

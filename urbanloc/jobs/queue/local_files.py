@@ -26,7 +26,7 @@ def submitted(session: Session, call: Call, locations: Sequence[str]) -> Call:
         raise InputError(f"There is no file or folder {missing[0]}.")
     # Whoever reaches an embedded server is on its machine, by whatever name.
     elsewhere = not session.server and session.stores.db.value("jobs.runner_elsewhere", node=here)
-    if elsewhere and (own := [path for path in paths if not is_shared(session, str(path))]):
+    if elsewhere and (own := [path for path in paths if not is_inside(str(path), shared_prefixes(session))]):
         raise InputError(f"The job may run on {elsewhere}, but {own[0]} is on {here}. {_ADVICE}")
     files = (next((Path(top, names[0]) for top, _, names in os.walk(path) if names), path) for path in paths)
     witnesses = [name for name in map(str, files) if name.isprintable()]
@@ -55,10 +55,6 @@ def _is_there(location: str) -> bool:
 def shared_prefixes(session: Session) -> list[str]:
     """Of the uploads, and of the places that every runner is to read."""
     return list(map(real_prefix, [*session.settings.allowed_sources, uploads.location(session.stores, "")]))
-
-
-def is_shared(session: Session, path: str) -> bool:
-    return real_prefix(path).startswith(tuple(shared_prefixes(session)))
 
 
 def is_inside(path: str, roots: Sequence[str]) -> bool:
