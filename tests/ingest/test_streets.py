@@ -1,5 +1,7 @@
 """`ingest streets`, and each object's street, side and chainage."""
 
+import json
+
 import geopandas as gpd
 import pytest
 import shapely
@@ -76,3 +78,14 @@ def test_a_real_extract_is_read(region, data):
     folder = data / "street/kitti-00"
     assert region.ingest_streets(folder / "streets.osm").complete
     assert region.layer("streets")["name"].nunique() > 20
+
+
+def test_a_line_with_a_damaged_point_is_counted_and_left_out(town, tmp_path, lonlat):  # noqa: F811
+    lines = ([lonlat(0, 0), middle, lonlat(9, 9)] for middle in (lonlat(5, 0), (float("nan"), 48.1), (None, 48.1)))
+    features = [
+        {"type": "Feature", "properties": {"name": "A"}, "geometry": {"type": "LineString", "coordinates": line}}
+        for line in lines
+    ]
+    (tmp_path / "a.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    report = town.ingest_streets(tmp_path / "a.geojson")
+    assert report.counts["added"] == 1 and "2 features are not lines, or are damaged" in report.warnings[0]

@@ -54,11 +54,13 @@ def _read(run: Ingestion, file: SourceFile, options: StreetOptions, lines: Lines
     if file.suffix in _OSM:
         frame = frame[kinds.notna() & ~kinds.isin(_NOT_BUILT)]
     parts = frame.assign(_name=_names(file, frame, options), _is_path=kinds.isin(_PATHS)).explode()
-    is_line = (parts.geom_type == "LineString") & np.isfinite(parts.bounds).all(axis=1)
+    points, owners = shapely.get_coordinates(parts.geometry.to_numpy(), return_index=True)
+    is_line = (parts.geom_type == "LineString").to_numpy() & ~parts.is_empty.to_numpy()
+    is_line[owners[~np.isfinite(points).all(axis=1)]] = False
     if not is_line.any():
         raise InputError(f"{file} holds no lines. Give the streets' centrelines.")
-    if others := int((~is_line).sum()):
-        run.report.warn(f"{file}: {others} features are not lines, and are left out.")
+    if others := int((~is_line).sum()) + len(frame) - parts.index.nunique():  # Exploding drops those with no geometry.
+        run.report.warn(f"{file}: {others} features are not lines, or are damaged, and are left out.")
     parts, corners = parts[is_line], parts[is_line].bounds.sort_values("minx")
     middle = corners.iloc[len(corners) // 2]
     try:

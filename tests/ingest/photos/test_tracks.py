@@ -97,6 +97,14 @@ def test_a_track_that_cannot_be_used_says_why(tmp_path, content, cause):
         read(tmp_path, content)
 
 
+@pytest.mark.parametrize(
+    "row", ["21/05/2024;08:00:0{t}", "5/21/2024;8:00:0{t} AM", "2024-05-21;2024-05-21 08:00:0{t}", ";1.71627840{t}e+09"]
+)
+def test_a_trajectory_has_its_date_in_any_order_and_column(tmp_path, row):
+    track = read(tmp_path, "Date;Time;lon;lat\n" + "".join(f"{row.format(t=t)};11.5;48.1000{t}\n" for t in range(3)))
+    assert (track.fixes["seconds"] - START - 20 * 86_400).tolist() == [0, 1, 2]
+
+
 def test_no_position_is_made_up_in_a_tunnel(tmp_path):
     track = read_track(Stored.at(gpx(tmp_path / "a.gpx", ticks=[0, 1, 2, 40, 41])))
     assert track.covers(START + np.array([-5, 1.5, 20, 41.5, 50])).tolist() == [False, True, False, True, False]

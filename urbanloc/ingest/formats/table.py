@@ -98,11 +98,13 @@ class Record:
             raise self.error(f"{column} is {text!r}, which is no such angle; write it in decimal degrees")
         return (degrees + minutes / 60 + seconds / 3600) * (-1 if parts["minus"] or side in ("W", "S") else 1)
 
-    def time(self, column: str) -> datetime | None:
+    def time(self, column: str, day_column: str | None = None) -> datetime | None:
         """A time without a zone is taken as UTC. A long whole number counts seconds or milliseconds since 1970."""
         text = self.cells.get(column, "")
         if text.casefold() in _EMPTY:
             return None
+        if day_column and (day := self.text(day_column)) and day not in text:
+            text, column = f"{day} {text}", day_column
         if re.fullmatch(r"\d{9,10}(\.\d+)?|\d{13}", text):
             return datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
         with suppress(ValueError):

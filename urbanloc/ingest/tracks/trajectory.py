@@ -47,11 +47,9 @@ def _fix(record: Record, position: tuple[str, ...]) -> Fix:
 
 def _seconds(record: Record) -> float:
     text = record.cells.get("time", "")
-    if re.fullmatch(r"\d+([.,]\d+)?", text) and (number := record.number("time")) is not None:
+    if re.fullmatch(r"\d+([.,]\d+)?([Ee][+-]?\d+)?", text) and (number := record.number("time")) is not None:
         while number > 1e11:  # Loggers also count in milli-, micro- and nanoseconds.
             number /= 1000
         return number
-    if day := record.text("date"):
-        record.cells["time"] = text if day in text else f"{day} {text}"
-    time = record.time("time")
+    time = record.time("time", "date")
     return time.timestamp() if time else math.nan
