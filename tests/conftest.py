@@ -60,7 +60,11 @@ def stores(workspace):
 @pytest.fixture(scope="session")
 def new_database(stores):
     """On the shared server, but owned by an ordinary role, as on a server that someone else runs."""
-    run, names = stores.db.connection.execute, []
+
+    def run(statement):
+        stores.db.connection.execute(statement)
+
+    names = []
     run("create database with_extensions")
     blank = Database(make_conninfo(stores.db.url, dbname="with_extensions"))
     blank.connection.execute("create extension postgis; create extension vector")

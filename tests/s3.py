@@ -1,5 +1,7 @@
 """A real S3 server for tests: SeaweedFS, from conda-forge."""
 
+import hashlib
+import hmac
 import itertools
 import json
 import socket
@@ -9,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
 import pytest
 from obstore.store import S3Store
 
@@ -70,9 +73,9 @@ class S3Server:
         self._process.kill()
         self._process.wait()
 
-    def store(self, prefix: str | None = None) -> S3Store:
+    def store(self, prefix: str | None = None, bucket: str = BUCKET) -> S3Store:
         return S3Store(
-            BUCKET,
+            bucket,
             prefix=prefix,
             endpoint=self.endpoint,
             access_key_id=KEY,
@@ -89,6 +92,22 @@ class S3Server:
             if path.is_file():
                 store.put(path.relative_to(folder).as_posix(), path)
         return url
+
+    def versioned_store(self) -> S3Store:
+        """The bucket `versioned`, which keeps old versions. obstore cannot ask for that, so it is signed here."""
+        (store := self.store(bucket="versioned")).put("ready", b".")
+        body = b"<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>"
+        now, digest = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), hashlib.sha256(body).hexdigest()
+        headers = {"host": self.endpoint.removeprefix("http://"), "x-amz-content-sha256": digest, "x-amz-date": now}
+        lines = "PUT", "/versioned", "versioning=", *map(":".join, headers.items()), "", ";".join(headers), digest
+        scope, key = f"{now[:8]}/us-east-1/s3/aws4_request", f"AWS4{SECRET}".encode()
+        request = hashlib.sha256("\n".join(lines).encode()).hexdigest()
+        for part in (*scope.split("/"), f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{request}"):
+            key = hmac.digest(key, part.encode(), "sha256")
+        signature = f"AWS4-HMAC-SHA256 Credential={KEY}/{scope}, SignedHeaders={lines[-2]}, Signature={key.hex()}"
+        url = f"{self.endpoint}/versioned?versioning="
+        httpx.put(url, content=body, headers=headers | {"authorization": signature}, trust_env=False).raise_for_status()
+        return store
 
     def _answers(self) -> bool:
         try:
@@ -110,7 +129,10 @@ def early_s3(request, tmp_path_factory):
         yield None
         return
     (server := S3Server(tmp_path_factory.mktemp("s3"))).start(wait=False)
-    yield server
+    with pytest.MonkeyPatch.context() as patch:  # Ray's workers have the environment in which it was started.
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
     server.stop()
 
 
@@ -118,7 +140,4 @@ def early_s3(request, tmp_path_factory):
 def s3(early_s3):
     """A server with the bucket `s3://urbanloc`, and its credentials in the environment."""
     early_s3.wait()
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in early_s3.environment.items():
-            patch.setenv(name, value)
-        yield early_s3
+    return early_s3

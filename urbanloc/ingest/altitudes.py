@@ -8,6 +8,7 @@ import numpy as np
 import pyproj
 
 from urbanloc.geo import heights
+from urbanloc.ingest.images import parts
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
 from urbanloc.vision.arrays import Array
@@ -32,7 +33,8 @@ def convert_stored(db: Database, region: RegionRecord, warn: Callable[[str], Non
         return
     ids, lon, lat, alt = (rows[field] for field in rows.dtype.names or ())
     alt, fault = _converted(target, lon, lat, alt)
-    db.execute("tags.set_altitudes", ids=ids.tolist(), alts=alt.tolist())
+    for part in parts(len(ids)):
+        db.execute("tags.set_altitudes", ids=ids[part].tolist(), alts=alt[part].tolist())
     if fault:
         above = "sea level" if foreign == SEA_LEVEL else "the ellipsoid"
         warn(

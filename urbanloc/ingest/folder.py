@@ -4,6 +4,7 @@ import json
 import math
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from urbanloc.errors import InputError
 from urbanloc.ingest import cameras_csv, pixels
 from urbanloc.ingest.coordinates import ToLonLat, needs_crs
+from urbanloc.ingest.disk_maps import DiskDict, DiskLists
 from urbanloc.ingest.listing import Listing, as_text, list_location, normal_name
 from urbanloc.ingest.photo_files import PhotoFile, Zipped, find_photo_files
 from urbanloc.ingest.tags import PhotoTags
@@ -25,7 +27,7 @@ class PhotoFolder:
         listing = root if isinstance(root, Listing) else list_location(str(root), recurse=only is None)
         self._root, self.unreadable = listing.location, listing.unreadable
         self.warnings: list[str] = []
-        self.rows: dict[str, dict[str, Any]] = {}
+        self.rows = DiskDict[str, dict[str, Any]]()
         found = find_photo_files(listing, only)
         self.files, self.others, self.faults = found.photos, found.others, found.faults
         self.videos, self.sidecars, self.tracks = found.videos, found.sidecars, found.tracks
@@ -40,20 +42,26 @@ class PhotoFolder:
             name: Path(str(file.archive if isinstance(file, Zipped) else file)) for name, file in self.files.items()
         }
 
-    def _add_rows(self, table: PhotoFile, subfolder: PurePosixPath, report: bool) -> None:
-        names = self.files.keys() | self.videos.keys()
-
-        def spelled(listed: str) -> str:
-            return listed if (subfolder / listed).as_posix() in names else normal_name(listed)
-
-        loose: dict[str, list[str]] = {}
-        for name in names:
+    @cached_property
+    def _loose_names(self) -> DiskLists[str, str]:
+        """By their spellings in lower case, with and without a suffix."""
+        loose = DiskLists[str, str]()
+        for name in chain(self.files, self.videos):
             for spelling in {folded := normal_name(name).casefold(), folded.rpartition(".")[0]}:
-                loose.setdefault(spelling, []).append(name)
+                loose.add(spelling, name)
+        return loose
+
+    def _has(self, name: str) -> bool:
+        return name in self.files or name in self.videos
+
+    def _add_rows(self, table: PhotoFile, subfolder: PurePosixPath, report: bool) -> None:
+        def spelled(listed: str) -> str:
+            return listed if self._has((subfolder / listed).as_posix()) else normal_name(listed)
+
         unmatched = []
         for listed, values in cameras_csv.read_cameras(table, self.warnings.append, spelled, self._to_lonlat).items():
             name = (subfolder / listed).as_posix().removeprefix(f"{normal_name(self._root)}/")
-            matches = [name] if name in names else loose.get(name.casefold(), [])
+            matches = [name] if self._has(name) else self._loose_names[name.casefold()]
             if len(matches) == 1:
                 self.rows[matches[0]] = self.rows.get(matches[0], {}) | values
             else:
@@ -64,12 +72,13 @@ class PhotoFolder:
     def read(self, name: str) -> bytes:
         return self.files[name].read(pixels.MAX_BYTES)
 
-    def row_text(self, name: str) -> str:
-        """Changes when the photo's row of `cameras.csv` does."""
-        return json.dumps(self.rows.get(name), default=str, sort_keys=True)
-
     def describe(self, name: str, tags: PhotoTags) -> PhotoTags:
         return with_row(tags, self.rows.get(name, {}))
+
+
+def row_text(row: dict[str, Any] | None) -> str:
+    """Changes when a row of `cameras.csv` does."""
+    return json.dumps(row, default=str, sort_keys=True)
 
 
 def with_row(tags: PhotoTags, row: dict[str, Any]) -> PhotoTags:

@@ -64,7 +64,7 @@ def last_lines(listing: Listing, kind: str, before: LastLines) -> LastLines:
 def _text_files(listing: Listing, kind: str) -> dict[str, Stored]:
     files = {listing.only: listing.named} if listing.only else listing.files
     endings = (".csv", ".nmea", ".nma", ".srt") if kind == "photos" else _LINE_FORMATS
-    return {name: file for name, file in files.items() if name.lower().endswith(endings) and name.isprintable()}
+    return {name: files[name] for name in files if name.lower().endswith(endings) and name.isprintable()}
 
 
 def _damaged_file(run: Ingestion, kind: str, before: LastLines) -> str | None:

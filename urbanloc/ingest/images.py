@@ -93,9 +93,13 @@ def _fixes(run: Ingestion, sequences: list[str] | None) -> list[Array]:
     return [fixes[field] for field in fixes.dtype.names or ()]
 
 
+def parts(count: int) -> list[slice]:
+    return [slice(start, start + BATCH) for start in range(0, count, BATCH)]
+
+
 def _set_positions(run: Ingestion, ids: Array, lon: Array, lat: Array, outliers: Array) -> None:
-    for start in range(0, len(ids), BATCH):
-        part, frame = slice(start, start + BATCH), run.region.frame
+    frame = run.region.frame
+    for part in parts(len(ids)):
         beyond = ~frame.is_true_to_scale(lon[part], lat[part])
         x, y = np.where(outliers[part] | beyond, np.nan, frame.from_lonlat(lon[part], lat[part]))
         columns = {"ids": ids[part], "x": x, "y": y, "beyond": beyond}

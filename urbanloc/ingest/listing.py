@@ -6,12 +6,13 @@ import re
 import stat
 import unicodedata
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, field
 from itertools import chain, takewhile
 from pathlib import Path
 
 from urbanloc.errors import InputError
+from urbanloc.ingest.disk_maps import DiskDict
 from urbanloc.ingest.stored import S3, BucketError, Stored, UnreadableError, bucket_of
 from urbanloc.storage import buckets
 
@@ -23,8 +24,8 @@ class Listing:
     location: str
     only: str | None = None
     """The name of the one file that the location names. `files` then has those beside it whose names start alike."""
-    files: dict[str, Stored] = field(default_factory=dict)
-    """By their paths inside the folder."""
+    files: MutableMapping[str, Stored] = field(default_factory=DiskDict)
+    """By their paths inside the folder, and in that order."""
     unreadable: list[OSError] = field(default_factory=list)
     """Folders that could not be listed."""
 
@@ -52,9 +53,7 @@ class Listing:
 
 def list_location(location: str, recurse: bool = True) -> Listing:
     """Files come in order of name. Hidden ones are left out."""
-    listing = _in_bucket(location, recurse) if location.startswith(S3) else _on_disk(location, recurse)
-    listing.files = dict(sorted(listing.files.items()))
-    return listing
+    return _in_bucket(location, recurse) if location.startswith(S3) else _on_disk(location, recurse)
 
 
 def normal_name(name: str) -> str:
@@ -102,28 +101,46 @@ def _on_disk(location: str, recurse: bool) -> Listing:
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{location} is a pipe or a device. Save its content as a file first.")
     folder, name = os.path.split(location)
-    listing, stem = Listing(location, name, {name: Stored.on_disk(location, status)}), _stem(name)
+    listing, stem = Listing(location, name), _stem(name)
+    listing.files[name] = Stored.on_disk(location, status)
     _walk(listing, folder, False, lambda other: _starts(other, stem))
     return listing
 
 
 def _walk(listing: Listing, root: str, recurse: bool, is_wanted: Callable[[str], bool]) -> None:
-    visited = set()
-    for folder, subfolders, names in os.walk(root, onerror=listing.unreadable.append, followlinks=True):
-        if (target := Path(folder).resolve()) in visited:
-            subfolders.clear()
+    """Unlike `os.walk`, it never holds all the names in a folder."""
+    visited, waiting = set(), [root]
+    while waiting:
+        if (target := Path(folder := waiting.pop()).resolve()) in visited:
             continue
         visited.add(target)
-        subfolders[:] = sorted(name for name in subfolders if recurse and not name.startswith(_SYSTEM_FOLDERS))
-        for name in filter(is_wanted, names):
-            path = f"{folder.rstrip('/')}/{name}"
-            try:
-                status = os.stat(path)  # noqa: PTH116
-                file = Stored.on_disk(path, status) if stat.S_ISREG(status.st_mode) else None
-            except OSError:
-                file = Stored(path, 0, "")
-            if file:
-                listing.files[path[len(root) :].lstrip("/")] = file
+        subfolders = []
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if _is_folder(entry):
+                        subfolders += [entry.path] if recurse and not entry.name.startswith(_SYSTEM_FOLDERS) else []
+                    elif is_wanted(entry.name) and (file := _regular_file(entry)):
+                        listing.files[entry.path[len(root) :].lstrip("/")] = file
+        except OSError as error:
+            listing.unreadable.append(error)
+        waiting += sorted(subfolders, reverse=True)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
+
+
+def _regular_file(entry: os.DirEntry[str]) -> Stored | None:
+    """A broken link counts as one, so that reading it says what is wrong."""
+    try:
+        status = entry.stat()
+    except OSError:
+        return Stored(entry.path, 0, "")
+    return Stored.on_disk(entry.path, status) if stat.S_ISREG(status.st_mode) else None
 
 
 def _in_bucket(location: str, recurse: bool) -> Listing:
@@ -131,11 +148,14 @@ def _in_bucket(location: str, recurse: bool) -> Listing:
         with bucket_of(location) as (bucket, key):
             top = location.removesuffix(key).rstrip("/")
             found = buckets.objects(bucket, key) if recurse else bucket.list_with_delimiter(key)["objects"]
-            inside = ((meta["path"][len(key) :].lstrip("/"), meta) for meta in found)
-            # Consoles mark a folder with an empty object.
-            files = {name: Stored.in_bucket(f"{location}/{name}", meta) for name, meta in inside if meta["size"]}
-            if files or not key:
-                return Listing(location, files={name: file for name, file in files.items() if not is_hidden(name)})
+            files, is_folder = DiskDict[str, Stored](), not key
+            for meta in found:
+                if meta["size"]:  # Consoles mark a folder with an empty object.
+                    is_folder, name = True, meta["path"][len(key) :].lstrip("/")
+                    if not is_hidden(name):
+                        files[name] = Stored.in_bucket(f"{location}/{name}", meta)
+            if is_folder:
+                return Listing(location, files=files)
             folder, _, name = key.rpartition("/")
             start = _stem(key)
             following = chain.from_iterable(bucket.list(folder, offset=start))

@@ -71,7 +71,12 @@ class CaptureOptions(GeotagOptions):
         return arm
 
 
-class PhotoOptions(CaptureOptions, HeightOptions):
+class StorageOptions(Options):
+    in_place: bool = False
+    """Leave photos on S3 where they are, with no copy in the store. Keep them there: no backup holds them."""
+
+
+class PhotoOptions(CaptureOptions, HeightOptions, StorageOptions):
     only: list[str] | None = None
     """File names, where the user named files and not their folder."""
     files: dict[str, CaptureOptions] = Field({})

@@ -3,13 +3,14 @@
 import struct
 import zipfile
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from urbanloc.errors import InputError
 from urbanloc.ingest import cameras_csv, pixels
+from urbanloc.ingest.disk_maps import DiskDict, DiskLists
 from urbanloc.ingest.listing import Listing, as_text, is_hidden, normal_name
 from urbanloc.ingest.stored import Stored, too_large
 
@@ -43,6 +44,10 @@ class Zipped:
         return f"{self.archive}/{self.entry.filename}"
 
     @property
+    def size(self) -> int:
+        return self.entry.file_size
+
+    @property
     def stamp(self) -> str:
         return f"{self.entry.file_size}:{self.entry.CRC}"
 
@@ -67,7 +72,7 @@ PhotoFile = Stored | Zipped
 
 @dataclass
 class PhotoFiles:
-    photos: dict[str, PhotoFile] = field(default_factory=dict)
+    photos: DiskDict[str, PhotoFile] = field(default_factory=DiskDict)
     tables: dict[str, PhotoFile] = field(default_factory=dict)
     videos: dict[str, Stored] = field(default_factory=dict)
     """Not those in zips, in which a decoder cannot seek."""
@@ -75,7 +80,7 @@ class PhotoFiles:
     """The tracks that have each video's name."""
     tracks: list[Stored] = field(default_factory=list)
     """Those that have none's."""
-    others: list[str] = field(default_factory=list)
+    others: DiskDict[str, None] = field(default_factory=DiskDict)
     """The paths of the remaining files."""
     faults: list[tuple[str, InputError]] = field(default_factory=list)
     """Each file that cannot be used, and why."""
@@ -84,49 +89,52 @@ class PhotoFiles:
 def find_photo_files(listing: Listing, only: Collection[str] | None = None) -> PhotoFiles:
     """A zip counts as a folder. Files that `only` names are taken whatever their suffix, and no other photos are."""
     found, chosen = PhotoFiles(), set(only or ())
-    files: list[tuple[str, PhotoFile]] = []
-    listed = {listing.only: listing.named} if listing.only else listing.files
-    for name, file in _take_videos_and_tracks(found, listed, only).items():
-        if only is not None and name not in chosen and not _is_table(name):
-            continue
-        if not name.lower().endswith(".zip"):
-            files.append((name, file))
-            continue
-        try:
-            prefix = "" if listing.only else f"{name}/"
-            files += [(prefix + member.entry.filename, member) for member in _members(file)]
-        except InputError as error:
-            found.faults.append((file.url, error))
-    photos = []
-    for name, each in files:
+    by_normal_name = DiskLists[str, tuple[str, PhotoFile]]()
+    for name, file in _unpacked(found, listing, chosen if only is not None else None):
         if _is_table(name):
-            found.tables[name] = each
+            found.tables[name] = file
         elif name.lower().endswith(_SUFFIXES) or name in chosen:
-            photos.append((as_text(name), each))
+            by_normal_name.add(normal_name(as_text(name)), (as_text(name), file))
         else:
-            found.others.append(each.url)
-    claims = Counter(normal_name(name) for name, _ in photos)
-    for name, each in photos:
+            found.others[file.url] = None
+    for normal, namesakes in by_normal_name.items():
         # Names that differ only in Unicode form or in their slashes keep their own spellings.
-        key = normal_name(name) if claims[normal_name(name)] == 1 else name
-        if found.photos.setdefault(key, each) is not each:
-            found.faults.append((each.url, InputError("another photo has the same name; rename it")))
+        for name, file in namesakes if len(namesakes) > 1 else [(normal, namesakes[0][1])]:
+            if name in found.photos:
+                found.faults.append((file.url, InputError("another photo has the same name; rename it")))
+            else:
+                found.photos[name] = file
     return found
 
 
+def _unpacked(found: PhotoFiles, listing: Listing, only: set[str] | None) -> Iterator[tuple[str, PhotoFile]]:
+    """Yields the files that are neither videos nor tracks, with the members of each zip in its place."""
+    listed = {listing.only: listing.named} if listing.only else listing.files
+    for name, file in _take_videos_and_tracks(found, listed, only):
+        if only is not None and name not in only and not _is_table(name):
+            continue
+        if not name.lower().endswith(".zip"):
+            yield name, file
+            continue
+        try:
+            prefix = "" if listing.only else f"{name}/"
+            yield from ((prefix + member.entry.filename, member) for member in _members(file))
+        except InputError as error:
+            found.faults.append((file.url, error))
+
+
 def _take_videos_and_tracks(
-    found: PhotoFiles, files: dict[str, Stored], only: Collection[str] | None
-) -> dict[str, Stored]:
-    """Returns the other files. The track of `drive.mp4` is `drive.gpx` or `drive.mp4.gpx`, in any case."""
+    found: PhotoFiles, files: Mapping[str, Stored], only: Collection[str] | None
+) -> Iterator[tuple[str, Stored]]:
+    """Yields the other files. The track of `drive.mp4` is `drive.gpx` or `drive.mp4.gpx`, in any case."""
     videos = defaultdict(list)
-    for name, file in files.items():
+    for name in files:
         if name.lower().endswith(VIDEO_SUFFIXES):
-            key = normal_name(as_text(name))
+            file, key = files[name], normal_name(as_text(name))
             videos[key.casefold()].append(key)
             videos[key.casefold().rpartition(".")[0]].append(key)
             if (only is None or name in only) and found.videos.setdefault(key, file) is not file:
                 found.faults.append((file.url, InputError("another video has the same name; rename it")))
-    others = {}
     for name, file in files.items():
         owners = videos.get(normal_name(as_text(name)).casefold().rpartition(".")[0], [])
         if owners and name.lower().endswith(SIDECAR_SUFFIXES) and not _is_table(name):
@@ -135,10 +143,9 @@ def _take_videos_and_tracks(
         elif name.lower().endswith(TRACK_SUFFIXES):
             found.tracks += [file] if only is None or name in only else []
         elif not name.lower().endswith(VIDEO_SUFFIXES):
-            others[name] = file
+            yield name, file
     for beside in found.sidecars.values():
         beside.sort(key=lambda file: SIDECAR_SUFFIXES.index(f".{file.name.lower().rpartition('.')[2]}"))
-    return others
 
 
 def _is_table(name: str) -> bool:

@@ -39,6 +39,8 @@ READERS: dict[str, tuple[str, type[Options]]] = {
 MAX_MESSAGES = 1000
 TAGS_UPDATED = "tags updated"
 """The count of photos that an older version had misread."""
+PIXELS_REMOVED = "pixels removed"
+"""The count of photos that are used in place, and whose objects have gone."""
 
 
 @dataclass

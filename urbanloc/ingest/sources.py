@@ -19,7 +19,7 @@ from urbanloc.ingest import holds, links
 from urbanloc.ingest.files import files_apart_from
 from urbanloc.ingest.listing import Listing, as_text, list_location
 from urbanloc.ingest.options import named_tracks
-from urbanloc.ingest.run import READERS, TAGS_UPDATED, Ingestion, IngestReport
+from urbanloc.ingest.run import PIXELS_REMOVED, READERS, TAGS_UPDATED, Ingestion, IngestReport
 from urbanloc.ingest.stored import S3, BucketError
 from urbanloc.storage import history, regions
 from urbanloc.storage.database import Row
@@ -220,5 +220,5 @@ def _repeated(report: IngestReport) -> dict[str, Any]:
     """What a second reading of the same files would report."""
     counts = Counter(report.counts)
     counts["unchanged"] += counts.pop("added", 0) + counts.pop("updated", 0)
-    del counts["removed"], counts[TAGS_UPDATED]
+    del counts["removed"], counts[TAGS_UPDATED], counts[PIXELS_REMOVED]
     return {"counts": +counts, "problems": report.problems}

@@ -2,14 +2,14 @@
 
 import hashlib
 import io
+import math
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Protocol, Self
 
@@ -55,9 +55,15 @@ class Stored:
     """Changes when the file is written."""
     touched: int = 0
     """On a disk, changes even when a program writes the file and puts its date back."""
+    saved_at: float = field(default=math.inf, compare=False, repr=False)
+    """Its date, in seconds since 1970."""
 
     def __str__(self) -> str:
         return self.url
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A listing is pickled file by file, and a dataclass's own way takes several times as long."""
+        return Stored, (self.url, self.size, self.stamp, self.touched, self.saved_at)
 
     @classmethod
     def at(cls, url: str | Path) -> Self:
@@ -73,11 +79,11 @@ class Stored:
 
     @classmethod
     def on_disk(cls, path: str, status: os.stat_result) -> Self:
-        return cls(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}", status.st_ctime_ns)
+        return cls(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}", status.st_ctime_ns, status.st_mtime)
 
     @classmethod
     def in_bucket(cls, url: str, meta: "ObjectMeta") -> Self:
-        return cls(url, meta["size"], meta["e_tag"] or str(meta["last_modified"]))
+        return cls(url, meta["size"], meta["e_tag"] or str(meta["last_modified"]), 0, meta["last_modified"].timestamp())
 
     @property
     def name(self) -> str:
@@ -92,6 +98,19 @@ class Stored:
             raise too_large(max_bytes)
         with self.open() as file:
             return file.read(self.size or max_bytes)  # A pipe has no size.
+
+    def read_with_version(self, max_bytes: int) -> tuple[bytes, str | None]:
+        """For an object on S3. It has a version if its bucket keeps them."""
+        if self.size > max_bytes:
+            raise too_large(max_bytes)
+        with bucket_of(self.url) as (bucket, key):
+            meta = (answer := bucket.get(key)).meta
+            self._check_unchanged(meta)
+            return bytes(answer.bytes()), None if meta["version"] == "null" else meta["version"]
+
+    def _check_unchanged(self, meta: "ObjectMeta") -> None:
+        if Stored.in_bucket(self.url, meta).stamp.strip('"') != self.stamp.strip('"'):
+            raise UnreadableError("it was replaced while it was being read")
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -165,8 +184,7 @@ class _Ranges(io.RawIOBase):
         try:
             with bucket_of(self._file.url) as (bucket, key):
                 answer = bucket.get(key, options={"range": (start, end)})
-                if Stored.in_bucket(self._file.url, answer.meta).stamp.strip('"') != self._file.stamp.strip('"'):
-                    raise UnreadableError("it was replaced while it was being read")
+                self._file._check_unchanged(answer.meta)
                 buffer[: end - start] = memoryview(answer.bytes())
         except UrbanlocError as error:
             self.failure = error
@@ -180,10 +198,8 @@ def bucket_of(url: str) -> Iterator[tuple["S3Store", str]]:
     """The bucket and the key. What goes wrong with them becomes an error of ours."""
     from obstore.exceptions import BaseError, PermissionDeniedError
 
-    name, _, key = url.removeprefix(S3).partition("/")
-    settings = frozenset(item for item in os.environ.items() if item[0].startswith(("AWS_", "URBANLOC_")))
     try:
-        bucket = _opened(name, settings)
+        bucket, key = buckets.split(url)
     except SetupError as error:
         raise BucketError(str(error)) from None
     try:
@@ -193,8 +209,3 @@ def bucket_of(url: str) -> Iterator[tuple["S3Store", str]]:
     except (BaseError, ValueError) as error:
         advice = "Check the address, AWS_ENDPOINT_URL, AWS_REGION and the credentials."
         raise BucketError(f"Cannot read {url}: {buckets.cause(error)}. {advice}") from None
-
-
-@lru_cache(16)
-def _opened(name: str, settings: object) -> "S3Store":
-    return buckets.open_bucket(S3 + name)

@@ -1,6 +1,6 @@
 """Names the files in a source's folder that its reader has no use for."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
@@ -16,12 +16,13 @@ _SIDECARS = (
 
 def unread_warnings(paths: Iterable[str], what: str) -> list[str]:
     """A warning for each suffix. Sidecars, such as previews, indexes, styles and lock files, need none."""
-    by_suffix = defaultdict(list)
+    named, counts = defaultdict[str, list[str]](list), Counter[str]()
     for path in paths:
         if not path.lower().endswith(_SIDECARS) and not PurePosixPath(path).name.startswith("~$"):
-            by_suffix[PurePosixPath(path).suffix.lower()].append(path)
+            counts[suffix := PurePosixPath(path).suffix.lower()] += 1
+            named[suffix] += [path] * (counts[suffix] <= NAMED_FILES)
     warnings = []
-    for _, alike in sorted(by_suffix.items()):
-        rest = f" and {len(alike) - NAMED_FILES} more like them" if len(alike) > NAMED_FILES else ""
-        warnings.append(f"Not read as {what}: {', '.join(alike[:NAMED_FILES])}{rest}")
+    for suffix, count in sorted(counts.items()):
+        rest = f" and {count - NAMED_FILES} more like them" if count > NAMED_FILES else ""
+        warnings.append(f"Not read as {what}: {', '.join(named[suffix])}{rest}")
     return warnings

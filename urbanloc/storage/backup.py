@@ -40,6 +40,8 @@ class BackupReport:
     blobs: int = 0
     copied: int = 0
     """The rest were there already."""
+    in_place: int = 0
+    """The photos that are used in place, whose pixels are in the user's bucket and in no backup."""
     problems: list[str] = field(default_factory=list)
     """Blobs that are missing or damaged."""
 
@@ -57,11 +59,12 @@ def back_up(stores: Stores, location: str, progress: Progress) -> BackupReport:
             db.execute("backup.freeze")
             snapshot, regions = db.row("backup.snapshot"), dict(db.rows("backup.regions"))
             migrations = [row.number for row in db.rows("schema.applied")]
+            in_place = db.value("backup.in_place")
             progress("database", 0, None)
             dumps.dump(db, snapshot.id, Path(scratch, DUMP))
             listing.writelines(f"{key}\n" for key in _keys(stores))
         name = snapshot.taken_at.strftime("%Y%m%dT%H%M%S.%f")[:-3] + "Z"
-        report = BackupReport(f"{location}/{name}", list(regions))
+        report = BackupReport(f"{location}/{name}", list(regions), in_place=in_place)
         _copy_all(Path(scratch, KEYS), stores.blobs, BlobStore(f"{location}/blobs"), report, progress)
         for file in (DUMP, KEYS):
             with Path(scratch, file).open("rb") as content:
@@ -100,6 +103,7 @@ def restore(stores: Stores, location: str, reuse_store: bool, progress: Progress
     schema.migrate(db)
     reader_role.set_up(db)
     db.execute("backup.analyze")
+    report.in_place = db.value("backup.in_place")
     return report
 
 

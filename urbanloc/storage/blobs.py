@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import re
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,11 +11,12 @@ from typing import IO
 
 import numpy as np
 import obstore.store
-from obstore.exceptions import BaseError, GenericError
+from obstore.exceptions import BaseError
 
 from urbanloc.errors import NotFoundError, SetupError, UnavailableError
 from urbanloc.storage import buckets
 from urbanloc.storage.folders import make_private
+from urbanloc.storage.originals import Original
 from urbanloc.vision.arrays import Array
 
 PATIENCE = timedelta(seconds=15)
@@ -26,13 +26,17 @@ OWN_NAMES = rf"[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}|uploads|blobs|{
 """What a store, or a place for backups, holds at its top."""
 _CHUNK_BYTES = 2**24
 _TIMEOUTS = {"connect_timeout": "5s", "read_timeout": "60s", "timeout": "600s"}
-_REFUSAL = re.compile(r"status code: (?!408|429)[34]\d\d|redirect", re.IGNORECASE)
 
 
 class BlobStore:
-    def __init__(self, location: str, announce: Callable[..., None] = lambda *_: None) -> None:
-        """`announce` is called with the keys of blobs before they are written."""
-        self.location, self._announce = location, announce
+    def __init__(
+        self,
+        location: str,
+        announce: Callable[..., None] = lambda *_: None,
+        locate: Callable[[str], Original | None] = lambda _: None,
+    ) -> None:
+        """`announce` is given the keys of blobs before they are written. `locate` finds a photo used in place."""
+        self.location, self._announce, self._locate = location, announce, locate
         self._folder = None if "://" in location else Path(location)
         self._store: obstore.store.ObjectStore
         if self._folder:
@@ -66,8 +70,13 @@ class BlobStore:
             self._store.put(key, data)
 
     def get(self, key: str) -> bytes:
-        with self._reaching(key):
-            return bytes(self._store.get(key).bytes())
+        try:
+            with self._reaching(key):
+                return bytes(self._store.get(key).bytes())
+        except NotFoundError:
+            if (original := self._locate(key)) is None:
+                raise
+        return original.read(key.rpartition("/")[2])
 
     def get_range(self, key: str, start: int, length: int) -> bytes:
         with self._reaching(key):
@@ -115,14 +124,17 @@ class BlobStore:
             cause = buckets.cause(error)
             if key and isinstance(error, FileNotFoundError) and "NoSuchBucket" not in cause:
                 raise NotFoundError(f"The store {self.location} lacks {key}. Check URBANLOC_STORE.") from None
-            if not self._folder and isinstance(error, GenericError) and not _REFUSAL.search(str(error)):
+            if not self._folder and buckets.is_outage(error):
                 raise UnavailableError(f"The store {self.location} does not answer: {cause}.") from None
             raise SetupError(f"Cannot use the store {self.location}: {cause}. Check URBANLOC_STORE.") from None
 
 
 def key_of(prefix: str, data: bytes) -> str:
-    digest = hashlib.sha256(data).hexdigest()
-    return f"{prefix}/{digest[:2]}/{digest}"
+    return key_of_digest(prefix, hashlib.sha256(data).hexdigest())
+
+
+def key_of_digest(prefix: str, sha256: str) -> str:
+    return f"{prefix}/{sha256[:2]}/{sha256}"
 
 
 def pack(arrays: Mapping[str, Array]) -> bytes:

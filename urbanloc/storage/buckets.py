@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ _CREDENTIALS = [
     ("AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE"),
 ]
 _RETRIES = {"max_retries": 6, "retry_timeout": timedelta(seconds=30)}
+_REFUSAL = re.compile(r"status code: (?!408|429)[34]\d\d|redirect", re.IGNORECASE)
 
 
 def open_bucket(url: str, **options: Any) -> "S3Store":
@@ -46,6 +48,18 @@ def open_bucket(url: str, **options: Any) -> "S3Store":
         raise SetupError(f"Cannot open {url}: {cause(error)}.") from error
 
 
+def split(url: str) -> tuple["S3Store", str]:
+    """The bucket and the key of `s3://bucket/key`. A bucket stays open for as long as its settings stay the same."""
+    name, _, key = url.removeprefix("s3://").partition("/")
+    settings = frozenset(item for item in os.environ.items() if item[0].startswith(("AWS_", "URBANLOC_")))
+    return _opened(name, settings), key
+
+
+@lru_cache(16)
+def _opened(name: str, settings: object) -> "S3Store":
+    return open_bucket(f"s3://{name}")
+
+
 def objects(bucket: "S3Store", prefix: str | None = None) -> Iterator["ObjectMeta"]:
     """SeaweedFS calls a listing whole when a page ends where a folder does, so it is asked for what follows."""
     last, offset = None, None
@@ -63,6 +77,13 @@ def cause(error: Exception) -> str:
     text = str(error).partition("\n\nDebug source")[0]
     answer = re.search(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", text, re.DOTALL)
     return (f"{answer[1]}: {answer[2]}" if answer else " ".join(text.split())).rstrip(".")
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the server failed to answer, and did not refuse."""
+    from obstore.exceptions import GenericError
+
+    return isinstance(error, GenericError) and not _REFUSAL.search(str(error))
 
 
 def _is_on(variable: str) -> bool:

@@ -16,6 +16,7 @@ from urbanloc.storage.snapshots import Snapshot
 
 if TYPE_CHECKING:
     from urbanloc.storage.blobs import BlobStore
+    from urbanloc.storage.originals import Original
 
 
 class Stores:
@@ -30,7 +31,7 @@ class Stores:
     def blobs(self) -> "BlobStore":
         from urbanloc.storage.blobs import BlobStore
 
-        return BlobStore(self.store_location, self.announce)
+        return BlobStore(self.store_location, self.announce, self._locate)
 
     def announce(self, *keys: str) -> None:
         """Call before writing under a region's prefix. A key is collected in time, unless a row names it by then."""
@@ -40,6 +41,16 @@ class Stores:
         else:
             with self._aside_lock:
                 self._aside.execute("blobs.announce", keys=list(keys))
+
+    def _locate(self, key: str) -> "Original | None":
+        from urbanloc.storage.originals import Original
+
+        if threading.get_ident() == self._thread:
+            row = self.db.row("blobs.original", key=key)
+        else:
+            with self._aside_lock:
+                row = self._aside.row("blobs.original", key=key)
+        return Original(*row) if row else None
 
     @contextmanager
     def reading(self, region: RegionRecord | None) -> Iterator[None]:

@@ -106,3 +106,25 @@ def gpmf(t, fix=3):
         + item(b"GPS5", b"l", 20, b"".join(struct.pack(">5i", *each) for each in fixes))
     )
     return item(b"DEVC", b"\0", 1, item(b"DVNM", b"c", 1, b"Hero7 Black") + item(b"STRM", b"\0", 1, stream))
+
+
+def dashcam(t):
+    """One second of the GPS log in a dashcam with Novatek's chip, such as a Viofo."""
+    time, lon = stamp(t), 1100 + 60 * (lon_at(steady(t)) - 11)
+    clock = time.hour, time.minute, time.second, time.year - 2000, time.month, time.day
+    return struct.pack("<I32x6I4s4f40x", 76, *clock, b"ANE", 4800 + 60 * (LAT - 48), lon, 9.7, 90)
+
+
+def with_telemetry(path, kind, packets, **options):
+    """A dashcam writes each packet into a box of its own, which a table in the header lists."""
+    if kind != "dashcam":
+        return film(path, data=({"camm": b"camm", "gpmf": b"gpmd"}[kind], packets), **options)
+    data = bytearray(film(path, **options).read_bytes())
+    moov = data.rindex(b"moov") - 4
+    boxes = [(12 + len(packet)).to_bytes(4) + b"freeGPS " + packet for packet in packets]
+    starts = moov + np.cumsum([0, *map(len, boxes)])
+    table = b"".join(struct.pack(">II", start, len(box)) for start, box in zip(starts, boxes, strict=False))
+    data[data.rindex(b"udta") - 4 :] = struct.pack(">I4sII", 16 + len(table), b"gps ", 0x101, len(boxes)) + table
+    data[moov : moov + 4] = b"".join(boxes) + (len(data) - moov).to_bytes(4)
+    path.write_bytes(data)
+    return path

@@ -1,7 +1,9 @@
 """A label belongs to the pixels that it was drawn on, and overwriting a file loses neither."""
 
 import json
+import os
 import shutil
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -26,10 +28,10 @@ class Survey:
     def __init__(self, region, db, root):
         self.region, self.db, self.root, self.photos = region, db, root, root / "photos"
 
-    def shoot(self, day, names=NAMES):
+    def shoot(self, day, names=NAMES, **tags):
         for name in names:
             frame = NAMES.index(name)
-            save(self.photos / name, image=scene([day, frame]), at=(11.5 + frame * 1e-4, 48.1 + day * 1e-3))
+            save(self.photos / name, image=scene([day, frame]), at=(11.5 + frame * 1e-4, 48.1 + day * 1e-3), **tags)
 
     def label(self, file, lefts):
         """`lefts` has the left edges of each photo's boxes."""
@@ -81,6 +83,26 @@ def test_the_next_days_frames_take_the_names_and_not_the_labels(survey):
     assert survey.refresh() == {"unchanged": 12}
     assert survey.labels() == on(1, 10) + on(2, 100)
     assert survey.region.layer("cameras").groupby("sequence").size().tolist() == [4, 4]
+
+
+def test_labels_that_come_late_go_to_the_photos_that_existed_when_they_were_saved(survey):
+    for day in (2, 3):
+        survey.shoot(day, time=f"2024:05:0{day} 10:00:00")
+        survey.refresh()
+    os.utime(late := survey.label("late.json", each(100)), (datetime(2024, 5, 2, 18, tzinfo=UTC).timestamp(),) * 2)
+    assert survey.region.ingest_detections(late).warnings == []
+    assert survey.labels() == on(1, 10) + on(2, 100)
+    survey.shoot(4)
+    survey.refresh()
+    assert survey.labels() == on(1, 10) + on(2, 100)
+    (warning,) = survey.region.ingest_detections(survey.label("unsure.json", each(200))).warnings
+    assert "earlier photos of these names have no labels" in warning
+
+
+def test_labels_that_may_have_come_before_their_photos_are_named(survey):
+    survey.region.ingest_detections(survey.label("second.json", each(100)))
+    survey.shoot(2)
+    assert any("second.json: the labels of 4 photos" in warning for warning in survey.region.refresh().warnings)
 
 
 def test_a_label_file_that_is_overwritten_too_loses_no_labels_and_both_can_be_rolled_back(survey):

@@ -6,7 +6,7 @@ from PIL.ExifTags import GPS
 from tests.ingest.photos.make import DJI, cameras, packet, save
 from tests.ingest.rasters.samples import level, write_raster
 from tests.ingest.rasters.test_heights import EGM96, write_geoid
-from urbanloc.ingest import photos
+from urbanloc.ingest import photo_reading
 from urbanloc.ingest.tags import read_tags
 
 
@@ -47,7 +47,7 @@ def test_a_refresh_corrects_what_an_older_version_misread(region, stores, tmp_pa
         save(tmp_path / f"{index}.jpg", at=at, time=f"2024:05:01 10:00:0{index}", xmp=packet(DJI, FlightYawDegree=90))
     (tmp_path / "cameras.csv").write_text("name,heading\n0.jpg,0\n1.jpg,33\n")
     with monkeypatch.context() as patch:
-        patch.setattr(photos, "read_tags", misread)
+        patch.setattr(photo_reading, "read_tags", misread)
         region.ingest_photos(tmp_path)
     before = cameras(region)
     (tmp_path / "7.jpg").unlink()

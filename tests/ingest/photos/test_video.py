@@ -63,10 +63,10 @@ def test_a_standing_car_adds_no_frames_even_if_its_fixes_wander(region, tmp_path
     assert (seconds < 3).sum() >= 5 and (seconds > 13).sum() >= 5 and seconds.between(3, 13).sum() <= 1
 
 
-@pytest.mark.parametrize("tag", [b"camm", b"gpmd"])
-def test_an_embedded_track_is_read(region, tmp_path, tag):
-    packets = [(films.camm if tag == b"camm" else films.gpmf)(t) for t in range(4)]
-    region.ingest_photos(film(tmp_path / "drive.mp4", data=(tag, packets), created="2024-05-01T10:00:17Z"))
+@pytest.mark.parametrize("kind", ["camm", "gpmf", "dashcam"])
+def test_an_embedded_track_is_read(region, tmp_path, kind):
+    packets = [getattr(films, kind)(t) for t in range(4)]
+    region.ingest_photos(films.with_telemetry(tmp_path / "drive.mp4", kind, packets, created="2024-05-01T10:00:17Z"))
     assert_follows(region)
 
 
@@ -188,7 +188,7 @@ def test_neither_a_deleted_frame_nor_its_neighbour_comes_back(region, drive):
 
 def listed(path, ignore_gps=False, **options):
     workers = SimpleNamespace(map=lambda run, items, *_, **__: ((i, attempt(run, None, i)) for i in items))
-    return list(with_frames(list_photos([path]), workers, ignore_gps, GeotagOptions(**options)))
+    return list(with_frames(list_photos([path]), None, workers, ignore_gps, GeotagOptions(**options)))
 
 
 def test_localize_takes_a_named_track_for_videos_and_for_photos(drive, tmp_path):

@@ -210,6 +210,8 @@ def test_input_past_a_limit_is_refused_unread_and_in_little_memory(town, origina
     shape = {"width": 10**6, "height": 10**6, "count": 3, "dtype": "uint8", "blockxsize": 8192, "blockysize": 8192}
     place = {"crs": UTM, "transform": rasterio.Affine(0.01, 0, WEST, 0, -0.01, NORTH)}
     rasterio.open(tmp_path / "a.tif", "w", "GTiff", tiled=True, sparse_ok=True, bigtiff="yes", **shape, **place).close()
+    with (tmp_path / "a.json").open("r+b") as file:
+        file.write(b'{"images": [')
     with (tmp_path / "a.jsonl").open("wb") as file:
         file.write(b'{"type": "CityJSONFeature"')
         file.truncate(2**33)

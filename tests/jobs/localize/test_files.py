@@ -43,7 +43,7 @@ def test_photos_on_s3_are_read_as_those_on_a_disk(flight, s3, tmp_path):  # noqa
     pd.testing.assert_frame_equal(from_s3, from_disk)
     photos = list_photos([f"{address}/mask.png", card / "mask.png"])
     assert [photo.name for photo in photos] == [f"{address}/mask.png", str(card.resolve() / "mask.png")]
-    assert photos[0].folder.row_text("mask.png") == photos[1].folder.row_text("mask.png") != "null"
+    assert photos[0].folder.rows["mask.png"] == photos[1].folder.rows["mask.png"]
 
 
 def test_odm_gets_the_pitch_from_straight_down_and_a_weightless_placeholder_for_a_refused_photo(tmp_path):

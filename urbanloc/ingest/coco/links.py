@@ -1,7 +1,7 @@
 """Links each entry of a label file to the photo that its labels were drawn on, whichever has that name today."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import PurePosixPath
@@ -11,13 +11,14 @@ import numpy as np
 
 from urbanloc.errors import InputError
 from urbanloc.ingest.coco.photo_names import Photo, PhotoNames
+from urbanloc.ingest.disk_maps import DiskDict, DiskLists
 from urbanloc.ingest.run import Ingestion
 
 SAME_BOX_IOU = 0.99
 """A tool that saves a file again rounds its boxes, and no two drawn boxes agree so well."""
 ADJUSTED_BOX_IOU = 0.5
 """The usual least overlap of two boxes around one object."""
-BATCH = 10_000
+BATCH = 2000
 
 Boxes = Sequence[Sequence[float]]
 """Left, top, right and bottom, in fractions of the photo."""
@@ -36,7 +37,7 @@ class _Link(NamedTuple):
 
 @dataclass
 class Links:
-    photos: dict[str, Photo] = field(default_factory=dict)
+    photos: DiskDict[str, Photo] = field(default_factory=DiskDict)
     """By the entry's id."""
     retired: set[int] = field(default_factory=set)
     """Photos whose entries now describe their successors. They keep the labels that they have."""
@@ -48,22 +49,28 @@ def link_entries(
     """`entries` has each one's `file_name` by its id, and `boxes_on` gives an entry's boxes if it is of that photo.
 
     An entry stays with its photo for as long as it keeps most of its boxes. One that was drawn anew follows its name.
+    Call it inside a transaction.
     """
-    names = PhotoNames(listed := set(entries.values()), run.location)
-    rows = run.stores.db.stream("labels.named_like", region=run.region.id, keys=names.search_keys)
+    db, names = run.stores.db, PhotoNames(listed := DiskDict((name, None) for name in entries.values()), run.location)
+    db.execute("labels.prepare_keys")
+    db.copy("search_key", ({"key": key} for key in names.search_keys()))
+    rows = db.stream("labels.named_like", region=run.region.id)
     named = names.match(Photo(*row) for row in rows if _is_in(folder, row.path))
-    earlier, every_link = _earlier_links(run, names, listed)
+    earlier, nameless = _earlier_links(run, names, listed)
 
-    overlaps: dict[str, tuple[float | None, _Link]] = {}
+    overlaps = DiskDict[str, tuple[float | None, _Link]]()
     for key, name in entries.items():
+        if not (before := earlier[name]):
+            continue
+        now = named[name]
         # Labels that came before their photos may have gone to a namesake in another folder.
-        depth = max((names.shared_folders(name, photo) for photo in named[name]), default=0)
+        depth = max((names.shared_folders(name, photo) for photo in now), default=0)
         links = [
             link
-            for link in earlier.get(name, ())
+            for link in before
             if _is_in(folder, link.photo.path, link.path) and names.shared_folders(name, link.photo) >= depth
         ]
-        if any([link.photo] != named[name] for link in links):
+        if any([link.photo] != now for link in links):
             scored = [(_overlap(link.boxes, boxes_on(key, link.photo)), link) for link in links]
             overlaps[key] = max(scored, key=lambda each: each[0] or 0)
 
@@ -71,12 +78,12 @@ def link_entries(
     votes = Counter(overlap >= SAME_BOX_IOU for overlap, _ in overlaps.values() if overlap is not None)
     is_redrawn = votes[False] > votes[True]
     least = SAME_BOX_IOU if is_redrawn else ADJUSTED_BOX_IOU
-    result, owners, left = Links(), {}, []
-    claimed = {photos[0].id: name for name, photos in named.items() if len(photos) == 1}
+    result, owners, left = Links(), DiskDict[int, str](), set[int]()
+    claimed = DiskDict((photos[0].id, name) for name, photos in (named.items() if overlaps else ()) if len(photos) == 1)
     for key, (overlap, link) in overlaps.items():
         stays = not is_redrawn if overlap is None else overlap >= least
         if not stays:
-            left.append(link)
+            left.add(link.photo.id)
         elif link.has_lost_name or claimed.get(link.photo.id, entries[key]) == entries[key]:
             result.photos[key], owners[link.photo.id] = link.photo, entries[key]
     for key, name in entries.items():
@@ -88,9 +95,8 @@ def link_entries(
             )
         if owners.get(photos[0].id, name) == name:
             result.photos[key] = photos[0]
-    if is_redrawn:
-        left = every_link
-    result.retired = {link.photo.id for link in left if link.has_lost_name} - {p.id for p in result.photos.values()}
+    result.retired = nameless if is_redrawn else nameless & left
+    result.retired.difference_update(photo.id for photo in result.photos.values())
     return result
 
 
@@ -101,21 +107,24 @@ def store_links(run: Ingestion, entries: Mapping[str, str], links: Links) -> Non
         run.stores.db.execute("labels.link", source=run.source_id, entries=batch)
 
 
-def _earlier_links(run: Ingestion, names: PhotoNames, listed: set[str]) -> tuple[dict[str, list[_Link]], list[_Link]]:
-    """Returns those of each `listed` name, and all of them."""
-    links, unlisted, every = defaultdict(list), {}, []
+def _earlier_links(run: Ingestion, names: PhotoNames, listed: Container[str]) -> tuple[DiskLists[str, _Link], set[int]]:
+    """Returns those of each `listed` name, and the ids of all the linked photos that have lost their names."""
+    links, unlisted, nameless = DiskLists[str, _Link](), DiskDict[int, _Link](), set()
     for *columns, entry, is_superseded, boxes in run.stores.db.stream("labels.linked", source=run.source_id):
         now = Photo(*columns)
         then = Photo(**entry["photo"]) if entry else now
         link = _Link(then, now.path, is_superseded or then.path != now.path, boxes or ())
-        every.append(link)
+        if link.has_lost_name:
+            nameless.add(then.id)
         if entry and entry["name"] in listed:
-            links[entry["name"]].append(link)
+            links.add(entry["name"], link)
         else:  # A new export may spell the name otherwise, and version 0.1.0 recorded no names.
-            unlisted[then] = link
-    for name, photos in names.match(unlisted).items() if unlisted else ():
-        links[name] = links[name] or [unlisted[photo] for photo in photos]
-    return links, every
+            unlisted[then.id] = link
+    newest_first = (unlisted[id].photo for id in sorted(unlisted, reverse=True))
+    for name, photos in names.match(newest_first).items() if unlisted else ():
+        for photo in photos if name not in links else ():
+            links.add(name, unlisted[photo.id])
+    return links, nameless
 
 
 def _is_in(folder: str | None, *paths: str) -> bool:

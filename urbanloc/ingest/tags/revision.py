@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from urbanloc.errors import InputError
+from urbanloc.errors import InputError, NotFoundError
 from urbanloc.ingest import images
 from urbanloc.ingest.altitudes import convert_stored
 from urbanloc.ingest.run import TAGS_UPDATED, Ingestion
@@ -41,10 +41,10 @@ def revise(run: Ingestion) -> None:
 def read_outdated(run: Ingestion, rows: Mapping[str, Collection[str]]) -> None:
     """Reads again, from the blob store, the photos that an older version read. `rows` are those of `cameras.csv`."""
 
-    def read(image: Row) -> PhotoTags | InputError:
+    def read(image: Row) -> PhotoTags | Exception:
         try:
             return read_tags(run.stores.blobs.get(image.blob))
-        except InputError as error:
+        except (InputError, NotFoundError) as error:
             return error
 
     db, after = run.stores.db, 0
@@ -53,7 +53,7 @@ def read_outdated(run: Ingestion, rows: Mapping[str, Collection[str]]) -> None:
             readings, after = list(threads.map(read, batch)), batch[-1].id
             with db.transaction():
                 for image, tags in zip(batch, readings, strict=True):
-                    if isinstance(tags, InputError):
+                    if isinstance(tags, Exception):
                         run.report.warn(f"The tags of {image.name} could not be read again: {tags}")
                     elif images.store(run, [_with_tags(image, tags, rows.get(image.name, ()))])[0][1] == "updated":
                         run.report.counts[TAGS_UPDATED] += 1
@@ -75,4 +75,5 @@ def _set_times(run: Ingestion) -> None:
     ids, cameras, local, gps, lon = (rows[field] for field in rows.dtype.names or ())
     starts = np.flatnonzero((np.diff(cameras) != 0) | (np.abs(np.diff(lon)) > JOURNEY_DEG)) + 1
     offsets = np.concatenate(list(map(clock_offsets, np.split(local, starts), np.split(gps, starts))))
-    run.stores.db.execute("tags.set_times", ids=ids.tolist(), offsets=offsets.tolist())
+    for part in images.parts(len(ids)):
+        run.stores.db.execute("tags.set_times", ids=ids[part].tolist(), offsets=offsets[part].tolist())

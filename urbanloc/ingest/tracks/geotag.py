@@ -1,8 +1,9 @@
 """Gives a source's photos that have no position the one that a track has for their time."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,19 @@ TIME_SIGMA_S = 0.01
 """What is left of the error of a finer time, once SfM has estimated the offset between the clocks."""
 
 
-def geotag(run: Ingestion, options: PhotoOptions, tracks: TrackSources) -> set[str]:
-    """Returns the names of the photos that this moved. Where no track can be used, photos stay as they are."""
+def geotag(run: Ingestion, options: PhotoOptions, tracks: TrackSources) -> Iterator[str]:
+    """Yields the names of the photos that this moves. Where no track can be used, photos stay as they are."""
+    photos = run.stores.db.stream("tracks.photos_to_locate", source=run.source_id)
+    for _, in_folder in groupby(photos, lambda photo: photo.name.rpartition("/")[0]):
+        yield from _geotag_folder(run, options, tracks, in_folder)
+
+
+def _geotag_folder(run: Ingestion, options: PhotoOptions, tracks: TrackSources, found: Iterable[Row]) -> set[str]:
     outings = defaultdict(list)
-    for photo in run.stores.db.rows("tracks.photos_to_locate", source=run.source_id):
+    for photo in found:
         given, _, loose = tracks.files(photo.name)
         # A clock is seldom set during a day's work.
-        camera = photo.device, photo.name.rpartition("/")[0], _reading(photo).date(), photo.local_time is None
+        camera = photo.device, _reading(photo).date(), photo.local_time is None
         outings[given or loose, options.of_file(photo.name).clock_offset_s, camera].append(photo)
     moved: set[str] = set()
     for (files, clock_offset_s, _), photos in outings.items():

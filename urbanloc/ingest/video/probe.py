@@ -1,18 +1,21 @@
 """All that a video file says of itself, read without decoding more than one frame."""
 
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from urbanloc.errors import InputError
+from urbanloc.ingest.distribute import distribute
 from urbanloc.ingest.stored import Stored
 from urbanloc.ingest.tags import PhotoTags, read_tags
 from urbanloc.ingest.tags.clock import UNSET_DAYS
 from urbanloc.ingest.video import container
 from urbanloc.ingest.video.telemetry import Telemetry, read_camera, read_telemetry
 from urbanloc.storage.stores import Stores
+from urbanloc.storage.work import Workers
 from urbanloc.vision.arrays import Array
 
 
@@ -28,6 +31,14 @@ class Probe:
     telemetry: Telemetry
     clock: datetime | None
     """The camera's clock at the first frame. It is naive unless the zone is sure."""
+
+
+def probe_all(stores: Stores, workers: Workers, files: list[Stored]) -> Iterator[tuple[Stored, Probe | Exception]]:
+    return distribute(stores, workers, probe, files, len(files), _files_of)
+
+
+def _files_of(file: Stored) -> list[Stored]:
+    return [file]
 
 
 def probe(_: Stores, file: Stored) -> Probe:

@@ -17,7 +17,8 @@ import shapely
 
 from urbanloc.errors import InputError, NotFoundError, WorkerError
 from urbanloc.ingest import holds, images
-from urbanloc.ingest.folder import PhotoFolder
+from urbanloc.ingest.distribute import distribute
+from urbanloc.ingest.folder import PhotoFolder, row_text
 from urbanloc.ingest.options import PhotoOptions
 from urbanloc.ingest.run import Ingestion
 from urbanloc.ingest.same_shot import is_same_shot
@@ -25,7 +26,7 @@ from urbanloc.ingest.stored import Stored, UnreadableError
 from urbanloc.ingest.tracks.sources import TrackSources
 from urbanloc.ingest.video.clip import NO_TRACK, Clip, frame_name, synchronize
 from urbanloc.ingest.video.frames import Part, choose_frames, split
-from urbanloc.ingest.video.probe import Probe, probe
+from urbanloc.ingest.video.probe import Probe, probe_all
 from urbanloc.ingest.video.selection import Window, measure_progress, select_windows
 from urbanloc.storage.database import Row
 from urbanloc.storage.stores import Stores
@@ -61,7 +62,7 @@ def ingest_videos(run: Ingestion, folder: PhotoFolder, options: PhotoOptions, tr
     for batch in batched(filter(reader.is_to_be_read, folder.videos), BATCH):
         names = {folder.videos[name]: name for name in batch}
         videos: list[_Video] = []
-        probes = dict(run.workers.map(probe, names, len(names), is_brief=True))
+        probes = dict(probe_all(run.stores, run.workers, list(names)))
         for file, name in names.items():
             try:
                 if isinstance(found := probes.pop(file), Exception):
@@ -82,7 +83,9 @@ def ingest_videos(run: Ingestion, folder: PhotoFolder, options: PhotoOptions, tr
 def _decode(run: Ingestion, videos: list[_Video]) -> None:
     by_name, prefix = {video.name: video for video in videos}, run.region.prefix
     tasks = [_Task(video.name, part, prefix) for video in videos for part in split(video.clip.probe, video.windows)]
-    outcomes = run.workers.map(_store_frames, tasks, len(tasks), is_brief=len(tasks) <= BRIEF_PARTS) if tasks else ()
+    outcomes = distribute(
+        run.stores, run.workers, _store_frames, tasks, len(tasks), _files_of, len(tasks) <= BRIEF_PARTS
+    )
     for done, (task, blobs) in enumerate(outcomes, 1):
         if isinstance(blobs, Exception):
             by_name[task.name].fault = blobs
@@ -91,8 +94,13 @@ def _decode(run: Ingestion, videos: list[_Video]) -> None:
         run.progress("video", done, len(tasks))
 
 
+def _files_of(task: _Task) -> list[Stored]:
+    return [task.part.file]
+
+
 def _store_frames(stores: Stores, task: _Task) -> dict[int, str]:
-    return {frame: stores.blobs.put(task.prefix, data) for frame, data in choose_frames(task.part)}
+    frames = dict(choose_frames(task.part))
+    return dict(zip(frames, stores.blobs.put_all(task.prefix, list(frames.values())), strict=True))
 
 
 def _frame_uid(video_uid: str, frame: int) -> str:
@@ -176,8 +184,8 @@ class _Reader:
         """The file's own stamp, and after a space, a hash of all else that its frames depend on."""
         file, (given, beside, loose) = self._folder.videos[name], self._tracks.files(name)
         tracks = given, beside, loose if with_loose_tracks else ()
-        options = self._options.model_dump_json(exclude={"only", "files"}), self._options.of_file(name)
-        rest = repr((file.touched, tracks, options, self._folder.row_text(name), self._run.region.area_wkb))
+        options = self._options.model_dump_json(exclude={"only", "files", "in_place"}), self._options.of_file(name)
+        rest = repr((file.touched, tracks, options, row_text(self._folder.rows.get(name)), self._run.region.area_wkb))
         return f"{file.stamp} {hashlib.sha256(rest.encode(errors='replace')).hexdigest()[:16]}"
 
     def _original(self, name: str, found: Probe, twin: Row | None, others: Iterable[_Video]) -> str | None:

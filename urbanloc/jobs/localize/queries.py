@@ -6,6 +6,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from urbanloc.errors import InputError
@@ -20,6 +21,7 @@ from urbanloc.jobs.localize.methods import Query
 from urbanloc.jobs.localize.options import LocalizeOptions
 from urbanloc.storage.database import Database
 from urbanloc.storage.regions import RegionRecord
+from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Workers
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import Prior
@@ -60,7 +62,9 @@ def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
         for path, fault in folder.faults:
             log.warning("Skipped %s: %s", path, fault)
         found |= {
-            file.url: (folder, key) for key, file in (folder.files | folder.videos).items() if file.url not in found
+            file.url: (folder, key)
+            for key, file in chain(folder.files.items(), folder.videos.items())
+            if file.url not in found
         }
     if not found:
         raise InputError(f"There are no photos in {', '.join(locations) or 'no paths'}.")
@@ -68,7 +72,9 @@ def list_photos(paths: Sequence[str | os.PathLike[str]]) -> list[Photo]:
     return [Photo(key if counts[key] == 1 else url, folder, key) for url, (folder, key) in found.items()]
 
 
-def with_frames(photos: list[Photo], workers: Workers, ignore_gps: bool, geotag: GeotagOptions) -> Iterator[Photo]:
+def with_frames(
+    photos: list[Photo], stores: Stores, workers: Workers, ignore_gps: bool, geotag: GeotagOptions
+) -> Iterator[Photo]:
     """Puts the chosen frames of each video in its place, and gives each other photo the track that is named."""
     videos = sum(photo.key in photo.folder.videos for photo in photos)
     if not videos and not geotag.track:
@@ -85,7 +91,7 @@ def with_frames(photos: list[Photo], workers: Workers, ignore_gps: bool, geotag:
         from urbanloc.jobs.localize.videos import extract_frames
 
         try:
-            frames = extract_frames(workers, photo.folder, photo.key, tracks, ignore_gps)
+            frames = extract_frames(stores, workers, photo.folder, photo.key, tracks, ignore_gps)
         except InputError as error:
             yield replace(photo, frame=error)
         else:

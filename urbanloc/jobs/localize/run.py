@@ -78,7 +78,7 @@ def localize_photos(
 
     with session.stores.reading(region), session.workers(urgent=True) as workers:
         batch = new_batch(session.stores, region, options, overlays is not None)
-        listed = with_frames(list_photos(paths), workers, options.ignore_gps, geotag)
+        listed = with_frames(list_photos(paths), session.stores, workers, options.ignore_gps, geotag)
         photos = {photo.name: photo for photo in listed}
         session.progress("localize", 0, count := len(photos))
         is_brief = count <= BRIEF_PHOTOS

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from urbanloc.errors import InputError
+from urbanloc.ingest.distribute import distribute
 from urbanloc.ingest.folder import PhotoFolder
+from urbanloc.ingest.stored import Stored
 from urbanloc.ingest.tags import PhotoTags
 from urbanloc.ingest.video.clip import synchronize
 from urbanloc.ingest.video.frames import Part, choose_frames, split
-from urbanloc.ingest.video.probe import probe
+from urbanloc.ingest.video.probe import probe_all
 from urbanloc.ingest.video.selection import Window, measure_progress, select_windows
 from urbanloc.jobs.localize.tracks import QueryTracks
 from urbanloc.storage.stores import Stores
@@ -33,10 +35,10 @@ class VideoFrame:
 
 
 def extract_frames(
-    workers: Workers, folder: PhotoFolder, name: str, tracks: QueryTracks, ignore_gps: bool
+    stores: Stores, workers: Workers, folder: PhotoFolder, name: str, tracks: QueryTracks, ignore_gps: bool
 ) -> list[VideoFrame]:
     """Where GPS is absent, frozen or not to be used, time takes the place of distance."""
-    ((_, found),) = workers.map(probe, [folder.videos[name]], 1, is_brief=True)
+    ((_, found),) = probe_all(stores, workers, [folder.videos[name]])
     if isinstance(found, Exception):
         raise found
     row, clock_offset_s = folder.rows.get(name, {}), tracks.options.clock_offset_s
@@ -48,7 +50,7 @@ def extract_frames(
         progress = measure_progress(clip.track_seconds, track, None)
         windows = windows or select_windows(progress, np.ones(len(progress), bool))
     parts, frames, kept = split(found, windows or [Window((0,))]), [], tempfile.TemporaryDirectory(prefix="urbanloc-")
-    for _, chosen in workers.map(_choose_frames, parts, len(parts), is_brief=True):
+    for _, chosen in distribute(stores, workers, _choose_frames, parts, len(parts), _files_of):
         if isinstance(chosen, Exception):
             raise chosen
         for (number, data), (_, tags) in zip(chosen.items(), clip.describe(list(chosen)), strict=True):
@@ -57,6 +59,10 @@ def extract_frames(
     if not frames:
         raise InputError("none of its frames can be decoded")
     return sorted(frames, key=lambda frame: frame.number)
+
+
+def _files_of(part: Part) -> list[Stored]:
+    return [part.file]
 
 
 def _choose_frames(_: Stores, part: Part) -> dict[int, bytes]:

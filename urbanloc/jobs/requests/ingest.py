@@ -35,7 +35,7 @@ class Ingest(Request):
         return ((path, self.model_dump(exclude={"region", "paths"})) for path in self.paths)
 
 
-class IngestPhotos(options.HeightOptions, options.CaptureOptions, Ingest):
+class IngestPhotos(options.StorageOptions, options.HeightOptions, options.CaptureOptions, Ingest):
     """Photos and videos, placed by their own tags, by a GPS track, or by a cameras.csv beside them."""
 
     kind = "photos"
@@ -54,7 +54,8 @@ class IngestPhotos(options.HeightOptions, options.CaptureOptions, Ingest):
                 folders[location] = None
             elif (names := folders.setdefault(folder or "/", set())) is not None:
                 names.add(name)
-        shared, own = self.values_of(options.HeightOptions), self.values_of(options.CaptureOptions)
+        shared = self.values_of(options.HeightOptions) | self.values_of(options.StorageOptions)
+        own = self.values_of(options.CaptureOptions)
         for folder, names in folders.items():
             files = dict.fromkeys(sorted(names or ()) if any(own.values()) else (), own)
             yield folder, shared | ({"only": sorted(names), "files": files} if names else own | {"only": None})

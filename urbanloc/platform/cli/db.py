@@ -56,5 +56,9 @@ def _finish(report: "BackupReport", done: str, as_json: bool) -> None:
     else:
         regions = ", ".join(report.regions) or "no region"
         print(f"{done} {report.location}: {regions}, with {report.blobs} blobs ({report.copied} copied)")
+        if report.in_place:
+            print(
+                f"{report.in_place} photos are used in place. Their pixels are in your bucket, and not in the backup."
+            )
     if not report.complete:
         raise typer.Exit(PARTIAL_SUCCESS)

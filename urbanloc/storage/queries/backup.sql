@@ -8,6 +8,9 @@ select pg_export_snapshot() as id, now() as taken_at;
 -- regions --
 select name, prefix::text from region order by name;
 
+-- in_place --
+select count(*) from image where object_url is not null and blob is not null;
+
 -- uploads --
 select id from upload;
 

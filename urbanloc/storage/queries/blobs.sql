@@ -68,5 +68,15 @@ where atttypid = 'urbanloc.blob_key'::regtype and relkind = 'r' and not attisdro
 -- named_in --
 select blob from {table}
 
+-- original --
+select object_url, object_version from image where blob = %(key)s and object_url is not null;
+
 -- all_named --
-select distinct blob as key from ({named}) named where blob is not null;
+-- But for the photos that are used in place, or were so when a refresh changed them.
+select distinct blob as key
+from ({named}) named
+where blob is not null and not exists (select from image where image.blob = named.blob and object_url is not null)
+  and blob not in (
+      select blob from journal
+      where blob is not null and old ->> 'object_url' is not null and not exists (select from image where image.blob = journal.blob)
+  );

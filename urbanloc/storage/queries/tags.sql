@@ -1,7 +1,7 @@
 -- outdated --
 select * from image
 where source_id = %(source)s and id > %(after)s and tags is not null and coalesce((tags ->> 'version')::int, 1) < %(version)s
-  and tags ->> 'frame' is null
+  and tags ->> 'frame' is null and blob is not null
 order by id
 limit 200;
 

@@ -5,7 +5,7 @@ select
 from image
 where source_id = %(source)s and captured_at is not null and tags ->> 'lon' is null and tags ->> 'frame' is null
   and not tags -> 'overridden' ? 'lon'
-order by name, uid;
+order by regexp_replace(name, '[^/]*$', '') collate "C", name, uid;
 
 -- locate_photos --
 -- The altitude goes into the tags, from which it is converted. What the photo or cameras.csv says is kept.
