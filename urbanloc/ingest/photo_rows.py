@@ -23,21 +23,23 @@ class PhotoRows:
 
     def commit(self, entries: list[Entry], outcomes: list[Outcome]) -> None:
         """The result is that of storing them one by one. Those that bear on no other photo share a statement."""
-        run, uids = self._run, [outcome.uid for outcome in outcomes if isinstance(outcome, Reading)]
+        run, pairs = self._run, list(zip(entries, outcomes, strict=True))
+        readings = [(entry, outcome) for entry, outcome in pairs if isinstance(outcome, Reading)]
         with self._db.transaction():
+            uids = [reading.uid for _, reading in readings]
             taken = {row.uid for row in self._db.rows("photos.with_uids", region=run.region.id, uids=uids)}
-            for entry, outcome in zip(entries, outcomes, strict=True):
-                if isinstance(outcome, Exception):
-                    run.report.skip(str(entry.file), outcome)
-                elif outcome is None:
-                    run.report.counts["deleted earlier"] += 1
+            for entry, reading in readings:
+                if reading.record and not (entry.old or reading.uid in taken):
+                    self._waiting[reading.uid] = reading.record
                 else:
-                    if outcome.record and not (entry.old or outcome.uid in taken):
-                        self._waiting[outcome.uid] = outcome.record
-                    else:
-                        self._store(entry, outcome)
-                    taken.add(outcome.uid)
+                    self._store(entry, reading)
+                taken.add(reading.uid)
             self._flush()
+        for entry, outcome in pairs:
+            if isinstance(outcome, Exception):
+                run.report.skip(str(entry.file), outcome)
+            elif outcome is None:
+                run.report.counts["deleted earlier"] += 1
 
     def _flush(self) -> None:
         self._run.report.counts.update(outcome for _, outcome in images.store(self._run, list(self._waiting.values())))
