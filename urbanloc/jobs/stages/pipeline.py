@@ -29,7 +29,7 @@ STAGES = (
     Stage(
         "match",
         "tile",
-        1,
+        2,
         after=("features",),
         reach_m=halos.MATCH_M,
         settings=("matcher",),

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.colmap import as_colmap, ransac_options
 from urbanloc.vision.geometry import cross_matrix
+from urbanloc.vision.sfm.relative_pose import refine_relative_pose
 from urbanloc.vision.sfm.view_graph import Keypoints
 
 
@@ -47,15 +48,20 @@ def verify_matches(
         *as_colmap(second.camera, second.pixels[sample[:, 1]], second.noise_px),
         ransac_options(tolerance_px, max_trials=500),
     )
-    if found is None:
+    if found is None or found["num_inliers"] < max(OPTIONS.min_coherent, 0.4 * len(sample)):
         return None
-    pose = found["cam2_from_cam1"]
+    pose, noise_rad = found["cam2_from_cam1"], max(first.noise_rad, second.noise_rad)
     rotation, direction = pose.rotation.matrix(), -pose.translation / (np.linalg.norm(pose.translation) or 1)
-    first_rays = first.camera.rays(first.pixels[matches[:, 0]]) @ rotation.T
+    first_rays = first.camera.rays(first.pixels[matches[:, 0]])
     second_rays = second.camera.rays(second.pixels[matches[:, 1]])
-    max_error = tolerance_px * max(first.noise_rad, second.noise_rad)
-    inlier_mask = sampson_error(first_rays, second_rays, direction) < max_error
-    if inlier_mask.sum() < OPTIONS.min_inliers or found["num_inliers"] < max(OPTIONS.min_coherent, 0.4 * len(sample)):
+    inlier_mask = sampson_error(first_rays @ rotation.T, second_rays, direction) < tolerance_px * noise_rad
+    if inlier_mask.sum() < OPTIONS.min_coherent or not direction.any():
+        return None
+    rays = first_rays[inlier_mask], second_rays[inlier_mask]
+    rotation, direction = refine_relative_pose(*rays, rotation, direction, noise_rad)
+    first_rays = first_rays @ rotation.T
+    inlier_mask = sampson_error(first_rays, second_rays, direction) < tolerance_px * noise_rad
+    if inlier_mask.sum() < OPTIONS.min_inliers:
         return None
     if np.median((first_rays * second_rays).sum(axis=1)[inlier_mask]) < np.cos(OPTIONS.max_parallax):
         return None
