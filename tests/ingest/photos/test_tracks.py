@@ -105,6 +105,15 @@ def test_a_trajectory_has_its_date_in_any_order_and_column(tmp_path, row):
     assert (track.fixes["seconds"] - START - 20 * 86_400).tolist() == [0, 1, 2]
 
 
+def test_a_burst_of_wild_fixes_is_dropped_and_a_cut_between_two_clips_is_not_bridged(tmp_path):
+    def way(t):
+        return 5 * t + 9000 * (t < 5) + 2000 * (t > 30)
+
+    track = read_track(Stored.at(gpx(tmp_path / "a.gpx", way, range(50))))
+    found = [fix and metres_of(fix["lon"]) for fix in track.at(START + np.array([2, 4.5, 29.5, 30.5, 40]), 0)]
+    assert found == [{}, pytest.approx(22.5, abs=0.1), pytest.approx(147.5, abs=1), {}, pytest.approx(2200, abs=0.1)]
+
+
 def test_no_position_is_made_up_in_a_tunnel(tmp_path):
     track = read_track(Stored.at(gpx(tmp_path / "a.gpx", ticks=[0, 1, 2, 40, 41])))
     assert track.covers(START + np.array([-5, 1.5, 20, 41.5, 50])).tolist() == [False, True, False, True, False]

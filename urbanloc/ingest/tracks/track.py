@@ -10,7 +10,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 from urbanloc.errors import InputError
-from urbanloc.ingest.outliers import EARTH_RADIUS_M, find_track_outliers
+from urbanloc.ingest.outliers import EARTH_RADIUS_M, JUMP_M, find_track_outliers
 from urbanloc.ingest.tags.position import ALTITUDES_M, MAX_DOP
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.priors import SENSORS
@@ -23,6 +23,10 @@ class TrackOptions(NamedTuple):
     margin_s: float = 1.5  # A track of one fix a second is continued so far, to reach the ends of its video.
     max_repeat_s: float = 1.5  # A position that is repeated for less is waiting for the receiver's next fix.
     speed_span_s: float = 3.0  # Speed is measured over this long, so that the noise of single fixes averages out.
+    top_speed_m_s: float = 340.0  # No survey aircraft is faster than sound, so a faster step is a jump.
+    max_burst_s: float = 10.0  # A receiver's wild fixes last less. A longer piece is a clip that was joined on.
+    max_seconds: float = 5e9  # A later time, after the year 2128, is a damaged one.
+    max_accuracy_m: float = 1e5
 
 
 OPTIONS = TrackOptions()
@@ -67,10 +71,11 @@ class Track:
         """Sorts the fixes, and drops placeholders, repetitions and wild ones."""
         fixes = found if isinstance(found, np.ndarray) else np.fromiter(found, FIX)
         lon, lat = fixes["lon"], fixes["lat"]
-        fixes = fixes[(abs(lon) <= 180) & (abs(lat) < 90) & ((lon != 0) | (lat != 0)) & np.isfinite(fixes["seconds"])]
+        is_position = (abs(lon) <= 180) & (abs(lat) < 90) & ((lon != 0) | (lat != 0))
+        fixes = fixes[is_position & (abs(fixes["seconds"]) < OPTIONS.max_seconds)]
         fixes = fixes[np.unique(fixes["seconds"], return_index=True)[1]]
         fixes = fixes[~find_track_outliers(fixes["lon"], fixes["lat"], fixes["seconds"], np.zeros(len(fixes)))]
-        if len(fixes) < 2:
+        if len(fixes) < 2 or len(fixes := _without_bursts(fixes)) < 2:
             raise InputError("it has fewer than two GPS fixes with a time")
         is_new = np.append(True, (np.diff(fixes["lon"]) != 0) | (np.diff(fixes["lat"]) != 0))
         repeated_s = fixes["seconds"] - np.maximum.accumulate(np.where(is_new, fixes["seconds"], -np.inf))
@@ -78,6 +83,9 @@ class Track:
         fixes = fixes[is_new | (repeated_s > OPTIONS.max_repeat_s)]
         is_possible = (fixes["alt"] > ALTITUDES_M[0]) & (fixes["alt"] < ALTITUDES_M[1]) & fixes["alt"].any()
         fixes["alt"][~is_possible] = np.nan
+        fixes["accuracy_m"] = np.where(
+            fixes["accuracy_m"] > 0, fixes["accuracy_m"].clip(max=OPTIONS.max_accuracy_m), np.nan
+        )
         return cls(fixes, is_dated, **facts)
 
     @classmethod
@@ -109,12 +117,13 @@ class Track:
         before = (np.searchsorted(times, seconds) - 1).clip(0, len(times) - 2)
         to_nearest = np.minimum(abs(seconds - times[before]), abs(seconds - times[before + 1]))
         is_inside = (seconds >= times[0]) & (seconds <= times[-1]) & self._is_bridged[before]
-        return np.asarray(is_inside | (to_nearest <= OPTIONS.margin_s))
+        is_in_jump = (seconds > times[before]) & (seconds < times[before + 1]) & self._is_jump[before]
+        return np.asarray((is_inside | (to_nearest <= OPTIONS.margin_s)) & ~is_in_jump)
 
     def velocities(self, seconds: Array) -> Array:
         """Returns metres a second, as east plus i times north."""
         ends = [(seconds + side * OPTIONS.speed_span_s / 2).clip(self.start, self.end) for side in (-1, 1)]
-        return np.asarray(self._metres(*map(self._positions, ends)) / np.maximum(ends[1] - ends[0], 1e-3))
+        return np.asarray(_metres(*map(self._positions, ends)) / np.maximum(ends[1] - ends[0], 1e-3))
 
     def at(self, seconds: Array, time_sigma_s: Array | float) -> list[dict[str, Any]]:
         """Returns fields of `PhotoTags` for each moment, or none where it is not covered. An error of `time_sigma_s`
@@ -150,8 +159,12 @@ class Track:
     @cached_property
     def _is_bridged(self) -> Array:
         """Whether the way from each fix to the next is known."""
-        gaps_s, steps_m = np.diff(self.fixes["seconds"]), abs(self._metres(self._lonlat[:-1], self._lonlat[1:]))
+        gaps_s, steps_m = np.diff(self.fixes["seconds"]), abs(_metres(self._lonlat[:-1], self._lonlat[1:]))
         return (gaps_s <= OPTIONS.max_gap_s) | ((steps_m <= OPTIONS.max_pause_m) & (gaps_s <= OPTIONS.max_pause_s))
+
+    @cached_property
+    def _is_jump(self) -> Array:
+        return _find_jumps(self.fixes)
 
     @cached_property
     def _curve(self) -> Any:
@@ -165,7 +178,21 @@ class Track:
         share = abs(seconds - inside) / np.maximum(abs(inward - inside), 1e-3)
         return np.asarray(at_end + (at_end - further_in) * share[:, None])
 
-    @staticmethod
-    def _metres(first: Array, second: Array) -> Array:
-        east, north = np.radians(second - first).T * EARTH_RADIUS_M
-        return np.asarray(east * np.cos(np.radians(first[:, 1])) + 1j * north)
+
+def _metres(first: Array, second: Array) -> Array:
+    east, north = np.radians(second - first).T * EARTH_RADIUS_M
+    return np.asarray(east * np.cos(np.radians(first[:, 1])) + 1j * north)
+
+
+def _find_jumps(fixes: Array) -> Array:
+    """Masks the steps from each fix to the next that nothing could travel."""
+    lonlat = np.column_stack([np.unwrap(fixes["lon"], period=360), fixes["lat"]])
+    reach_m = JUMP_M + OPTIONS.top_speed_m_s * np.diff(fixes["seconds"])
+    return np.asarray(abs(_metres(lonlat[:-1], lonlat[1:])) > reach_m)
+
+
+def _without_bursts(fixes: Array) -> Array:
+    """Drops the brief pieces between jumps, such as a receiver gives before it locks, and keeps the longest."""
+    pieces = np.split(fixes, np.flatnonzero(_find_jumps(fixes)) + 1)
+    longest = max(pieces, key=len)
+    return np.concatenate([each for each in pieces if each is longest or np.ptp(each["seconds"]) > OPTIONS.max_burst_s])
