@@ -12,7 +12,7 @@ import rasterio
 from scipy.ndimage import maximum_filter
 
 from benchmarks.embree import Embree, agreement, rotation, surface_triangles, world_rays
-from benchmarks.harness import data, print_table
+from benchmarks.harness import data, print_table, step
 from urbanloc.ingest.buildings.cityjson import read_cityjson
 from urbanloc.ingest.buildings.solids import triangulate
 from urbanloc.vision import threads
@@ -81,22 +81,28 @@ def our_rate(renderer, turns, centers):
     return len(turns) / seconds(lambda: renderer.render(CAMERA, turns, centers, ["color", "depth"]))
 
 
-def compare(scene, triangles, spots, within):
+def compare(scene, triangles, spots):
+    """Yield each view's rates, and the share of its depths that are within 5 cm of Embree's."""
     ours, embree = Renderer(**scene, device="cpu"), Embree(triangles)
-    gpu = Renderer(**scene, device="cuda") if "--gpu" in sys.argv else None
-    for name, attitude in ATTITUDES.items():
+    for attitude in ATTITUDES.values():
         turns, centers = poses(spots, *attitude, VIEWS)
         expected = np.array([embree.cast(CAMERA, *pose)[0] for pose in zip(turns[:4], centers, strict=False)])
-        rate, peer = our_rate(ours, turns, centers), embree_rate(embree, turns, centers)
-        row = {"view": name, "views/s": rate, "Embree views/s": peer, "times Embree": rate / peer}
-        for label, renderer in (("", ours), ("GPU ", gpu)):
-            if renderer:
-                depth = renderer.render(CAMERA, turns[:4], centers[:4], ["depth"]).to_host().depth
-                row[f"{label}depth within {within} m"] = f"{agreement(depth, expected, within):.3%}"
-        yield row | ({"GPU views/s": our_rate(gpu, *poses(spots, *attitude, GPU_VIEWS))} if gpu else {})
+        rate, depth = our_rate(ours, turns, centers), ours.render(CAMERA, turns[:4], centers[:4], ["depth"]).depth
+        row = {"views/s": rate, "times Embree": rate / embree_rate(embree, turns, centers)}
+        if "--gpu" in sys.argv:
+            row["GPU views/s"] = our_rate(Renderer(**scene, device="cuda"), *poses(spots, *attitude, GPU_VIEWS))
+        yield row, agreement(depth, expected, 0.05)
+
+
+def measure():
+    scenes = {"DSM": list(compare(*surface())), "city": list(compare(*city_model()))}
+    return [
+        {"view": view}
+        | {f"{scene} {name}": value for scene, rows in scenes.items() for name, value in rows[index][0].items()}
+        | {"depths within 5 cm": f"{min(rows[index][1] for rows in scenes.values()):.3%}"}
+        for index, view in enumerate(ATTITUDES)
+    ]
 
 
 if __name__ == "__main__":
-    cores = f"on {threads.count()} cores"
-    print_table(f"A 1 km DSM of 1 m cells, colour and depth, {cores}", list(compare(*surface(), within=1)))
-    print_table(f"A city model of 701 buildings, colour and depth, {cores}", list(compare(*city_model(), within=0.05)))
+    print_table("Rendering", step(f"rendering{'-gpu' * ('--gpu' in sys.argv)}", measure))

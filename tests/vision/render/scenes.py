@@ -1,5 +1,8 @@
 """Generated surfaces."""
 
+from types import SimpleNamespace
+from unittest.mock import patch
+
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
@@ -36,3 +39,17 @@ def small_views(device):
     return vars(
         renderer.render(camera, [rotation(0, -30), rotation(70, -85)], [(30, -55, 525), (30, -30, 560)]).to_host()
     )
+
+
+def kernel_as_ptx():
+    """Compile the CUDA kernel for an H100, which needs numba-cuda but neither a GPU nor its driver."""
+    import numba
+    from numba import cuda
+
+    from urbanloc.vision.render import cpu, gpu
+
+    with patch.object(cpu, "run") as run:
+        small_views("cpu")
+    signature = (*map(numba.typeof, run.call_args.args), numba.int64)
+    with patch("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0))):
+        return cuda.compile_ptx(gpu._render.py_func, signature, cc=(9, 0), fastmath=True)[0]

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ from numba import cuda
 
 from benchmarks.embree import Embree, agreement, rotation, surface_triangles, world_rays
 from tests.conftest import REPOSITORY
-from tests.vision.render.scenes import boxes, small_views, town_heights
+from tests.vision.render.scenes import boxes, kernel_as_ptx, small_views, town_heights
 from urbanloc.errors import InputError, SetupError
 from urbanloc.vision.camera import MODELS, PANORAMA, Camera
 from urbanloc.vision.render import LAYERS, Patch, Renderer
@@ -171,6 +172,12 @@ def test_the_cuda_kernel_gives_the_same_images(tmp_path):
     assert set(np.unique(on_cpu["ids"])) == {0, 1, 2}
     for layer, tolerance in zip(LAYERS, (2, 1e-3, 0, 0), strict=True):
         np.testing.assert_allclose(on_cuda[layer].astype(float), on_cpu[layer].astype(float), atol=tolerance)
+
+
+def test_the_cuda_kernel_compiles_and_computes_in_float32():
+    pytest.importorskip("numba_cuda")
+    assert not re.findall(r"\b(?:add|sub|mul|fma|div|sqrt)\S*\.f64", ptx := kernel_as_ptx())
+    assert re.search(r"fma\S*\.f32", ptx)
 
 
 def test_it_imports_without_the_rest_of_the_platform():

@@ -1,6 +1,7 @@
 """Colours as one word of red, green, blue and alpha: from the orthophoto, or else grey lit by a fixed sun."""
 
 import math
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from urbanloc.vision.render.packets import HALF, TINY, ZERO, Real, Vector, kerne
 
 SUN = real(-0.36), real(0.48), real(0.8)
 MID_GREY, CONTRAST = real(130), real(105)
-_EVEN_BYTES = 0x00FF00FF
+_EVEN_BYTES, _HALVES = np.uint64(0x00FF00FF00FF00FF), np.uint64(0x0080008000800080)
 
 
 def pack_ortho(grid: Patch | None, origin: Array) -> Pyramid:
@@ -42,17 +43,23 @@ def sample_ortho(ortho: Pyramid, x: Real, y: Real, footprint: Real) -> int:
     across, down = max((int(u * real(256)) >> level) - 128, 0), max((int(v * real(256)) >> level) - 128, 0)
     west, east = across >> 8, min((across >> 8) + 1, width - 1)
     north, south = start + (down >> 8) * width, start + min((down >> 8) + 1, height - 1) * width
-    upper = _blend(ortho.cells[np.uint64(north + west)], ortho.cells[np.uint64(north + east)], across & 255)
-    lower = _blend(ortho.cells[np.uint64(south + west)], ortho.cells[np.uint64(south + east)], across & 255)
-    return _blend(upper, lower, down & 255)
+    upper = _blend(_spread(ortho.cells, north + west), _spread(ortho.cells, north + east), across & 255)
+    lower = _blend(_spread(ortho.cells, south + west), _spread(ortho.cells, south + east), across & 255)
+    color = _blend(upper, lower, down & 255)
+    return int(np.int64((color | color >> np.uint64(24)) & np.uint64(0xFFFFFFFF)))
 
 
 @kernel
-def _blend(first: int, second: int, weight: int) -> int:
-    """Interpolate two channels at a time, with a byte of room above each."""
-    even = (first & _EVEN_BYTES) * (256 - weight) + (second & _EVEN_BYTES) * weight + 0x00800080
-    odd = (first >> 8 & _EVEN_BYTES) * (256 - weight) + (second >> 8 & _EVEN_BYTES) * weight + 0x00800080
-    return (even >> 8 & _EVEN_BYTES) | (odd & _EVEN_BYTES << 8)
+def _spread(cells: Array, index: int) -> Any:
+    """Read a colour into 64 bits, with a byte of room above each of its four channels."""
+    color = np.uint64(cells[np.uint64(index)])
+    return (color | color << np.uint64(24)) & _EVEN_BYTES
+
+
+@kernel
+def _blend(first: Any, second: Any, weight: int) -> Any:
+    """Interpolate all four channels at once."""
+    return (first * np.uint64(256 - weight) + second * np.uint64(weight) + _HALVES) >> np.uint64(8) & _EVEN_BYTES
 
 
 @kernel

@@ -86,22 +86,34 @@ def generate_rays(packet: Packet, rays: Array, first_lane: int, pose: Array, nea
 
 @kernel
 def _rotate(axis: Array, rays: Array, first_lane: int, right: Real, down: Real, ahead: Real) -> tuple[Real, Real]:
-    low, high = ONE, -ONE
+    low, high = ordered(ONE), ordered(-ONE)
     for lane in range(len(axis)):
         ray = np.uint64(first_lane + lane)
         value = right * rays[0, ray] + down * rays[1, ray] + ahead * rays[2, ray]
         value = value if abs(value) > TINY else TINY  # It will be divided by.
         axis[lane] = value
-        low, high = min(low, value), max(high, value)
-    return low, high
+        low, high = min(low, ordered(value)), max(high, ordered(value))
+    return from_ordered(low), from_ordered(high)
 
 
 @kernel
 def farthest(packet: Packet) -> Real:
-    far = ZERO
+    far = ordered(ZERO)
     for lane in range(len(packet.distance)):
-        far = max(far, packet.distance[lane])
-    return far
+        far = max(far, ordered(packet.distance[lane]))
+    return from_ordered(far)
+
+
+@kernel
+def ordered(value: Real) -> Any:
+    """Map a float to an integer of the same order. LLVM vectorizes the minimum of many integers, but not of floats."""
+    bits = real(value).view(np.int32)
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF))
+
+
+@kernel
+def from_ordered(bits: Any) -> Real:
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Holds a scene on a device, and renders views of it."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass, fields
 from functools import lru_cache, partial
@@ -119,6 +120,8 @@ def _compiled_tracer(scene: Scene) -> _Tracer:
 
 @on_gpu()
 def _has_cuda() -> bool:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # As in every worker, which is spared a slow import.
+        return False
     from numba import cuda
 
     return bool(cuda.is_available())

@@ -23,7 +23,9 @@ from urbanloc.vision.render.packets import (
     Real,
     Vector,
     clip_slab,
+    from_ordered,
     kernel,
+    ordered,
     real,
 )
 
@@ -76,17 +78,12 @@ def _march(terrain: Terrain, camera: Vector, packet: Packet, first: int, lanes: 
     """
     tops, scale = terrain.tops, terrain.tops.per_metre
     origin = (camera[0] - tops.west) * scale, (tops.north - camera[1]) * scale, camera[2]
-    last_u, last_v = real(tops.levels[0, 1] - 1), real(tops.levels[0, 2] - 1)
     low, high, far = _active_bounds(packet, first, lanes, nearest, scale)
     near, limit = _span(terrain, origin, low, high, nearest, far)
     far, stride, done = limit, limit - near, (0, -1, 0, -1)
     while near < far:
         end = min(near + stride, far)
-        west = int(_clamp(origin[0] + min(low[0] * near, low[0] * end) - MARGIN, last_u))
-        east = int(_clamp(origin[0] + max(high[0] * near, high[0] * end) + MARGIN, last_u))
-        north = int(_clamp(origin[1] + min(low[1] * near, low[1] * end) - MARGIN, last_v))
-        south = int(_clamp(origin[1] + max(high[1] * near, high[1] * end) + MARGIN, last_v))
-        top = _top_of_block(tops, (west, east, north, south)) + MARGIN
+        top = _top_of_block(tops, _block_under(tops, origin, low, high, near, end)) + MARGIN
         if origin[2] + min(low[2] * near, low[2] * end) > top:
             near, stride = end, stride + stride
             continue
@@ -98,27 +95,42 @@ def _march(terrain: Terrain, camera: Vector, packet: Packet, first: int, lanes: 
             continue
         if width > WIDEST_BEAM:
             return near
-        _intersect_block(terrain, origin, low, high, (west, east, north, south), done, packet, first, lanes, nearest)
-        near, done = end, (west, east, north, south)
+        block = _block_under(tops, origin, low, high, near, end)
+        _intersect_block(terrain, origin, low, high, block, done, packet, first, lanes, nearest)
+        near, done = end, block
         low, high, far = _active_bounds(packet, first, lanes, near, scale)
         far = min(far, limit)
     return HUGE
 
 
 @kernel
+def _block_under(tops: Pyramid, origin: Vector, low: Vector, high: Vector, near: Real, far: Real) -> Block:
+    """Return the squares that a beam passes over between two distances."""
+    last_u, last_v = real(tops.levels[0, 1] - 1), real(tops.levels[0, 2] - 1)
+    west = int(_clamp(origin[0] + min(low[0] * near, low[0] * far) - MARGIN, last_u))
+    east = int(_clamp(origin[0] + max(high[0] * near, high[0] * far) + MARGIN, last_u))
+    north = int(_clamp(origin[1] + min(low[1] * near, low[1] * far) - MARGIN, last_v))
+    south = int(_clamp(origin[1] + max(high[1] * near, high[1] * far) + MARGIN, last_v))
+    return west, east, north, south
+
+
+@kernel
 def _active_bounds(packet: Packet, first: int, lanes: int, near: Real, scale: Real) -> tuple[Vector, Vector, Real]:
     """Return the bounds of the rays that have hit nothing yet, in squares a metre, and how far they may go."""
-    low_x = low_y = low_z = ONE
-    high_x = high_y = high_z = -ONE
-    far = ZERO
+    low_x = low_y = low_z = ordered(ONE)
+    high_x = high_y = high_z = ordered(-ONE)
+    far = ordered(ZERO)
     for offset in range(lanes):
         lane = np.uint64(first + offset)
-        aside = ZERO if packet.distance[lane] > near else HUGE
-        low_x, high_x = min(low_x, packet.x[lane] + aside), max(high_x, packet.x[lane] - aside)
-        low_y, high_y = min(low_y, packet.y[lane] + aside), max(high_y, packet.y[lane] - aside)
-        low_z, high_z = min(low_z, packet.z[lane] + aside), max(high_z, packet.z[lane] - aside)
-        far = max(far, packet.distance[lane])
-    return (low_x * scale, -high_y * scale, low_z), (high_x * scale, -low_y * scale, high_z), far
+        x, y, z, distance = packet.x[lane], packet.y[lane], packet.z[lane], packet.distance[lane]
+        aside = ZERO if distance > near else HUGE
+        low_x, high_x = min(low_x, ordered(x + aside)), max(high_x, ordered(x - aside))
+        low_y, high_y = min(low_y, ordered(y + aside)), max(high_y, ordered(y - aside))
+        low_z, high_z = min(low_z, ordered(z + aside)), max(high_z, ordered(z - aside))
+        far = max(far, ordered(distance))
+    low = from_ordered(low_x) * scale, from_ordered(high_y) * -scale, from_ordered(low_z)
+    high = from_ordered(high_x) * scale, from_ordered(low_y) * -scale, from_ordered(high_z)
+    return low, high, from_ordered(far)
 
 
 @kernel
@@ -156,29 +168,41 @@ def _intersect_block(
             is_new = not (done[0] <= i <= done[1] and done[2] <= j <= done[3])
             lowest = origin[2] + min(low[2] * start, low[2] * end)
             if is_new & (start <= end + end * EPSILON) & (lowest <= _top(terrain.tops, 0, i, j) + MARGIN):
-                a, b, c, d = _corners(terrain.heights, i, j)
-                scale = terrain.tops.per_metre
-                _intersect_half((u, v, origin[2] - a), b - a, c - a, scale, packet, first, lanes, near)
-                _intersect_half((ONE - u, ONE - v, origin[2] - d), c - d, b - d, -scale, packet, first, lanes, near)
+                corners = _corners(terrain.heights, i, j)
+                _intersect_square((u, v, origin[2]), corners, terrain.tops.per_metre, packet, first, lanes, near)
 
 
 @kernel
-def _intersect_half(
-    origin: Vector, along_u: Real, along_v: Real, scale: Real, packet: Packet, first: int, lanes: int, near: Real
+def _intersect_square(
+    origin: Vector,
+    corners: tuple[Real, Real, Real, Real],
+    scale: Real,
+    packet: Packet,
+    first: int,
+    lanes: int,
+    near: Real,
 ) -> None:
-    """Intersect a triangle that has its right angle at the origin, and these rises along u and v."""
-    above = origin[2] - along_u * origin[0] - along_v * origin[1]
-    if above <= ZERO:
-        return
-    overlap = EPSILON * (abs(origin[0]) + abs(origin[1]) + real(100))
+    """Intersect both triangles of a square whose north-west corner is at u = v = 0."""
+    (u, v, z), (a, b, c, d) = origin, corners
+    overlap = EPSILON * (abs(u) + abs(v) + real(100))
     for offset in range(lanes):
         lane = np.uint64(first + offset)
-        du, dv = packet.x[lane] * scale, packet.y[lane] * -scale
-        distance = above / max(along_u * du + along_v * dv - packet.z[lane], TINY)
-        u, v = origin[0] + du * distance, origin[1] + dv * distance
-        nearer = (min(u, v, ONE - u - v) >= -overlap) & (distance > near) & (distance < packet.distance[lane])
+        du, dv, dz = packet.x[lane] * scale, packet.y[lane] * -scale, packet.z[lane]
+        north_west = _distance_to_half((u, v, z - a), (du, dv, dz), b - a, c - a, overlap, near)
+        south_east = _distance_to_half((ONE - u, ONE - v, z - d), (-du, -dv, dz), c - d, b - d, overlap, near)
+        distance = min(north_west, south_east)
+        nearer = distance < packet.distance[lane]
         packet.distance[lane] = distance if nearer else packet.distance[lane]
         packet.hit[lane] = np.int32(TERRAIN) if nearer else packet.hit[lane]
+
+
+@kernel
+def _distance_to_half(origin: Vector, ray: Vector, along_u: Real, along_v: Real, overlap: Real, near: Real) -> Real:
+    """To a triangle that has its right angle at u = v = z = 0, and these rises along u and v. A miss gives `HUGE`."""
+    above = origin[2] - along_u * origin[0] - along_v * origin[1]
+    distance = above / max(along_u * ray[0] + along_v * ray[1] - ray[2], TINY)
+    u, v = origin[0] + ray[0] * distance, origin[1] + ray[1] * distance
+    return distance if (min(u, v, ONE - u - v) >= -overlap) & (distance > near) else HUGE
 
 
 @kernel
