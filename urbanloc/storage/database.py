@@ -63,7 +63,7 @@ class Database:
         self.url, self._revive = url, revive
         self._connection: psycopg.Connection[Row] | None = None
         self.turn: AbstractContextManager[None] = nullcontext()
-        """Workers that take turns disconnect after each statement or transaction, unless they are within this."""
+        """Workers that take turns disconnect soon after each statement or transaction, unless they are within this."""
 
     @property
     def is_in_transaction(self) -> bool:

@@ -101,7 +101,7 @@ class Stores:
         self.disconnect()
 
     def take_turns(self, turn: AbstractContextManager[None]) -> None:
-        """From now on, enter `turn` for each use of the database. It is re-entrant, and disconnects at its end."""
+        """From now on, enter `turn` for each use of the database. It is re-entrant, and disconnects after its end."""
         self.disconnect()
         self.db.turn = self._aside.turn = turn
 

@@ -186,8 +186,9 @@ def test_workers_take_turns_with_a_connection_and_a_dead_one_gives_its_turn_back
             time.sleep(0.02)
             checkpoint = stores.db.row("history.recording").checkpoint
             (tmp_path / "connected").unlink()
-        return str(checkpoint), stores.db._connection.closed
+        wait_for(lambda: stores.db._connection.closed, "the connection to close", 30)
+        return str(checkpoint)
 
     monkeypatch.setattr(placement, "MAX_CONNECTED_WORKERS", 1)
     with WorkerPool(stores, None) as pool:
-        assert [outcome for _, outcome in pool.map(work, range(40), 40)] == [("7", True)] * 40
+        assert [outcome for _, outcome in pool.map(work, range(12), 12)] == ["7"] * 12

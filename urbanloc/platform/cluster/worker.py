@@ -39,7 +39,7 @@ class Worker:
         if thread_count != self._threads:
             threads.limit(thread_count)
             self._threads = thread_count
-        if semaphore is not None:
+        if semaphore is not None and not isinstance(self._stores.db.turn, Turn):
             self._stores.take_turns(Turn(semaphore, self._name, self._stores))
         hosting.attach(client := None if gpu is None else self._gpu_client(gpu))
         outcome = attempt(function, self._stores, item)
