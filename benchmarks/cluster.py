@@ -40,5 +40,6 @@ def measure(site, files, expected, fault):
 if __name__ == "__main__":
     with scratch_workspace() as (workspace, folder), running_site(folder) as site:
         files = faults.build_on_one_node(expected := workspace.region("one-node"), folder / "survey")
+        site.wait_until_ready()
         rows = [step(f"cluster-{fault}", partial(measure, site, files, expected, fault)) for fault in FAULTS]
     print_table("Three nodes", rows)

@@ -1,4 +1,5 @@
 import logging
+import re
 import time
 
 from urbanloc.errors import SetupError, UnavailableError
@@ -14,16 +15,17 @@ class Outage:
 
     def __init__(self) -> None:
         self._began: float | None = None
-        self._warned = -float("inf")
+        self._warned: dict[str, float] = {}
 
     def endure(self, error: UnavailableError) -> None:
         now = time.monotonic()
         self._began = self._began or now
         if now - self._began >= PATIENCE_SECONDS:
             raise SetupError(f"{error} Gave up after {PATIENCE_SECONDS} s. What was done is kept.") from error
-        if now - self._warned > 60:
+        cause = re.split("[:(]", str(error))[0]  # Each is logged once a minute, whatever details follow it.
+        if now - self._warned.get(cause, -float("inf")) > 60:
             log.warning("%s Trying again for up to %d s.", error, PATIENCE_SECONDS - (now - self._began))
-            self._warned = now
+            self._warned[cause] = now
 
     def end(self) -> None:
         self._began = None

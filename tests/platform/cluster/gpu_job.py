@@ -1,4 +1,4 @@
-"""Runs on the head of a site whose node `north` has two CPUs, and `south` two CPUs and two declared GPUs."""
+"""Runs on the head of a site that has two CPUs there, and on the node `south` two CPUs and two declared GPUs."""
 
 import json
 import os

@@ -151,7 +151,9 @@ class Site:
         self.environment |= {"URBANLOC_HOME": "/tmp/home", "RAY_ADDRESS": self.head_address}
         self.environment |= {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
         # Ray takes a minute by default to call a silent node dead.
-        self.environment |= {"RAY_health_check_period_ms": "500", "RAY_health_check_timeout_ms": "2000"}
+        self.environment |= {"RAY_health_check_period_ms": "200", "RAY_health_check_timeout_ms": "1500"}
+        self.environment |= {"RAY_health_check_failure_threshold": "3", "RAY_health_check_initial_delay_ms": "1000"}
+        self.store = None
         if has_stores:
             self.store = S3Server(folder / "s3", f"{network}.1")
             self.store.start(wait=False)
@@ -162,15 +164,17 @@ class Site:
             self.environment |= self.store.environment
             self.environment |= {"URBANLOC_DATABASE_URL": self.postgres.url, "URBANLOC_STORE": "s3://urbanloc/blobs"}
         self.nodes = {}
-        for number, name in enumerate(NAMES, 2):
+        for number, name in enumerate(starts or NAMES, 2):
             self.nodes[name] = Node(self, name, f"{network}.{number}")
             stack.callback(self.nodes[name].remove)
         self.head = self.nodes["head"]
         for name, node in self.nodes.items():
             node.start(**starts.get(name, {}))
+
+    def wait_until_ready(self):
         for node in self.nodes.values():
             node.wait_until_ready()
-        if has_stores:
+        if self.store:
             self.store.wait()
 
     def query(self, statement, *parameters):
@@ -180,6 +184,6 @@ class Site:
 
 @contextmanager
 def running_site(folder, has_stores=True, **starts):
-    """`starts` has, by a node's name, the arguments for its `start`."""
+    """Starts three nodes, or those named in `starts` with the arguments for their `start`, without waiting."""
     with ExitStack() as stack:
         yield Site(folder, stack, has_stores, starts)
