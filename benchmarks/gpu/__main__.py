@@ -1,7 +1,8 @@
 """`python -m benchmarks.gpu [--device cpu] [NAME...]` needs only `urbanloc.vision` and its libraries, and no network.
 
-A child process that sees no GPU computes the CPU's results. With `--device cpu` both processes use the CPU, on small
-inputs and shallow models, which shows only that this program works. It exits with 1 if a path fails or disagrees.
+Each path runs directly, and then as in a build: through the GPU's server, fed by many workers. A child process that
+sees no GPU computes the CPU's results. With `--device cpu` both processes use the CPU, on small inputs and shallow
+models, which shows only that this program works. It exits with 1 if a path fails or disagrees.
 """
 
 import argparse
@@ -32,15 +33,18 @@ def rate(work, count, repeats):
 
 
 def measure(case, expected, is_small):
+    from benchmarks.gpu import serving
+
     found, count, repeats = case.result(CHECKED), *((CHECKED, 1) if is_small else (case.count, 3))
     assert np.nanstd(expected) > 0, "The CPU's result is the same everywhere, so agreeing with it would show nothing."
-    agreement = case.agreement(found, expected)
-    row = {"Agreement with the CPU": f"{agreement:.4f}", "Passes": "yes" if agreement >= case.least else "NO"}
-    row |= {"Input": case.input, "A second": rate(case.ours, count, repeats)}
+    row = {"Input": case.input, "A second": rate(case.ours, count, repeats)}
+    with serving.attached():
+        agreement = min(case.agreement(each, expected) for each in (found, case.result(CHECKED)))
+        row |= serving.throughput(case.ours, count, seconds=0 if is_small else 3)
     if case.plain:
         row["Agreement with the plain way"] = f"{case.agreement(found, case.plain_result(CHECKED)):.4f}"
         row["The plain way, a second"] = rate(case.plain, count, repeats)
-    return row
+    return {"Agreement with the CPU": f"{agreement:.4f}", "Passes": "yes" if agreement >= case.least else "NO"} | row
 
 
 def main():
@@ -55,6 +59,7 @@ def main():
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     import torch
 
+    from benchmarks.gpu import serving
     from benchmarks.gpu.cases import CASES
     from benchmarks.gpu.models import provide_weights
 
@@ -79,6 +84,8 @@ def main():
                 traceback.print_exc()
                 rows.append({"Path": name, "Passes": "NO"})
             print(f"{name} passes: {rows[-1]['Passes']}", file=sys.stderr)
+    if not is_small:
+        rows += [{"Path": name, "Passes": "yes" if passes else "NO"} for name, passes in serving.faults()]
     print_table("Small inputs on the CPU" if is_small else f"CUDA paths on {torch.cuda.get_device_name()}", rows)
     sys.exit(any(row["Passes"] != "yes" for row in rows))
 

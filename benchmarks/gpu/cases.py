@@ -15,6 +15,7 @@ from transformers.image_transforms import center_to_corners_format
 from benchmarks.gpu import models
 from urbanloc.vision import matching
 from urbanloc.vision.camera import Camera
+from urbanloc.vision.detection import verifier
 from urbanloc.vision.detection.models import BoxDetector, Owl
 from urbanloc.vision.detection.verifier import Verifier
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, Features, quantized
@@ -24,10 +25,12 @@ from urbanloc.vision.learning.samples import Samples
 from urbanloc.vision.locating import NADIR
 from urbanloc.vision.lod import segmenter
 from urbanloc.vision.lod.training_samples import SIDE, TrainingSample
-from urbanloc.vision.models.backbone import backbone
-from urbanloc.vision.models.device import best_device
+from urbanloc.vision.models import hosting
+from urbanloc.vision.models.backbone import Patches, backbone
+from urbanloc.vision.models.device import best_device, in_batches
+from urbanloc.vision.models.hosting import batched, hosted
 from urbanloc.vision.models.learned import aliked, lightglue
-from urbanloc.vision.models.xfeat import LighterGlue, MatchOptions, XFeat
+from urbanloc.vision.models.xfeat import MatchOptions, lighterglue, xfeat
 from urbanloc.vision.render import Mesh, Patch, Renderer
 
 
@@ -40,7 +43,7 @@ class Case:
     least: float
     """The agreement that passes. It is below 1 where the devices round differently."""
     ours: Callable
-    """Takes a number of inputs, and returns their results."""
+    """Takes a number of inputs, and returns their results. It asks for its model each time, as a stage does."""
     plain: Callable | None = None
     """The same in plain PyTorch, kornia or transformers. There is none where ours is that, or where none exists."""
 
@@ -146,16 +149,16 @@ def nearest_neighbours(is_small):
 
 
 def aliked_keypoints(is_small):
-    size, model = (160, 128) if is_small else (1024, 768), aliked("")
+    size = (160, 128) if is_small else (1024, 768)
 
     def ours(count):
-        return numbered([model(each, 2048)[0] for each in photos(count, *size)])
+        return numbered([aliked("")(each, 2048)[0] for each in photos(count, *size)])
 
     return Case(f"a photo of {size}", 32, shared_rows, 0.9, ours)
 
 
 def xfeat_keypoints(is_small):
-    size, model = (160, 128) if is_small else (800, 608), XFeat()
+    size, model = (160, 128) if is_small else (800, 608), xfeat()
 
     @torch.inference_mode()
     def plain(count):
@@ -164,7 +167,7 @@ def xfeat_keypoints(is_small):
         return numbered([(each["keypoints"].cpu() + 0.5, each["descriptors"].cpu())[0].numpy() for each in found])
 
     def ours(count):
-        return numbered([each.pixels for each in model(photos(count, *size), 2048)])
+        return numbered([each.pixels for each in xfeat()(photos(count, *size), 2048)])
 
     return Case(f"a photo of {size}", 32, shared_rows, 0.9, ours, plain)
 
@@ -178,13 +181,13 @@ def lightglue_matches(is_small):
         return Features(found.size, found.pixels / found.size, quantized(found.descriptors), None, None)
 
     def ours(count):
-        return numbered([model(features(0), features(number + 1)) for number in range(count)])
+        return numbered([lightglue()(features(0), features(number + 1)) for number in range(count)])
 
     return Case(f"a pair of {size} keypoints", 16, shared_rows, 0.9, ours)
 
 
 def lighterglue_matches(is_small):
-    size, model = 128 if is_small else 2048, LighterGlue()
+    size, model = 128 if is_small else 2048, lighterglue()
     conf = model._model.conf
     conf.filter_threshold, conf.depth_confidence, conf.width_confidence = 0, -1, -1
 
@@ -201,12 +204,13 @@ def lighterglue_matches(is_small):
         return numbered([each["matches"][0].cpu().numpy() for each in found])
 
     def ours(count):
-        return numbered([each.indices for each in model(pairs(count), MatchOptions(min_score=0, min_matchability=0))])
+        found = lighterglue()(pairs(count), MatchOptions(min_score=0, min_matchability=0))
+        return numbered([each.indices for each in found])
 
     return Case(f"a pair of {size} keypoints", 16, shared_rows, 0.9, ours, plain)
 
 
-def dinov2_patches(is_small, is_batched=False):
+def dinov2_patches(is_small, in_windows=False):
     side, peer = 112 if is_small else 224, models.dinov2().to(best_device())
 
     @torch.inference_mode()
@@ -218,18 +222,41 @@ def dinov2_patches(is_small, is_batched=False):
         return list(tokens[:, 1:].float().cpu().numpy())
 
     def ours(count):
-        if is_batched:
+        if in_windows:
             pixels = np.float32(photos(count, side, side))
             pixels -= pixels.mean((1, 2), keepdims=True)
             return backbone().tokens(pixels / (pixels.std((1, 2, 3), keepdims=True) + 2), (12,), count)[:, 1:]
-        return [backbone().outputs(each).reshape(-1, 384) for each in photos(count, side, side)]
+        return [each[1:] for each in backbone().model.tokens(list(map(Patches.of, photos(count, side, side))), (12,))]
 
     return Case(f"an image of {side} px", 128, correlation, 0.99, ours, plain)
 
 
+@hosted
+def owl(is_small):
+    return Owl(models.owl_vit(is_small), ["traffic sign"], lambda _: True)
+
+
+@hosted
+def detr(is_small):
+    return BoxDetector(models.detr(is_small), (), lambda _: True)
+
+
+class Embedder(Verifier):
+    """Random weights give every crop nearly the same odds, so its embeddings are compared."""
+
+    @batched(verifier.GPU_BATCH)
+    def embed(self, crops):
+        return in_batches(self._embed, crops, verifier.GPU_BATCH, np.shape)
+
+
+@hosted
+def siglip(is_small):
+    return Embedder(models.siglip(is_small), ["bench"])
+
+
 def owl_boxes(is_small):
     weights = models.owl_vit(is_small)
-    detector, peer = Owl(weights, ["traffic sign"], lambda _: True), weights.pretrained("AutoModel").to(best_device())
+    detector, peer = owl(is_small), weights.pretrained("AutoModel").to(best_device())
     processor = weights.pretrained("AutoProcessor")
     prompts = [f"a photo of a {phrase}" for phrase in detector._phrases]
 
@@ -245,24 +272,24 @@ def owl_boxes(is_small):
         return list(torch.cat([center_to_corners_format(found.pred_boxes.float().cpu()).clip(0, 1), scores], 2).numpy())
 
     def ours(count):
-        return [[[*each.box, each.score] for each in found] for found in detector.detect(photos(count, 800, 600), -1)]
+        results = owl(is_small).detect(photos(count, 800, 600), -1)
+        return [[[*each.box, each.score] for each in found] for found in results]
 
     return Case("a photo, with all its 576 boxes", 32, correlation, 0.98, ours, plain)
 
 
 def detr_boxes(is_small):
     """Every detector other than OWL runs this way, which is transformers' own."""
-    detector = BoxDetector(models.detr(is_small), (), lambda _: True)
 
     def ours(count):
-        return [np.sort([each.box for each in found], 0) for found in detector.detect(photos(count, 800, 600), -1)]
+        results = detr(is_small).detect(photos(count, 800, 600), -1)
+        return [np.sort([each.box for each in found], 0) for found in results]
 
     return Case("a photo", 32, within(0.02), 0.95, ours)
 
 
 def siglip_embeddings(is_small):
-    weights = models.siglip(is_small)
-    verifier, peer = Verifier(weights, ["bench"]), weights.pretrained("AutoModel").vision_model.to(best_device())
+    peer = models.siglip(is_small).pretrained("AutoModel").vision_model.to(best_device())
 
     @torch.inference_mode()
     def plain(count):
@@ -270,7 +297,10 @@ def siglip_embeddings(is_small):
             pooled = peer(on_device(photos(count, 224, 224)).permute(0, 3, 1, 2) / 127.5 - 1).pooler_output
         return [torch.nn.functional.normalize(pooled.float()).cpu().numpy()]
 
-    return Case("a crop", 256, correlation, 0.99, lambda count: [verifier._embed(photos(count, 224, 224))], plain)
+    def ours(count):
+        return [siglip(is_small).embed(photos(count, 224, 224))]
+
+    return Case("a crop", 256, correlation, 0.99, ours, plain)
 
 
 def _samples(count):
@@ -280,10 +310,10 @@ def _samples(count):
 
 def segmenter_masks(is_small):
     size = (504, 112) if is_small else (504, 392)
-    model = segmenter.Segmenter(save(models.seeded(segmenter.Decoder).state_dict()))
+    weights = save(models.seeded(segmenter.Decoder).state_dict())
 
     def ours(count):
-        return [model(each, *size).astype(float) for each in photos(count, *size)]
+        return [segmenter.Segmenter(weights)(each, *size).astype(float) for each in photos(count, *size)]
 
     return Case(f"a photo of {size}", 32, within(0), 0.95, ours)
 
@@ -316,7 +346,7 @@ def rendering(is_small):
     colors = np.dstack([photo(0, 1000, 1000), np.full((1000, 1000), 255, np.uint8)])
     triangles = random.uniform((0, 0, 30), (1000, 1000, 50), (5000, 1, 3)) + random.normal(0, 5, (5000, 3, 3))
     scene = Patch(heights, 0, 1000, 1), Patch(colors, 0, 1000, 1), Mesh(triangles, np.arange(1, 5001))
-    renderer = Renderer(*scene, device=best_device().type)
+    renderer = cache(lambda is_served: Renderer(*scene, device=best_device().type))
     camera = Camera.from_colmap("SIMPLE_PINHOLE", [0.9 * width, width / 2, height / 2], width, height)
     angles = random.uniform(0, (360, 45), (500, 2))
     rotations = NADIR @ Rotation.from_euler("ZX", angles, degrees=True).inv().as_matrix()
@@ -329,7 +359,9 @@ def rendering(is_small):
             return np.stack([views.depth / 0.05, views.color[..., 0] / 8, 2 * views.ids])
 
     def ours(count):
-        return renderer.render(camera, rotations[:count], centers[:count], ["color", "depth", "ids"])
+        return renderer(hosting.is_attached()).render(
+            camera, rotations[:count], centers[:count], ["color", "depth", "ids"]
+        )
 
     return Rendering(f"a view of {width, height}", len(angles), within(1), 0.995, ours)
 
@@ -342,7 +374,7 @@ CASES = {
     "LightGlue": lightglue_matches,
     "LighterGlue": lighterglue_matches,
     "DINOv2": dinov2_patches,
-    "DINOv2 in batches": partial(dinov2_patches, is_batched=True),
+    "DINOv2 in windows": partial(dinov2_patches, in_windows=True),
     "OWL-ViT": owl_boxes,
     "DETR": detr_boxes,
     "SigLIP": siglip_embeddings,

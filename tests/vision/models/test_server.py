@@ -103,7 +103,7 @@ def test_only_a_librarys_error_is_a_fault_of_the_gpu():
 
 
 def test_a_scene_is_sent_once_and_gives_the_same_views(gpu, monkeypatch):
-    monkeypatch.setattr("urbanloc.vision.render.renderer._has_cuda", lambda: hosting._is_attached())
+    monkeypatch.setattr("urbanloc.vision.render.renderer._has_cuda", hosting.is_attached)
     expected = small_views("cpu")
     for _ in range(2):
         np.testing.assert_equal(small_views("auto"), expected)

@@ -56,9 +56,13 @@ def locally() -> Iterator[None]:
         _is_local.reset(token)
 
 
+def is_attached() -> bool:
+    return _send is not None and not _is_local.get()
+
+
 def host(load: Callable[[], Result]) -> Result:
     """Return what `load` makes, or a proxy for it. `load` must be picklable."""
-    return cast(Result, Proxy(load)) if _is_attached() else load()
+    return cast(Result, Proxy(load)) if is_attached() else load()
 
 
 def hosted(load: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -69,7 +73,7 @@ def hosted(load: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
 
     @wraps(load)
     def get(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        return cast(Result, (proxy if _is_attached() else here)(*arguments, **options))
+        return cast(Result, (proxy if is_attached() else here)(*arguments, **options))
 
     return get
 
@@ -82,7 +86,7 @@ def on_gpu(is_long: bool = False) -> Callable[[Function], Function]:
 
         @wraps(function)
         def call(*arguments: Any, **options: Any) -> Any:
-            return (proxy() if _is_attached() else function)(*arguments, **options)
+            return (proxy() if is_attached() else function)(*arguments, **options)
 
         return call
 
@@ -127,7 +131,7 @@ class Proxy:
         return self._call("__call__", *arguments, **options)
 
     def _call(self, method: str | None, /, *arguments: Any, **options: Any) -> Any:
-        if _send and _is_attached():
+        if _send and is_attached():
             call = Call(self._key, method, arguments, options, self._is_long)
             with suppress(GpuError):
                 with suppress(NotLoadedError):
@@ -139,10 +143,6 @@ class Proxy:
     @cached_property
     def _here(self) -> Any:
         return pickle.loads(self._recipe)()
-
-
-def _is_attached() -> bool:
-    return _send is not None and not _is_local.get()
 
 
 def _itself(function: Function) -> Function:
