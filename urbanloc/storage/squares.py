@@ -8,7 +8,7 @@ from itertools import product
 from urbanloc.storage.database import Database
 
 SIDE_M = 64  # As in the SQL function `square_of`.
-BLOCK_SQUARES = 64  # Work is done in blocks this many squares wide, which bounds its memory.
+BLOCK_SQUARES = 32  # Work is done in blocks this many squares wide, which bounds its memory.
 
 
 @dataclass(frozen=True)

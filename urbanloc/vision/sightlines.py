@@ -1,6 +1,6 @@
 """Lines of sight from photos to the places where a register says that something stands."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,33 +78,57 @@ def trace_sightlines(views: Sequence[View], places: Array, classes: Array) -> Ar
     posed = centers[~np.isnan(centers[:, 2])]
     # The height that a camera has beside each place, from which that of the ground there follows.
     level = np.append(posed[:, 2], np.nan)[KDTree(posed[:, :2]).query(places)[1]]
-    parts = [np.zeros(0, SIGHTLINE)]
-    for number, nearby in enumerate(KDTree(places).query_ball_point(centers[:, :2], SIGHT_M)):
-        view = views[number]
-        if not len(entry := np.array([each for each in nearby if classes[each] in view.classes], int)):
-            continue
-        rise = np.nan_to_num(level[entry] - view.center[2])
-        toward = np.column_stack([places[entry] - view.center[:2], rise - SIGHTLINES.mount_m + height[entry]])
-        lines = np.zeros(len(entry), SIGHTLINE)
-        lines["entry"], lines["view"], lines["height_m"] = entry, number, height[entry]
-        lines["is_large"] = large = _is_large(view, toward, size[entry], highest[entry] == 0)
-        if len(view.points) and large.any():
-            lines["is_blocked"][large] = _is_blocked(view.points - view.center, toward[large], rise[large])
-        if len(view.detections):
-            ground = rise - SIGHTLINES.mount_m
-            points_at = _points_at(view, toward, ground + lowest[entry], ground + highest[entry])
-            lines["has_detection"] = (points_at & (classes[entry, None] == view.detection_classes)).any(axis=1)
-        parts.append(lines)
-    return np.concatenate(parts)
+    view, entry = _pairs_in_range(views, centers, places, classes)
+    rise = np.nan_to_num(level[entry] - centers[view, 2])
+    ground = rise - SIGHTLINES.mount_m
+    toward = np.column_stack([places[entry] - centers[view, :2], ground + height[entry]])
+    lines = np.zeros(len(entry), SIGHTLINE)
+    lines["entry"], lines["view"], lines["height_m"] = entry, view, height[entry]
+    lines["is_large"] = _is_large(views, view, toward, size[entry], highest[entry] == 0)
+    large = np.flatnonzero(lines["is_large"])
+    for each, own in zip(views, np.split(large, np.searchsorted(view[large], range(1, len(views)))), strict=True):
+        if len(each.points) and len(own):
+            lines["is_blocked"][own] = _is_blocked(each.points - each.center, toward[own], rise[own])
+    line, rays = _detection_rays(views, view, classes[entry])
+    points_at = _points_at(rays, toward[line], (ground + lowest[entry])[line], (ground + highest[entry])[line])
+    lines["has_detection"][line[points_at]] = True
+    return lines
 
 
-def _is_large(view: View, toward: Array, size: Array, is_flat: Array) -> Array:
+def _pairs_in_range(views: Sequence[View], centers: Array, places: Array, classes: Array) -> tuple[Array, Array]:
+    """Return the view and the place of each line, in the order of the views."""
+    near = KDTree(centers[:, :2]).sparse_distance_matrix(KDTree(places), SIGHT_M, output_type="ndarray")
+    near = near[np.lexsort((near["j"], near["i"]))]
+    names, kind = np.unique(classes, return_inverse=True)
+    is_searched = np.array([[name in view.classes for name in names.tolist()] for view in views])
+    near = near[is_searched[near["i"], kind[near["j"]]]]
+    return near["i"], near["j"]
+
+
+def _by_camera(views: Sequence[View], view: Array, out: Array, function: Callable[[Camera, Array], Array]) -> Array:
+    """Fill `out` by calling `function` once for each distinct camera, with a mask of the rows whose `view` has it."""
+    numbers: dict[Camera, int] = {}
+    number = np.array([numbers.setdefault(each.camera, len(numbers)) for each in views])[view]
+    for camera, index in numbers.items():
+        if (own := number == index).any():
+            out[own] = function(camera, own)
+    return out
+
+
+def _is_large(views: Sequence[View], view: Array, toward: Array, size: Array, is_flat: Array) -> Array:
     distance = np.linalg.norm(toward, axis=1).clip(1e-3)
     aside = SIGHTLINES.frame_margin_m * toward[:, [1, 0, 2]] * (1, -1, 0) / distance[:, None]
-    in_frame = view.camera.sees(view.camera.pixels(np.vstack([toward - aside, toward + aside]) @ view.rotation.T))
-    foreshortening = np.where(is_flat, np.sqrt(np.abs(toward[:, 2]) / distance), 1)
-    is_large = view.camera.focal * size * foreshortening / distance >= SIGHTLINES.min_size_px
-    return np.asarray(in_frame.reshape(2, -1).all(axis=0) & is_large & (distance >= SIGHTLINES.min_range_m))
+    rotations = np.array([each.rotation for each in views])[view]
+    edges = np.stack([toward - aside, toward + aside], axis=1) @ rotations.transpose(0, 2, 1)
+    apparent_size = size * np.where(is_flat, np.sqrt(np.abs(toward[:, 2]) / distance), 1) / distance
+
+    def is_large(camera: Camera, own: Array) -> Array:
+        in_frame = camera.sees(camera.pixels(edges[own])).reshape(-1, 2).all(axis=1)
+        return np.asarray(in_frame & (camera.focal * apparent_size[own] >= SIGHTLINES.min_size_px))
+
+    return np.asarray(
+        _by_camera(views, view, np.zeros(len(view), bool), is_large) & (distance >= SIGHTLINES.min_range_m)
+    )
 
 
 def _is_blocked(points: Array, toward: Array, rise: Array) -> Array:
@@ -120,15 +144,29 @@ def _is_blocked(points: Array, toward: Array, rise: Array) -> Array:
     return np.asarray((in_beam >= 2) | (2 * (in_cone & is_nearer).sum(axis=1) > in_cone.sum(axis=1)))
 
 
-def _points_at(view: View, toward: Array, lowest: Array, highest: Array) -> Array:
-    """Return (N, D) whether each detection's ray passes near the vertical segment over each place."""
-    rays = view.camera.rays(view.detections) @ view.rotation
-    rays /= np.linalg.norm(rays[:, :2], axis=1, keepdims=True).clip(1e-6)
-    along, across = toward[:, :2] @ rays[:, :2].T, toward[:, :2] @ (rays[:, [1, 0]] * (1, -1)).T
-    height = along * rays[:, 2]
+def _detection_rays(views: Sequence[View], view: Array, classes: Array) -> tuple[Array, Array]:
+    """Pair each line with the detections of its view and class. Return each pair's line, and its ray in the world."""
+    counts = np.array([len(each.detections) for each in views])
+    if not counts.any():
+        return np.zeros(0, int), np.zeros((0, 3))
+    owner, showing = np.repeat(np.arange(len(views)), counts), [each for each in views if len(each.detections)]
+    pixels = np.concatenate([each.detections for each in showing])
+    rays = _by_camera(views, owner, np.zeros((len(owner), 3)), lambda camera, own: camera.rays(pixels[own]))
+    rays = np.einsum("ni,nij->nj", rays, np.array([each.rotation for each in views])[owner])
+    line, rank = np.nonzero(np.arange(counts.max()) < counts[view, None])
+    detection = (np.cumsum(counts) - counts)[view[line]] + rank
+    kinds = np.unique(np.concatenate([classes, *(each.detection_classes for each in showing)]), return_inverse=True)[1]
+    is_alike = kinds[len(classes) + detection] == kinds[line]
+    return line[is_alike], rays[detection[is_alike]]
+
+
+def _points_at(rays: Array, toward: Array, lowest: Array, highest: Array) -> Array:
+    """Return whether each of the (N, 3) rays passes near the vertical segment over its place."""
+    east, north, up = (rays / np.linalg.norm(rays[:, :2], axis=1, keepdims=True).clip(1e-6)).T
+    along, across = toward[:, 0] * east + toward[:, 1] * north, toward[:, 0] * north - toward[:, 1] * east
     # An error along the ray moves it up or down too, and the camera's own height is a guess.
-    slack = SIGHTLINES.detection_m * np.abs(rays[:, 2]) + 0.5
-    is_level = (height > lowest[:, None] - slack) & (height < highest[:, None] + slack)
+    slack = SIGHTLINES.detection_m * np.abs(up) + 0.5
+    is_level = (along * up > lowest - slack) & (along * up < highest + slack)
     return np.asarray((along > 0) & (np.abs(across) < SIGHTLINES.detection_m) & is_level)
 
 

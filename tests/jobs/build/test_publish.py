@@ -174,3 +174,16 @@ def test_a_change_leaves_distant_tiles_and_other_regions_alone(city, new_map):
     elsewhere, before = other.publish({0: [(10, [0, 1])]}), city.publish({0: [(10, [0, 1])], 3: [(800, [2, 3])]})
     assert city.publish({0: []}) == {800: before[800]}
     assert other.publish({}) == elsewhere
+
+
+def test_a_change_rewrites_only_those_objects_of_the_next_tile_that_it_bears_on(city):
+    def versions():
+        return dict(city.run("select id, ctid::text from object where region_id = %(region)s").fetchall())
+
+    ids = city.publish({0: [(9, [0, 1, 2])], -1: [(-3, [3, 4, 5, 6]), (-90, [7, 8])]})
+    before = versions()
+    assert city.publish({0: [(9, [0, 1, 2, 3])]}) == ids
+    assert city.sightings() == {9: [0, 1, 2, 3], -3: [4, 5, 6], -90: [7, 8]}
+    assert [before[number] == versions()[number] for number in (ids[-3], ids[-90])] == [False, True]
+    assert city.publish({0: [(9, [0, 1, 2])]}) == ids
+    assert city.sightings() == {9: [0, 1, 2], -3: [3, 4, 5, 6], -90: [7, 8]}

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,8 @@ def store_visibility(stores: Stores, region: RegionRecord, entries: list[Row]) -
     batches = defaultdict(list)
     for entry in entries:
         batches[Tile.at(BATCH_LEVEL, entry.x, entry.y)].append(entry)
-    rows = [row for _, batch in sorted(batches.items()) for row in _assess(stores, region, batch, points_in)]
-    stores.db.copy("asset_visibility", rows)
+    for _, batch in sorted(batches.items()):
+        stores.db.copy("asset_visibility", list(_assess(stores, region, batch, points_in)))
 
 
 def _assess(stores: Stores, region: RegionRecord, entries: list[Row], points_in: Points) -> Iterator[dict[str, Any]]:
@@ -71,8 +71,8 @@ def _assess(stores: Stores, region: RegionRecord, entries: list[Row], points_in:
         )
     spots = np.unique(np.floor(cameras), axis=0, return_inverse=True)[1].ravel()  # A standing camera is one view.
     days = np.nan_to_num(seconds // DAY_S, nan=-np.inf)
-    for index, row in enumerate(entries):
-        own = lines[lines["entry"] == index]
+    lines = lines[np.argsort(lines["entry"], kind="stable")]
+    for row, own in zip(entries, np.split(lines, np.searchsorted(lines["entry"], range(1, len(entries)))), strict=True):
         large, clear = own["view"][own["is_large"]], own["view"][own["is_large"] & ~own["is_blocked"]]
         full_days = (
             day for day in np.unique(days[clear])[::-1] if len({*spots[clear[days[clear] == day]]}) >= MIN_VIEWS
@@ -108,15 +108,15 @@ def _load_views(
     for box in stores.db.rows("register.unfused_detections", images=images, classes=np.unique(classes).tolist()):
         unfused[box.image_id].append(box)
     lon, lat, *attitude = np.array([(row.lon, row.lat, row.heading, row.pitch, row.roll) for row in photos], float).T
-    cameras: dict[Camera, Camera] = {}  # One instance of each, which remembers its field of view.
+    camera_of = cache(Camera.from_colmap)  # One instance of each, which remembers its field of view.
     views = []
     for photo, rotation in zip(photos, region.frame.rotations(lon, lat, np.transpose(attitude)), strict=True):
-        camera = Camera.from_colmap(photo.camera_model, photo.camera_params, photo.width, photo.height)
+        camera = camera_of(photo.camera_model, tuple(photo.camera_params), photo.width, photo.height)
         points = (points_in(photo.reconstruction) if photo.reconstruction else {}).get(photo.id, np.zeros((0, 3)))
         boxes = unfused[photo.id]
         pixels = np.array([(box.u % 1 * photo.width, box.v * photo.height) for box in boxes])
         center, kinds = np.array([photo.x, photo.y, photo.z], float), np.array([box.kind for box in boxes])
-        views.append(View(cameras.setdefault(camera, camera), rotation, center, photo.classes, points, pixels, kinds))
+        views.append(View(camera, rotation, center, photo.classes, points, pixels, kinds))
     return views
 
 

@@ -18,6 +18,7 @@ from urbanloc.storage.database import Database, Row, query
 from urbanloc.storage.regions import RegionRecord
 
 _KEY_COLUMNS = {"image_id": "image", "level": "tile", "x": "tile", "y": "tile"}
+_MANY_UNITS = 200  # Fewer are read quickly, whatever the query plan.
 _NOT_NEEDED = "no longer needed"
 _NOT_RUN = (_NOT_NEEDED, "set aside")
 
@@ -67,6 +68,8 @@ def plan_stage(db: Database, region: RegionRecord, stage: Stage, adopt: bool) ->
             if adopt:
                 units = report.up_to_date + sum(report.stale.values()) - report.stale.get(_NOT_NEEDED, 0)
                 db.execute("planning.adopt", made_with=made_with, units=units, reads=reads, **where)
+        if adopt and report.stale.get("new", 0) > _MANY_UNITS + report.up_to_date:
+            db.execute("planning.analyze_units")
     report.seconds = report.planning_seconds = time.perf_counter() - started
     return report
 

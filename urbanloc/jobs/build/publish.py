@@ -12,6 +12,7 @@ MOVED_M = 1.0
 """The view `builds` counts the objects that moved farther, since every new photo moves its objects a little."""
 DISPLACED_M = 5.0
 """New photos do not move an object by this much and by three of its sigmas, but wrong positions do."""
+SIGHTINGS_AT_ONCE = 200_000
 
 
 class MapChanges(NamedTuple):
@@ -38,13 +39,19 @@ def publish_objects(db: Database, region: RegionRecord, build_id: int) -> MapCha
     db.execute("publish.find_rivals", region=region.id)
     db.execute("publish.choose_candidates")
     db.execute("publish.share_out_detections")
+    db.execute("publish.settle_unchanged")
+    db.execute("publish.find_sightings")
     db.execute("publish.inherit_by_detections", farthest=FARTHEST_M)
+    db.execute("publish.analyze_heirs")
     inherit_added_ids(db, region, FARTHEST_M)
     while db.execute("publish.inherit_by_place", region=region.id, near=SAME_PLACE_M, farthest=FARTHEST_M).rowcount:
         pass
     db.execute("publish.number_new_objects")
     db.execute("publish.write_objects", region=region.id)
-    db.execute("publish.write_sightings")
+    db.execute("publish.drop_sightings")
+    last = 0
+    while last is not None:
+        last = db.value("publish.add_sightings", after=last, most=SIGHTINGS_AT_ONCE)
     db.execute("publish.retire_objects")
     db.execute("changes.retract")
     db.execute("changes.record", region=region.id, build=build_id, is_first=is_first)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,12 @@ def compute(task: Task) -> Output:
         return Output()
     attitudes = [(row.heading, row.pitch, row.roll) for row in rows]
     rotations = task.region.frame.rotations([row.lon for row in rows], [row.lat for row in rows], attitudes)
-    cameras: dict[Camera, Camera] = {}  # One instance of each, which remembers its field of view.
+    camera_of = cache(Camera.from_colmap)  # One instance of each, which remembers its field of view.
     by_classes = defaultdict(list)
     for row, rotation in zip(rows, rotations, strict=True):
-        camera = Camera.from_colmap(row.camera_model, row.camera_params, row.width, row.height)
+        camera = camera_of(row.camera_model, tuple(row.camera_params), row.width, row.height)
         seconds = row.captured_at.timestamp() if row.captured_at else NO_TIME
-        view = View(cameras.setdefault(camera, camera), rotation, row.x - bounds.west, row.y - bounds.south, seconds)
+        view = View(camera, rotation, row.x - bounds.west, row.y - bounds.south, seconds)
         by_classes[tuple(row.classes)].append(view)
     areas = [
         {"classes": list(classes), **area}

@@ -2,13 +2,22 @@
 -- One unit, if there is something to learn and a photo to use it on. Each training has every photo searched again.
 -- So a region of over 500 photos keeps its last fingerprint until there is a review for each 500 of them, or its
 -- labelled boxes have doubled or halved, or its classes or pictures of signs have changed.
-with photo as materialized (
+with photo as not materialized (
     select id, uid from image
     where region_id = %(region)s and blob is not null and x is not null and %(detector)s <> 'none' and %(learn)s <> 'never'
 ), searched as materialized (
-    select class, count(distinct image_id) as photos
-    from photo
-    join inspection on image_id = photo.id and source_id is not null, unnest(classes) class
+    select class, sum(photos)::bigint as photos
+    from (
+        select lists, count(*) as photos
+        from (
+            select array_agg(classes::text) as lists
+            from photo
+            join inspection on image_id = photo.id and source_id is not null
+            group by image_id
+        ) photo
+        group by lists
+    ) alike
+    cross join lateral (select distinct unnest(list::text[]) as class from unnest(lists) list) named
     group by class
 ), wanted as materialized (
     select class, coalesce(photos, 0) as labelled, (select count(*) from photo) - coalesce(photos, 0) as unlabelled

@@ -5,6 +5,10 @@ from pg_stat_user_tables
 join pg_class using (relname)
 where schemaname = 'urbanloc' and pg_class.oid = relid and n_mod_since_analyze > 200 + 0.2 * greatest(reltuples, 0);
 
+-- analyze_units --
+-- A stage's first tiles may be few among the other units. Taken for none, each lookup of a neighbour would scan them all.
+analyze (skip_locked) unit (region_id, stage, level, x, y);
+
 -- consume_changes --
 -- Each stage gets its own copy, since a build may leave some stages out. Both parts see the same rows.
 with consumed as (delete from input_change where region_id = %(region)s)

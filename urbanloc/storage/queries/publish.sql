@@ -4,18 +4,23 @@ select exists (
 );
 
 -- prepare --
-create temporary table affected (unit_id bigint primary key, result_id bigint, level int, x int, y int) on commit drop;
+create temporary table affected (unit_id bigint primary key, is_changed boolean, level int, x int, y int) on commit drop;
 create temporary table rival (candidate_id bigint, unit_id bigint, x int, y int, rank bigint, size int) on commit drop;
 create temporary table claim (candidate_id bigint, detection_id bigint) on commit drop;
 create temporary table chosen (candidate_id bigint primary key, unit_id bigint, object_id bigint unique) on commit drop;
-create temporary table shown (detection_id bigint, candidate_id bigint, captured_at timestamptz) on commit drop;
+create temporary table share (detection_id bigint, candidate_id bigint, object_id bigint) on commit drop;
+create temporary table settled (candidate_id bigint primary key, object_id bigint unique) on commit drop;
+create temporary table shown (detection_id bigint primary key, candidate_id bigint, object_id bigint) on commit drop;
+create temporary table seen (
+    candidate_id bigint primary key, sightings int, first_seen timestamptz, last_seen timestamptz
+) on commit drop;
 create temporary table fresh (object_id bigint primary key) on commit drop;
 create temporary table absorbed (object_id bigint primary key, candidate_id bigint) on commit drop;
 create temporary table earlier (id bigint primary key, x float8, y float8, sigma_m float8) on commit drop;
 
 -- find_affected_tiles --
 insert into affected
-select distinct unit.id, unit.result_id, unit.level, unit.x, unit.y
+select distinct unit.id, unit.published_id is distinct from unit.result_id, unit.level, unit.x, unit.y
 from unit changed
 join unit on unit.region_id = changed.region_id and unit.stage = 'objects' and unit.level = changed.level
     and unit.x between changed.x - 1 and changed.x + 1 and unit.y between changed.y - 1 and changed.y + 1
@@ -71,22 +76,64 @@ where not exists (select from outranked where outranked.candidate_id = rival.can
 analyze chosen;
 
 -- share_out_detections --
--- A detection shows one object: the best ranked that claims it, unless a tile that is left alone already has it.
-insert into shown
-select distinct on (detection_id) detection_id, candidate_id, captured_at
-from claim
+-- A detection shows one object: the best ranked that claims it. `object_id` is the one in these tiles that it shows now.
+-- Here and below, `offset 0` holds a lookup to its index. The planner would rather scan the whole region's rows.
+insert into share
+select detection_id, candidate_id, object_id
+from (
+    select distinct on (detection_id) detection_id, candidate_id
+    from claim
+    join chosen using (candidate_id)
+    join rival using (candidate_id)
+    order by detection_id, rank
+) best
+left join (
+    select sighting.*
+    from affected
+    join object using (unit_id)
+    cross join lateral (select * from sighting where object_id = object.id offset 0) sighting
+) sighting using (detection_id);
+analyze share;
+
+-- settle_unchanged --
+-- Most candidates of a tile that is only beside a change are on the map already, with the very same sightings.
+insert into settled
+select candidate_id, object.id
+from (
+    select candidate_id, min(object_id) as object_id, count(*) as sightings
+    from share
+    group by candidate_id
+    having count(object_id) = count(*) and min(object_id) = max(object_id)
+) whole
 join chosen using (candidate_id)
-join rival using (candidate_id)
-join detection on detection.id = detection_id
-join image on image.id = detection.image_id
-where not exists (
-    select from sighting
-    join object on object.id = sighting.object_id
-    where sighting.detection_id = claim.detection_id and object.unit_id not in (select unit_id from affected)
+join affected using (unit_id)
+join candidate on candidate.id = candidate_id
+join object on object.id = whole.object_id
+where not is_changed
+  and (object.unit_id, object.sightings, object.x, object.y) = (chosen.unit_id, whole.sightings, candidate.x, candidate.y);
+analyze settled;
+update chosen set object_id = settled.object_id from settled where settled.candidate_id = chosen.candidate_id;
+
+-- find_sightings --
+-- Those of the other candidates, without detections that have been deleted, or that a tile which is left alone has.
+with found as materialized (
+    select share.*, image.captured_at
+    from (select * from share where not exists (select from settled where candidate_id = share.candidate_id) order by 1) share
+    cross join lateral (
+        select captured_at from detection join image on image.id = image_id where detection.id = detection_id offset 0
+    ) image
+    where object_id is not null or not exists (
+        select from sighting
+        join object on object.id = sighting.object_id
+        where sighting.detection_id = share.detection_id and unit_id is not null
+        offset 0
+    )
+), summed as (
+    insert into seen select candidate_id, count(*), min(captured_at), max(captured_at) from found group by candidate_id
 )
-order by detection_id, rank;
-delete from chosen where not exists (select from shown where shown.candidate_id = chosen.candidate_id);
-analyze shown;
+insert into shown select detection_id, candidate_id, object_id from found;
+analyze shown, seen;
+delete from chosen where object_id is null and not exists (select from seen where seen.candidate_id = chosen.candidate_id);
 
 -- inherit_by_detections --
 -- Each object goes to the candidate that has most of its sightings, if those are half of either's. Where several go to
@@ -97,8 +144,7 @@ with best as (
         object.id as object_id, candidate_id, count(*) as shared, size, object.sightings, object.x, object.y
     from shown
     join rival using (candidate_id)
-    join sighting using (detection_id)
-    join object on object.id = sighting.object_id
+    join object on object.id = shown.object_id
     group by object.id, candidate_id, rank, size
     having 2 * count(*) >= least(size, object.sightings)
     order by object.id, count(*) desc, rank
@@ -119,6 +165,9 @@ with best as (
 )
 insert into absorbed select object_id, candidate_id from heir except select object_id, candidate_id from oldest;
 
+-- analyze_heirs --
+analyze chosen, absorbed;
+
 -- inherit_by_place --
 -- The rest pair with an unclaimed object of their class, withdrawn ones included, when each is the other's nearest.
 -- Heights are compared above the ground, since altitudes change with the drives that there are.
@@ -129,8 +178,9 @@ with pair as (
         chosen.candidate_id, near.id as object_id,
         row_number() over (partition by chosen.candidate_id order by cost, near.id) as for_candidate,
         row_number() over (partition by near.id order by cost, rank) as for_object
-    from chosen
+    from (select * from chosen where object_id is null offset 0) chosen
     join rival using (candidate_id)
+    join seen using (candidate_id)
     join candidate on candidate.id = chosen.candidate_id
     cross join lateral (
         select object.id, object.status, object.unit_id, object.sigma_m, object.last_seen, is_rejected,
@@ -144,13 +194,10 @@ with pair as (
           and object.region_id = %(region)s and object.class = candidate.class and object.sightings > 0
         offset 0
     ) near
-    where chosen.object_id is null
-      and distance ^ 2 <= greatest(%(near)s ^ 2, near.sigma_m ^ 2 + candidate.sigma_m ^ 2)
+    where distance ^ 2 <= greatest(%(near)s ^ 2, near.sigma_m ^ 2 + candidate.sigma_m ^ 2)
       and (near.is_rejected is not true or distance <= %(near)s)
       and near.status <> 'merged' and (near.unit_id is null or near.unit_id in (select unit_id from affected))
-      and (near.status <> 'gone' or candidate.changes ? 'gone' or exists (
-          select from shown where shown.candidate_id = candidate.id and captured_at <= near.last_seen
-      ))
+      and (near.status <> 'gone' or candidate.changes ? 'gone' or seen.first_seen <= near.last_seen)
       and not exists (select from chosen taken where taken.object_id = near.id)
       and not exists (select from absorbed where absorbed.object_id = near.id)
 )
@@ -184,11 +231,7 @@ select
     sigma_m, confidence, width_m, depth_m, height_m, above_ground_m, facing, sightings, first_seen, last_seen
 from chosen
 join candidate on candidate.id = chosen.candidate_id
-join (
-    select candidate_id, count(*) as sightings, min(captured_at) as first_seen, max(captured_at) as last_seen
-    from shown
-    group by candidate_id
-) seen using (candidate_id)
+join seen using (candidate_id)
 order by unit_id -- Neighbours then share pages, which spatial queries read far fewer of.
 on conflict (id) do update set (
     status, unit_id, class, label, x, y, geom, sigma_m, confidence, width_m, depth_m, height_m, above_ground_m, facing,
@@ -200,18 +243,34 @@ on conflict (id) do update set (
 )
 where object is distinct from excluded;
 
--- write_sightings --
-delete from shown using candidate where candidate.id = candidate_id and confidence < 0.5;
+-- drop_sightings --
+delete from shown using chosen, candidate
+where chosen.candidate_id = shown.candidate_id and candidate.id = chosen.candidate_id and confidence < 0.5;
 delete from sighting
-using object, affected
-where object.id = sighting.object_id and affected.unit_id = object.unit_id
-  and not exists (
-      select from shown join chosen using (candidate_id)
-      where (shown.detection_id, chosen.object_id) = (sighting.detection_id, sighting.object_id)
-  );
-insert into sighting (detection_id, object_id)
-select detection_id, object_id from shown join chosen using (candidate_id)
-on conflict (detection_id) do nothing;
+where detection_id = any(array(
+    select detection_id
+    from affected
+    join object using (unit_id)
+    cross join lateral (select * from sighting where object_id = object.id offset 0) sighting
+    where not exists (select from settled where settled.object_id = object.id)
+      and not exists (
+          select from shown join chosen using (candidate_id, object_id) where shown.detection_id = sighting.detection_id
+      )
+));
+
+-- add_sightings --
+-- In batches, since the server keeps a statement's pending checks of foreign keys in memory.
+with batch as (
+    select * from shown where detection_id > %(after)s order by detection_id limit %(most)s
+), added as (
+    insert into sighting (detection_id, object_id)
+    select detection_id, chosen.object_id
+    from batch
+    join chosen using (candidate_id)
+    where batch.object_id is distinct from chosen.object_id
+    on conflict (detection_id) do nothing
+)
+select max(detection_id) from batch;
 
 -- retire_objects --
 update object set status = 'merged', merged_into = chosen.object_id, unit_id = null

@@ -1,4 +1,4 @@
--- `region_id + 0` holds a lookup to its spatial index, even in a table that was just filled and has no statistics.
+-- `region_id + 0` and `offset 0` hold a lookup to its index, even in a table that was just filled and has no statistics.
 
 -- entries --
 select entry.*, east_m, north_m
@@ -27,11 +27,13 @@ delete from asset_shift where asset_id = any(%(ids)s::bigint[]);
 
 -- forget_visibility --
 delete from asset_visibility
-using unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
-cross join lateral (
-    select id from asset where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s offset 0
-) entry
-where asset_id = entry.id;
+where asset_id = any(array(
+    select entry.id
+    from unnest(%(xs)s::int[], %(ys)s::int[]) square (x, y)
+    cross join lateral (
+        select id from asset where in_square(x, y, square.x, square.y) and region_id + 0 = %(region)s offset 0
+    ) entry
+));
 
 -- covered_entries --
 -- Each at its place on the map, with the time of the last published photo of that.
@@ -52,10 +54,11 @@ left join lateral (select * from asset_shift where asset_id = entry.id offset 0)
 with searched as not materialized (
     select image_id, class, source_id is null as is_by_model
     from inspection, unnest(classes) class
-    where result_id is null or exists (select from unit where published_id = inspection.result_id)
+    where result_id is null or exists (select from unit where published_id = inspection.result_id offset 0)
 )
 select
-    image.id, captured_at, lon, lat, width, height, result.blob as reconstruction,
+    image.id, captured_at, lon, lat, width, height,
+    (select blob from result where id = pose.result_id) as reconstruction,
     coalesce(pose.x, image.x) as x, coalesce(pose.y, image.y) as y, pose.z,
     coalesce(pose.heading, image.heading) as heading, coalesce(pose.pitch, image.pitch) as pitch,
     coalesce(pose.roll, image.roll) as roll, coalesce(pose.camera_model, image.camera_model) as camera_model,
@@ -65,7 +68,6 @@ select
     array(select class from searched where image_id = image.id group by class having bool_and(is_by_model)) as by_model
 from image
 left join lateral (select * from owned_pose where image_id = image.id and is_published offset 0) pose on true
-left join result on result.id = pose.result_id
 where region_id + 0 = %(region)s and inside(image.x, image.y, %(west)s - 20, %(south)s - 20, %(east)s + 20, %(north)s + 20)
   and inside(coalesce(pose.x, image.x), coalesce(pose.y, image.y), %(west)s, %(south)s, %(east)s, %(north)s)
   and (pose.image_id is not null or pose_source = 'mapillary')
@@ -73,10 +75,10 @@ order by uid collate "C";
 
 -- unfused_detections --
 select image_id, class as kind, (box[1] + box[3]) / 2 as u, (box[2] + box[4]) / 2 as v
-from detection
-where image_id = any(%(images)s::bigint[]) and class = any(%(classes)s)
-  and (result_id is null or exists (select from unit where published_id = detection.result_id))
-  and not exists (select from sighting where detection_id = detection.id);
+from unnest(%(images)s::bigint[]) image (id)
+cross join lateral (select * from detection where image_id = image.id and class = any(%(classes)s) offset 0) detection
+where not exists (select from sighting where detection_id = detection.id offset 0)
+  and (result_id is null or exists (select from unit where published_id = detection.result_id offset 0));
 
 -- footprints --
 select st_asbinary(st_force2d(geom))
