@@ -107,11 +107,15 @@ analyze planned (unit_id);
 select reason, count(*) as units, count(unit_id) as known from planned where reason is not null group by reason;
 
 -- recorded_reasons --
+-- The planner takes nearly all units to be stale. `order by id` holds it to the index of the few that are.
 select reason, count(*) as units, count(*) as known
 from (
     select id, stale_reason(wanted, built_from, error, is_set_aside) as reason
-    from unit
-    where region_id = %(region)s and stage = %(stage)s and wanted is distinct from built_from
+    from (
+        select * from unit where region_id = %(region)s and stage = %(stage)s and wanted is distinct from built_from
+        order by id
+        offset 0
+    ) unit
     union all
     select id, 'no longer needed' from unit where region_id = %(region)s and stage = %(stage)s and wanted is null
 ) unit
