@@ -57,16 +57,16 @@ class Usage:
 
 
 @contextmanager
-def measured(memory: bool = False) -> Iterator[Usage]:
-    """Sampling memory takes CPU time, so it is done only on request."""
+def measured(memory: bool = False, apart_from: int | None = None) -> Iterator[Usage]:
+    """Sampling memory takes CPU time, so it is done only on request. `apart_from` is a process that does not count."""
     usage, finished = Usage(), threading.Event()
 
     def sample() -> None:
         while not finished.wait(0.5):
-            usage.peak_mb = max(usage.peak_mb, _family_bytes() / 2**20)
+            usage.peak_mb = max(usage.peak_mb, _family_bytes(apart_from) / 2**20)
 
     if memory:
-        usage.peak_mb = _family_bytes() / 2**20
+        usage.peak_mb = _family_bytes(apart_from) / 2**20
         threading.Thread(target=sample, daemon=True).start()
     cpu, started = _machine_cpu_seconds(), time.perf_counter()
     try:
@@ -81,10 +81,10 @@ def _machine_cpu_seconds() -> float:
     return times.user + times.nice + times.system
 
 
-def _family_bytes() -> int:
+def _family_bytes(apart_from: int | None) -> int:
     total = 0
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
         with suppress(psutil.Error):
             memory = process.memory_full_info()
-            total += getattr(memory, "pss", memory.rss)
+            total += getattr(memory, "pss", memory.rss) * (process.pid != apart_from)
     return total

@@ -1,7 +1,7 @@
-"""Planning a build of 100,000 tiles, and a build that finds nothing to do there: `python -m benchmarks.planning [N]`.
+"""Planning a region of 100,000 tiles: `python -m benchmarks.planning [N]`.
 
-The region is generated in SQL: N photos in each tile (by default one), each with a detection. Nothing is computed.
-For the build with nothing to do, every planned unit is marked as built.
+The region is generated in SQL: N photos in each tile (by default one), each with pixels and a detection. Nothing is
+computed, and every planned unit is marked as built.
 """
 
 import sys
@@ -11,15 +11,18 @@ from urbanloc.jobs.build.plan import plan_stage
 from urbanloc.jobs.stages.pipeline import STAGES
 
 COLUMNS, ROWS = 400, 250
+NEW_PHOTOS = 100
 
 FILL = """
 with source as (
-    insert into source (region_id, kind, location, options) values (%(region)s, 'photos', '', '{}') returning id
+    insert into source (region_id, kind, location, options) values (%(region)s, 'photos', random(), '{}')
+    returning id
 ), images as (
     insert into image (
         region_id, source_id, uid, name, blob, width, height, camera_model, camera_params, camera_source, lon, lat, x, y
     )
-    select %(region)s, source.id, n, n, md5(n::text), 640, 480, 'SIMPLE_PINHOLE', '{500,320,240}', 'exif',
+    select %(region)s, source.id, source.id || '/' || n, n, md5(n::text), 640, 480,
+        'SIMPLE_PINHOLE', '{500,320,240}', 'exif',
         9 + east / 75000, north / 111000, 500000 + east, north
     from source, (
         select n, (n / %(each)s %% %(columns)s + random()) * 256 - 32 as east,
@@ -38,24 +41,29 @@ select id, source_id, '1', 'bench', 'bench', '{0.4,0.4,0.5,0.5}' from images
 def measure(photos_per_tile):
     with scratch_workspace() as (workspace, _):
         region, db = workspace.add_region("city", crs="EPSG:32632"), workspace._session.stores.db
-        sizes = {"each": photos_per_tile, "columns": COLUMNS, "count": COLUMNS * ROWS * photos_per_tile}
-        db.connection.execute(FILL, {"region": region._record.id, **sizes})
+        record, count = region._record, COLUMNS * ROWS * photos_per_tile
+
+        def plan_all():
+            return sum(plan_stage(db, record, stage, adopt=True).to_run for stage in STAGES)
+
+        sizes = {"region": record.id, "each": photos_per_tile, "columns": COLUMNS, "count": count}
+        db.connection.execute(FILL, sizes)
         db.connection.execute("vacuum analyze")
-        with measured() as listing:
-            units = sum(stage.to_run for stage in region.plan().stages)
-        with measured() as recording:
-            for stage in STAGES:
-                plan_stage(db, region._record, stage, adopt=True)
+        with measured() as whole:
+            units = plan_all()
         db.connection.execute("update unit set built_from = wanted")
         db.connection.execute("vacuum analyze")
         with measured() as idle:
             assert not any(stage.to_run for stage in region.build().stages)
+        db.connection.execute(FILL, sizes | {"each": NEW_PHOTOS, "count": NEW_PHOTOS})
+        with measured() as local:
+            assert plan_all() >= NEW_PHOTOS
     return {
-        "Photos": sizes["count"],
-        "Units": units,
-        "Dry run, s": listing.seconds,
-        "Planning and recording the units, s": recording.seconds,
-        "Build with nothing to do, s": idle.seconds,
+        "Photos": f"{sizes['count']:,}",
+        "Units": f"{units:,}",
+        "The whole region, s": whole.seconds,
+        f"After {NEW_PHOTOS} new photos, s": local.seconds,
+        "A build with nothing to do, s": idle.seconds,
     }
 
 
