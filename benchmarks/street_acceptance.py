@@ -3,7 +3,7 @@
     python -m benchmarks.street_acceptance [fit] [curve]
 
 `fit` prints the constants of urbanloc/vision/street/verification.py. It uses the first stretch of Gardens Point,
-kitti-06 and one generated town. `curve` uses the second stretch, kitti-00 and another town.
+kitti-06 and two generated towns. `curve` uses the second stretch, kitti-00 and a third town.
 """
 
 import io
@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFilter
 
 from benchmarks import street_maps
 from benchmarks.harness import data, print_table, step
@@ -33,13 +33,19 @@ from urbanloc.vision.locating import Refusal
 from urbanloc.vision.street import localization, search
 from urbanloc.vision.street.features import SFM_FEATURES
 from urbanloc.vision.street.retrieval import retrieve
-from urbanloc.vision.street.verification import PLACE, WHOLE_VIEW, gather_evidence, support
+from urbanloc.vision.street.verification import OPTIONS, PLACE, WHOLE_VIEW, gather_evidence, support
 
 SECOND_STRETCH = "050.jpg"
 WRONG_M, NEARBY_M = 8.0, 50.0
 """Gardens Point's truth is good to about 6 m."""
+EXACT_WRONG_M = 2.0
+"""Where the true poses of the references are known."""
 POSTER_SHARES = (0.15, 0.3, 0.4, 0.45, 0.49)
-THRESHOLDS = (0.01, 0.1, 0.3, 0.6, 0.8, 0.9, 0.98)
+REAL_WEIGHT, WRONG_PLACE_WEIGHT, POSTER_WEIGHT = 3, 3, 2
+"""A generated photo's right pose counts once. Real photos are scarce, and a wrong answer is worse than a refusal."""
+WIDE_LENS_ONE_IN = 25
+"""No true photo here has a far wider lens than was guessed, as an action camera has, so some are treated as such."""
+THRESHOLDS = (0.03, 0.2, 0.5, 0.9)
 
 
 class Case(NamedTuple):
@@ -62,7 +68,10 @@ class Without(NamedTuple):
 
 
 def with_poster(mapped, elsewhere, share: float, is_shrunk: bool, random):
-    """Pastes a photo of the mapped place into one of another: a part at its own scale and place, or all of it."""
+    """Pastes a photo of the mapped place into one of another: a part at its own scale and place, or all of it.
+
+    Half are cut askew, with soft edges, so that the scores cannot rely on a perfect outline.
+    """
     source = Image.open(io.BytesIO(mapped.data)).convert("RGB")
     photo = Image.open(io.BytesIO(elsewhere.data)).convert("RGB").resize(source.size)
     across = math.sqrt(share) * (1 if is_shrunk else random.uniform(0.8, 1.35))
@@ -70,7 +79,11 @@ def with_poster(mapped, elsewhere, share: float, is_shrunk: bool, random):
     spare = source.size - size
     corner = spare // 2 if is_shrunk else (spare * random.uniform(0, (1, 0.6))).astype(int)
     box = (*corner.tolist(), *(corner + size).tolist())
-    photo.paste(source.resize(size.tolist()) if is_shrunk else source.crop(box), box)
+    mask, blur = Image.new("L", size.tolist()), random.choice([0, 1])
+    corners = np.abs([(0, 0), (1, 0), (1, 1), (0, 1)] - blur * random.uniform(0, 0.05, (4, 2))) * size
+    ImageDraw.Draw(mask).polygon(corners.ravel().tolist(), 255)
+    poster = source.resize(size.tolist()) if is_shrunk else source.crop(box)
+    photo.paste(poster, box, mask.filter(ImageFilter.GaussianBlur(int(blur))))
     photo.save(file := io.BytesIO(), "JPEG", quality=95)
     return replace(mapped, data=file.getvalue())
 
@@ -104,21 +117,25 @@ def cases(workspace, is_fitted: bool) -> Iterator[tuple[str, Case]]:
     yield "real drive", Case("mapped", road, drive, pd.read_csv(data(f"street/{name}/truth_queries.csv")))
     yield "real other town", Case("elsewhere", road, lund[::2])
     yield "real road posters", Case("poster", road, posters(drive, lund, 15))
-    town = Town(101 if is_fitted else 104, 1)
+    for seed in (101, 104) if is_fitted else (111,):
+        yield from ((f"generated {name} {seed}", case) for name, case in generated_cases(workspace, Town(seed, 1)))
+
+
+def generated_cases(workspace, town: Town) -> Iterator[tuple[str, Case]]:
     site, (_, folder, truth) = street_maps.mapped_town(workspace, town, has_rtk=True), walked(town, range(50))
     walk, other = list(site.queries(folder)), list(site.queries(walked(Town(town.seed + 2, 1), range(19))[1]))
-    yield "generated walk", Case("mapped", site, walk, truth)
-    yield "generated other town", Case("elsewhere", site, other)
-    yield "generated posters", Case("poster", site, posters(walk[::2], other, 20))
+    yield "walk", Case("mapped", site, walk, truth)
+    yield "other town", Case("elsewhere", site, other)
+    yield "posters", Case("poster", site, posters(walk[::2], other, 25))
     references = list(site.queries(folder.with_name("photos")))[::3]
     unknown = [replace(each, camera_source="guess") if number % 2 else each for number, each in enumerate(references)]
-    yield "generated posters of references", Case("poster", site, posters(unknown, other, 25))
+    yield "posters of references", Case("poster", site, posters(unknown, other, 20))
     if not (twin := TownFiles(folder.with_name("same-streets"))).photos.exists():
         write_survey(
             folder.with_name("same-streets"), alike := Town(town.seed + 4, 1), straight_street(alike, 10, step_m=5)
         )
-    yield "generated town with the same streets", Case("elsewhere", site, list(site.queries(twin.photos)))
-    yield "generated mirror images", Case("elsewhere", site, [mirrored(query) for query in walk[::5]])
+    yield "town with the same streets", Case("elsewhere", site, list(site.queries(twin.photos)))
+    yield "mirror images", Case("elsewhere", site, [mirrored(query) for query in walk[::5]])
 
 
 def trials(case: Case):
@@ -128,7 +145,8 @@ def trials(case: Case):
         is_hidden = case.kind == "elsewhere" and true
 
         def is_right(pose, query=query):
-            return case.kind == "mapped" and bool(case.site.errors(pose, true[query.name])["m"] < WRONG_M)
+            errors = case.site.errors(pose, true[query.name]) if case.kind == "mapped" else {"m": np.inf}
+            return bool(errors["m"] < (EXACT_WRONG_M if "deg" in errors else WRONG_M))
 
         yield query, Without(case.site, true[query.name][0]) if is_hidden else case.site.map, is_right
 
@@ -157,15 +175,19 @@ def fit(workspace) -> None:
     def measure(case):
         return [(gather_evidence(each), is_right) for each, is_right in registrations(case)]
 
-    place, view = [], []
+    place, view, is_wide = [], [], cycle([True] + [False] * (WIDE_LENS_ONE_IN - 1))
     for name, case in cases(workspace, is_fitted=True):
         for evidence, is_right in step(f"street-samples-{name}".replace(" ", "-"), partial(measure, case)):
-            # The walk's poses that are too far off are at the right place, where SfM has misplaced three references.
+            count = REAL_WEIGHT if name.startswith("real") else 1
+            # The real walk's poses that are too far off are at the right place, and its truth is rough.
             if case.kind != "poster" and (is_right or name not in ("real day", "real night")):
-                count = 1 if is_right else 5  # A wrong answer costs far more than a refusal.
-                place += [({key: evidence[key] for key in PLACE.weights}, is_right)] * count
+                sample = {key: evidence[key] for key in PLACE.weights}
+                place += [(sample, is_right)] * (count if is_right else WRONG_PLACE_WEIGHT)
             if is_right or case.kind == "poster":
-                view.append(({key: evidence[key] for key in WHOLE_VIEW.weights}, is_right))
+                sample = {key: evidence[key] for key in WHOLE_VIEW.weights}
+                if is_right and next(is_wide):
+                    sample["log_zoom"] = OPTIONS.min_log_zoom
+                view += [(sample, is_right)] * (count if is_right else POSTER_WEIGHT)
     for name, samples in (("PLACE", place), ("WHOLE_VIEW", view)):
         print(name, "=", Acceptance.fit(*zip(*samples, strict=True), penalty=1.0))
 
@@ -186,7 +208,7 @@ def curve(workspace) -> None:
         scores, right = np.array(step(f"street-curve-{name}".replace(" ", "-"), partial(measure, case))).T
         counts = {f"{least}": right[scores >= least] for least in THRESHOLDS}
         cells = {least: f"{each.sum():.0f} / {(1 - each).sum():.0f}" for least, each in counts.items()}
-        table.append({"photos": name, "count": len(scores), **cells})
+        table.append({"photos": name.rstrip("0123456789 "), "count": len(scores), **cells})
     for kind in ("Real", "Generated"):
         rows = [row | {"photos": row["photos"].partition(" ")[2]} for row in table if kind.lower() in row["photos"]]
         print_table(f"{kind} photos that were not fitted: right / wrong answers, by the least score accepted", rows)

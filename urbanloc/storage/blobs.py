@@ -137,10 +137,10 @@ def key_of_digest(prefix: str, sha256: str) -> str:
     return f"{prefix}/{sha256[:2]}/{sha256}"
 
 
-def pack(arrays: Mapping[str, Array]) -> bytes:
+def pack(arrays: Mapping[str, Array], compress: bool = False) -> bytes:
     """Named arrays as an `.npz` file, whose bytes depend on the arrays alone."""
     buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
+    (np.savez_compressed if compress else np.savez)(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()
 
 

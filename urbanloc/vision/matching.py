@@ -39,12 +39,13 @@ def nearest_neighbours(query: Array, others: Array, count: int = 4) -> tuple[Arr
     """
     device = best_device()
     right, found = _padded([others]).to(device)[0], []
-    at_once = max(_LANES, _PRODUCTS_AT_ONCE[device.type] // 4 // len(right) // _LANES * _LANES)
+    # On a CPU, the products of so few rows stay in the core's own cache.
+    at_once = max(_LANES, _PRODUCTS_AT_ONCE[device.type] // 12 // len(right) // _LANES * _LANES)
     for left in _padded([query]).to(device)[0].split(at_once):
         similarity = _products(left, right).view(len(left), -1, _LANES)
-        best, lanes = similarity.amax(dim=1).topk(count)
-        rows = similarity.gather(2, lanes[:, None].expand(-1, similarity.shape[1], -1)).argmax(dim=1)
-        found.append(torch.stack([rows * _LANES + lanes, best.long()]))
+        best, lanes = _largest(similarity.amax(dim=1), count)
+        rows = similarity.gather(2, lanes[:, None].expand(-1, similarity.shape[1], -1)).max(dim=1).indices
+        found.append(torch.stack([rows * _LANES + lanes, best]))
     indices, products = torch.cat(found, dim=1)[:, : len(query)].cpu().numpy()
     return indices.clip(max=len(others) - 1), products
 
@@ -54,6 +55,16 @@ def dot_products(left: Array, right: Array) -> Array:
     """Returns the (N, M) dot products of (N, D) and (M, D) int8 descriptors."""
     first, second = (_padded([side]).to(best_device())[0] for side in (left, right))
     return _products(first, second)[: len(left), : len(right)].cpu().numpy()
+
+
+def _largest(products: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The same as `topk`, which is several times slower on short rows. Each key holds a product and its index."""
+    length = products.shape[-1]
+    keys = products.long() * length + torch.arange(length, device=products.device)
+    found = [keys.amax(-1, keepdim=True)]
+    for _ in range(count - 1):
+        found.append(keys.scatter_(-1, found[-1] % length, -(2**62)).amax(-1, keepdim=True))
+    return torch.cat(found, -1) // length, torch.cat(found, -1) % length
 
 
 def _padded(sets: Sequence[Array]) -> torch.Tensor:

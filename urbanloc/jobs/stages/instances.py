@@ -62,7 +62,7 @@ def compute(task: Task) -> Output:
     low, high = scene.centers[:, :2].min(axis=0).tolist(), scene.centers[:, :2].max(axis=0).tolist()
     tile = {
         "region_id": task.region.id,
-        "blob": blobs.put(task.region.prefix, pack(landmarks.to_arrays())),
+        "blob": blobs.put(task.region.prefix, pack(landmarks.to_arrays(), compress=True)),
         "cameras": f"{tuple(low)},{tuple(high)}",
         "features": task.settings.features,
     }
@@ -72,7 +72,8 @@ def compute(task: Task) -> Output:
         "instance": list(_instance_rows(task, landmarks, middles)),
     }
     summary |= {"points": len(points), "buildings": len(middles)}
-    return Output(pack(vars(Recognizer.trained(samples, middles, scene.centers))), rows, summary)
+    recognizer = Recognizer.trained(samples, middles, scene.centers)
+    return Output(pack(recognizer.to_arrays(), compress=True), rows, summary)
 
 
 def _load(task: Task) -> tuple[Reconstruction, list[Row]]:

@@ -1,21 +1,21 @@
-"""The stage `patches`: the backbone's view of each posed photo, as it is and, for every other one, restyled."""
+"""The stage `patches`: the backbone's view of each posed photo, as it is and, for one in three, restyled."""
 
 import zlib
 
 import numpy as np
 
+from urbanloc.errors import InputError
 from urbanloc.ingest.pixels import decode
 from urbanloc.jobs.stages.stage import Output, Task
 from urbanloc.storage.blobs import pack, unpack
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.models.backbone import backbone
+from urbanloc.vision.street import quantization
 from urbanloc.vision.street.light import restyled
 from urbanloc.vision.street.patches import PATCH_PX, Layout, describe
 
-RESTYLED_SHARE = 0.5
-STEP_SIGMAS = 0.335
-"""Each channel is stored in 4 bits. This step gives a normal distribution the least error: 11% of its sigma."""
+RESTYLED_SHARE = 1 / 3
 
 
 def compute(task: Task) -> Output:
@@ -25,15 +25,11 @@ def compute(task: Task) -> Output:
     random = np.random.default_rng(zlib.crc32(image.uid.encode()))
     styles = [cut, restyled(cut, random)] if random.random() < RESTYLED_SHARE else [cut]
     patches = np.stack([describe(backbone(), layout, style) for style in styles])
-    means, steps = patches.mean(axis=1, keepdims=True), STEP_SIGMAS * patches.std(axis=1, keepdims=True) + 1e-6
-    levels = ((patches - means) / steps + 8).clip(0, 15).astype(np.uint8)
-    return Output(pack({"levels": levels[..., ::2] << 4 | levels[..., 1::2], "means": means, "steps": steps}))
+    return Output(pack(quantization.encode("patches", patches), compress=True))
 
 
 def unpack_patches(blob: bytes) -> Array:
     """By style, patch and channel. The photo as it is comes first."""
-    arrays = unpack(blob)
-    if "patches" in arrays:  # Version 0.1 stored 8 bits.
-        return np.asarray(arrays["patches"] * arrays["steps"])
-    levels = np.stack([arrays["levels"] >> 4, arrays["levels"] & 15], axis=-1).reshape(*arrays["levels"].shape[:2], -1)
-    return np.asarray((levels - np.float32(7.5)) * arrays["steps"] + arrays["means"])
+    if "patches_levels" not in (arrays := unpack(blob)):  # A photo that fails keeps the result of an older version.
+        raise InputError("the patches of one of its photos are out of date")
+    return quantization.decode("patches", arrays)

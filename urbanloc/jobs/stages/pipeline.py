@@ -66,11 +66,11 @@ STAGES = (
     ),
     Stage("coverage", "tile", 1, after=("align", "redetect"), reach_m=halos.OBJECTS_M, batch=8, is_light=True),
     Stage("objects", "tile", 3, after=("align", "redetect", "verify"), reach_m=halos.OBJECTS_M, is_light=True),
-    Stage("patches", "image", 2, after=("align",), reach_m=0, weights=lambda _: DINOV2, batch=16, gpu=True),
+    Stage("patches", "image", 3, after=("align",), reach_m=0, weights=lambda _: DINOV2, batch=16, gpu=True),
     Stage(
         "instances",
         "tile",
-        2,
+        3,
         after=("patches",),
         reach_m=halos.OBJECTS_M,
         settings=("features",),

@@ -9,6 +9,7 @@ import kornia.feature
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 from torch.nn.utils.rnn import pad_sequence
 
 from urbanloc.vision.arrays import Array
@@ -34,6 +35,11 @@ class XFeat:
     def __init__(self) -> None:
         self._model = kornia.feature.XFeat().eval()
         self._model.net.load_state_dict(torch.load(XFEAT.file(), "cpu", weights_only=True))
+        for module in self._model.modules():
+            match [*module.children()]:
+                case [torch.nn.Conv2d() as convolution, torch.nn.BatchNorm2d() as norm, _]:
+                    module.add_module("0", fuse_conv_bn_eval(convolution, norm))
+                    module.add_module("1", torch.nn.Identity())
         self._model.to(best_device(), memory_format=torch.channels_last)
 
     @batched(16)

@@ -8,10 +8,12 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from urbanloc.vision.arrays import Array
+from urbanloc.vision.arrays import Array, compiled
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.features import quantized
 from urbanloc.vision.reconstruction import Reconstruction
+from urbanloc.vision.street import quantization
+from urbanloc.vision.street.vectors import unit
 
 DESCRIPTOR_COLUMNS, XFEAT_COLUMNS = 128, 64
 MAX_SIGMA_M = 100.0
@@ -66,15 +68,24 @@ class Landmarks:
         if "doubts" in arrays:  # Version 0.1 stored this name, and only SfM's points.
             arrays |= {"covariance_roots": arrays.pop("doubts"), "is_xfeat": np.zeros(len(arrays["xyz"]), bool)}
         else:
-            has_tail, tails = ~arrays["is_xfeat"], arrays.pop("descriptor_tails")
-            arrays["descriptors"] = np.pad(arrays["descriptors"], ((0, 0), (0, tails.shape[1])))
-            arrays["descriptors"][has_tail, XFEAT_COLUMNS:] = tails
-        return cls(Points(*(arrays.pop(field.name) for field in fields(Points))), **arrays)
+            is_xfeat, descriptors = arrays["is_xfeat"], np.zeros((len(arrays["offsets"]), DESCRIPTOR_COLUMNS), np.int8)
+            descriptors[~is_xfeat] = quantized(unit(quantization.decode("sfm", arrays)))
+            descriptors[is_xfeat, :XFEAT_COLUMNS] = quantized(unit(quantization.decode("xfeat", arrays)))
+            seen_point = np.repeat(np.arange(len(is_xfeat), dtype=np.int32), arrays["track_lengths"])
+            xyz = arrays["centers"][0] + arrays["offsets"]
+            arrays |= {"xyz": xyz, "descriptors": descriptors, "seen_point": seen_point}
+        points = Points(*(arrays[field.name] for field in fields(Points)))
+        return cls(points, **{field.name: arrays[field.name] for field in fields(cls)[1:] if field.name in arrays})
 
     def to_arrays(self) -> dict[str, Array]:
+        """Descriptors take 4 bits a channel, and points are offsets from the first reference, in float32."""
         arrays = vars(self.points) | {field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        heads, tails = np.hsplit(self.points.descriptors, [XFEAT_COLUMNS])
-        return arrays | {"descriptors": heads, "descriptor_tails": tails[~self.points.is_xfeat]}
+        descriptors, is_xfeat = arrays.pop("descriptors"), self.points.is_xfeat
+        arrays["offsets"] = (arrays.pop("xyz") - self.centers[0]).astype(np.float32)
+        arrays["seen_in"] = self.seen_in[np.argsort(arrays.pop("seen_point"), kind="stable")]
+        arrays["track_lengths"] = self.track_lengths.astype(np.int32)
+        arrays |= quantization.encode("sfm", descriptors[~is_xfeat])
+        return arrays | quantization.encode("xfeat", descriptors[is_xfeat, :XFEAT_COLUMNS])
 
     @property
     def bytes(self) -> int:
@@ -100,29 +111,33 @@ class Landmarks:
         votes = self.votes(points)
         return np.argsort(-votes, kind="stable")[: min(count, np.count_nonzero(votes))]
 
+    def camera(self, reference: int) -> Camera:
+        assert self.cameras is not None
+        projection, width, height, *lens = self.cameras[reference].tolist()
+        return Camera(int(projection), int(width), int(height), tuple(lens))
+
     def project(self, reference: int, points: Array) -> tuple[Camera, Array]:
         """Returns a reference's camera, and the (N, 2) pixels of these points in it."""
-        assert self.rotations is not None and self.cameras is not None
-        projection, width, height, *lens = self.cameras[reference].tolist()
-        camera = Camera(int(projection), int(width), int(height), tuple(lens))
+        assert self.rotations is not None
+        camera = self.camera(reference)
         return camera, camera.pixels((self.points.xyz[points] - self.centers[reference]) @ self.rotations[reference].T)
 
     def seen_from(self, references: Array) -> Array:
         """The points that any of these see."""
         is_seen = np.zeros(len(self.points), bool)
-        is_seen[self._by_reference[references].indices] = True
+        is_seen[_columns(self._by_reference, references)] = True
         return np.flatnonzero(is_seen)
 
     def nearest_views(self, references: Array, center: Array) -> Array:
         """For each point, how far from `center` the nearest of these references is that sees it, if any does."""
-        gaps, seen = np.full(len(self.points), np.inf), self._by_reference[references]
-        distances = np.linalg.norm(self.centers[references] - center, axis=1)
-        np.minimum.at(gaps, seen.indices, np.repeat(distances, np.diff(seen.indptr)))
+        gaps, distances = np.full(len(self.points), np.inf), np.linalg.norm(self.centers[references] - center, axis=1)
+        for farthest in np.argsort(-distances):
+            gaps[_columns(self._by_reference, references[[farthest]])] = distances[farthest]
         return gaps
 
     def votes(self, points: Array) -> Array:
         """How many of these points each reference sees."""
-        return np.bincount(self._by_point[points].indices, minlength=len(self.centers))
+        return np.bincount(_columns(self._by_point, points), minlength=len(self.centers))
 
     @cached_property
     def _by_reference(self) -> sparse.csr_array:
@@ -132,6 +147,21 @@ class Landmarks:
     @cached_property
     def _by_point(self) -> sparse.csr_array:
         return self._by_reference.T.tocsr()
+
+
+def _columns(matrix: sparse.csr_array, rows: Array) -> Array:
+    """The same as `matrix[rows].indices`, whose overhead would be a tenth of a query's time."""
+    return _spans(matrix.indices, matrix.indptr[rows], matrix.indptr[rows + 1])
+
+
+@compiled
+def _spans(values: Array, starts: Array, ends: Array) -> Array:
+    joined, count = np.empty((ends - starts).sum(), values.dtype), 0
+    for span in range(len(starts)):
+        for index in range(starts[span], ends[span]):
+            joined[count] = values[index]
+            count += 1
+    return joined
 
 
 def mean_descriptors(scene: Reconstruction, descriptors: Sequence[Array]) -> Array:

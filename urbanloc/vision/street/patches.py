@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 PATCH_PX = 14
 LAYER = 7
-PATCHES = 432
+PATCHES = 256
 """In a photo. A panorama has `SECTOR_PATCHES` squared for each quarter turn."""
 SECTOR_PATCHES = 16
 REGIONS = 48

@@ -21,6 +21,7 @@ from urbanloc.vision.street.features import (
     extract_xfeat,
 )
 from urbanloc.vision.street.landmarks import Points
+from urbanloc.vision.street.outline import Edges
 from urbanloc.vision.street.patches import Layout, describe
 
 if TYPE_CHECKING:
@@ -88,6 +89,10 @@ class Photo:
         """(N,), one sigma of each."""
         sigmas = [options.noise_px * self.size[0] / found.size[0] for options, found in self.features.items()]
         return np.repeat(sigmas, list(map(len, self.features.values())))
+
+    @cached_property
+    def edges(self) -> Edges:
+        return Edges.of(self.rgb)
 
     def has_features_of(self, points: Points) -> Array:
         return np.isin(points.is_xfeat, [options.is_xfeat for options in self.features])

@@ -4,7 +4,7 @@ A tile learns a metric of its own, in which views and styles of one building lie
 building in that metric. Scores are cosines, so those of tiles that were trained apart can be compared.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,8 @@ import scipy.linalg
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.features import DESCRIPTOR_LENGTH, quantized
 from urbanloc.vision.matching import dot_products
+from urbanloc.vision.street import quantization
+from urbanloc.vision.street.patches import REGIONS
 from urbanloc.vision.street.training_samples import TrainingSamples
 from urbanloc.vision.street.vectors import clustered, group_means, unit
 
@@ -23,6 +25,7 @@ MAX_PROTOTYPES, TILE_PROTOTYPES = 40, 8000
 BACKGROUND_KINDS = 8
 """Sky, road, cars and the rest are too unlike to be one class."""
 _SHRINKAGE = 0.08
+_STORED_IN_HALVES = "metric", "global_descriptors"
 
 
 @dataclass(eq=False)
@@ -45,8 +48,17 @@ class Recognizer:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        renamed = {"looks": "global_descriptors", "look_of": "global_references"}  # As of version 0.1.
-        return cls(**{renamed.get(name, name): array for name, array in arrays.items()})
+        if "looks" in arrays:  # Version 0.1 stored these names.
+            arrays |= {"global_descriptors": arrays.pop("looks"), "global_references": arrays.pop("look_of")}
+        else:
+            regions = quantized(unit(quantization.decode("regions", arrays))).reshape(-1, REGIONS, len(arrays["mean"]))
+            arrays |= {name: arrays[name].astype(np.float32) for name in _STORED_IN_HALVES} | {"regions": regions}
+        return cls(**{field.name: arrays[field.name] for field in fields(cls) if field.name in arrays})
+
+    def to_arrays(self) -> dict[str, Array]:
+        arrays = vars(self) | {name: getattr(self, name).astype(np.float16) for name in _STORED_IN_HALVES}
+        regions = arrays.pop("regions").reshape(-1, len(self.mean))
+        return arrays | quantization.encode("regions", regions)
 
     @property
     def bytes(self) -> int:

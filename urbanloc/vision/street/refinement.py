@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from urbanloc.vision import pose
-from urbanloc.vision.arrays import Array
+from urbanloc.vision.arrays import Array, compiled
 from urbanloc.vision.pose import PoseEstimate, refine_absolute_pose
 from urbanloc.vision.street.landmarks import Points
 from urbanloc.vision.street.photo import Correspondences, Photo
@@ -27,6 +27,8 @@ class RefinementOptions:
     inlier_sigmas: float = 3.0
     max_error_ratio: float = 3.0
     """A point's own uncertainty widens its threshold at most so many times, or a vague point would match anything."""
+    search_sigmas: float = 40.0
+    """Matches that are farther than this from the coarse pose are dropped at once."""
     max_rounds: int = 8
     converged_m: float = 0.05
     """Each round chooses its inliers by the last pose, until the camera moves less than this."""
@@ -111,6 +113,9 @@ def refine_pose(photo: Photo, coarse: CoarsePose, tiles: Sequence[Tile]) -> Regi
     near, is_visible = photo.neighbours(points), np.isin(given.points, indices[0])
     keypoints = np.r_[given.keypoints[is_visible], near.keypoints]
     matched = np.r_[np.searchsorted(indices[0], given.points[is_visible]), near.points]
+    misses_px = np.abs(in_view.pixels[matched] - photo.pixels[keypoints]).max(axis=1)
+    is_close = misses_px < OPTIONS.search_sigmas * photo.noise_px[keypoints]
+    keypoints, matched = keypoints[is_close], matched[is_close]
     ranges = np.linalg.norm(points.xyz - estimate.center, axis=1).clip(1)
     depth_errors = np.linalg.norm(points.covariance_roots.astype(float), axis=(1, 2)) / ranges
     for round_ in range(OPTIONS.max_rounds):
@@ -122,9 +127,8 @@ def refine_pose(photo: Photo, coarse: CoarsePose, tiles: Sequence[Tile]) -> Regi
         options = pose.RefinementOptions(variance_factor=1 + len(inliers) / OPTIONS.independent_inliers)
         noise_px = photo.noise_px[keypoints[inliers]]
         noise_rad = np.hypot(noise_px / estimate.camera.focal, parallax * depth_errors[matched[inliers]])
-        for scale in OPTIONS.loss_scales:
-            adjusted = _adjust_points(estimate, photo.pixels[keypoints[inliers]], noise_rad, seen)
-            estimate, covariance = refine_absolute_pose(estimate, *adjusted, (scale,), options)
+        adjusted = _adjust_points(estimate, photo.pixels[keypoints[inliers]], noise_rad, seen)
+        estimate, covariance = refine_absolute_pose(estimate, *adjusted, OPTIONS.loss_scales, options)
         if slack == 1 and np.linalg.norm(estimate.center - last) < OPTIONS.converged_m:
             break
     distinct = (near.keypoints * len(points) + near.points)[near.is_distinct]
@@ -140,15 +144,12 @@ def refine_pose(photo: Photo, coarse: CoarsePose, tiles: Sequence[Tile]) -> Regi
 
 
 def _inliers(photo: Photo, at: PoseEstimate, keypoints: Array, points: Points, matched: Array, sigmas: float) -> Array:
-    """The matches within so many sigmas. A very uncertain point proves nothing, so the angle has a limit too."""
-    offsets = (points.xyz - at.center) @ at.rotation.T
-    rays = offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
-    angles = np.linalg.norm(rays[matched] - at.camera.rays(photo.pixels)[keypoints], axis=1)
-    near = np.flatnonzero(angles * at.camera.focal < sigmas * OPTIONS.max_error_ratio * photo.noise_px[keypoints])
-    residuals, jacobian = at.linearize(photo.pixels[keypoints[near]], points.xyz[matched[near]])
-    noise_rad = photo.noise_px[keypoints[near]] / at.camera.focal
-    whiteners = _whiteners(noise_rad, jacobian, points.covariance_roots[matched[near]])
-    return np.asarray(near[np.linalg.norm(np.einsum("nij,nj->ni", whiteners, residuals), axis=1) < sigmas])
+    """The matches within so many sigmas. A very uncertain point proves nothing, so the pixels have a limit too."""
+    residuals, jacobian = at.linearize(photo.pixels[keypoints], points.xyz[matched])
+    noise_px = photo.noise_px[keypoints]
+    whiteners = _whiteners(noise_px / at.camera.focal, jacobian, points.covariance_roots[matched].astype(float))
+    is_near = np.hypot(*residuals.T) < sigmas * OPTIONS.max_error_ratio * noise_px
+    return np.flatnonzero(is_near & (np.hypot(*np.einsum("nij,nj->in", whiteners, residuals)) < sigmas))
 
 
 def _adjust_points(at: PoseEstimate, pixels: Array, noise_rad: Array, points: Points) -> tuple[Array, Array, Array]:
@@ -165,13 +166,25 @@ def _adjust_points(at: PoseEstimate, pixels: Array, noise_rad: Array, points: Po
     return shifted, points.xyz + moves, _whiteners(noise_rad, jacobian, roots)
 
 
+@compiled
 def _whiteners(noise_rad: Array, jacobian: Array, covariance_roots: Array) -> Array:
-    """Returns (N, 2, 2) matrices from pixels to sigmas, for the noise of both keypoint and point."""
-    by_keypoint = jacobian[..., :3] * noise_rad[:, None, None]
-    roots = np.dstack([jacobian[..., 3:6] @ covariance_roots, by_keypoint])
-    (xx, xy), (_, yy) = np.einsum("nik,njk->ijn", roots, roots) + 1e-6 * np.eye(2)[..., None]
-    # This is the inverse of the covariance's Cholesky factor, spelled out since LAPACK is slow on many small matrices.
-    return np.array([[xx**-0.5, 0 * xx], (-xy / xx, xx / xx) / np.sqrt(yy - xy**2 / xx)]).transpose(2, 0, 1)
+    """Returns (N, 2, 2) matrices from pixels to sigmas, for the noise of both keypoint and point.
+
+    Each is the inverse of the Cholesky factor of the residual's covariance.
+    """
+    whiteners = np.zeros((len(jacobian), 2, 2))
+    for n in range(len(jacobian)):
+        xx, xy, yy = 1e-6, 0.0, 1e-6
+        for axis in range(3):
+            x, y = jacobian[n, 0, axis] * noise_rad[n], jacobian[n, 1, axis] * noise_rad[n]
+            u = v = 0.0
+            for k in range(3):
+                u += jacobian[n, 0, 3 + k] * covariance_roots[n, k, axis]
+                v += jacobian[n, 1, 3 + k] * covariance_roots[n, k, axis]
+            xx, xy, yy = xx + x * x + u * u, xy + x * y + u * v, yy + y * y + v * v
+        whiteners[n, 0, 0], whiteners[n, 1, 1] = xx**-0.5, (yy - xy**2 / xx) ** -0.5
+        whiteners[n, 1, 0] = -xy / xx * whiteners[n, 1, 1]
+    return whiteners
 
 
 def _next_door(tile: Tile, center: Array) -> Array:

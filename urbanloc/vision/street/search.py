@@ -45,6 +45,10 @@ class SearchOptions:
     ransac_sigmas: float = 5.0
     """Its threshold is wide, since it knows neither the distortion nor the points' covariances."""
     max_trials: int = 2000
+    shared_lens_inliers: float = 0.8
+    """The reference's lens must have this share of the inliers of a free one."""
+    shared_lens_sigmas: tuple[float, ...] = (0.05, 0.05, 0.05)
+    """Of its corrections, as in `Lens`. They are wider than those of EXIF, since the camera may only be similar."""
     rival_keypoints: int = 96
     """So many of a pose's inliers are sought elsewhere."""
     rival_share: float = 0.2
@@ -78,7 +82,7 @@ def poses_by_neighbours(photo: Photo, retrieval: Retrieval) -> Iterator[Registra
         keypoints, found = near.keypoints[distinct], near.points[distinct]
         kept = one_to_one(keypoints, found)[: OPTIONS.max_matches]
         matches = Correspondences(keypoints[kept], points[found[kept]])
-        if not (coarse := _estimate_pose(photo, photo.lens, candidate.tile, matches)):
+        if not (coarse := _estimate_pose_and_lens(photo, candidate, matches)):
             continue
         gaps = (np.linalg.norm(each.estimate.center - coarse.estimate.center) for each in found_before)
         if all(gap > OPTIONS.same_pose_m for gap in gaps) and (refined := refine_pose(photo, coarse, retrieval.tiles)):
@@ -104,7 +108,7 @@ def poses_by_lighterglue(photo: Photo, retrieval: Retrieval) -> Iterator[Registr
         )
         (matches,) = lighterglue()([(query[: OPTIONS.query_keypoints], reference[: OPTIONS.reference_points])])
         matched = Correspondences(rows[matches.indices[:, 0]], points[columns[matches.indices[:, 1]]])
-        coarse = _estimate_pose(photo, photo.lens, candidate.tile, matched)
+        coarse = _estimate_pose_and_lens(photo, candidate, matched)
         if coarse and (refined := refine_pose(photo, coarse, retrieval.tiles)):
             yield refined
 
@@ -207,6 +211,24 @@ def _in_sector(camera: Camera, pixels: Array, descriptors: Array, sector: int) -
         size[1] = size[0]
     indices = np.flatnonzero(pixels[:, 0] <= size[0])
     return indices, Keypoints(pixels[indices], descriptors[indices], size)
+
+
+def _estimate_pose_and_lens(photo: Photo, candidate: Candidate, matches: Correspondences) -> CoarsePose | None:
+    """An unknown lens is taken to be the reference's, if the photos have one shape and no other fits clearly better.
+
+    In a view of distant things, a longer lens farther back explains about as many matches as the true one does.
+    """
+    free = _estimate_pose(photo, photo.lens, candidate.tile, matches)
+    stated, landmarks = photo.lens.stated, candidate.tile.landmarks
+    if not photo.lens.is_guessed or landmarks.cameras is None:
+        return free
+    known = landmarks.camera(candidate.reference)
+    if known.projection != stated.projection or abs(known.height * stated.width / known.width - stated.height) > 1:
+        return free
+    lens = Lens(known.resized(stated.width, stated.height), OPTIONS.shared_lens_sigmas)
+    shared = _estimate_pose(photo, lens, candidate.tile, matches)
+    counts = [len(each.inliers.points) if each else 0 for each in (shared, free)]
+    return shared if counts[0] >= OPTIONS.shared_lens_inliers * counts[1] else free
 
 
 def _estimate_pose(

@@ -12,33 +12,34 @@ import numpy as np
 from urbanloc.vision.acceptance import Acceptance, Evidence
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import PERSPECTIVE
+from urbanloc.vision.street.outline import outline_strength
 from urbanloc.vision.street.refinement import Registration
 from urbanloc.vision.street.vectors import unit
 
 PLACE = Acceptance(
-    -3.54,
+    -2.12,
     {
-        "distinct": 0.66,
-        "without_xfeat": 4.36,
-        "coverage": 10.94,
-        "precision": 3.83,
-        "change_of_light": 20.92,
-        "inliers_outside": 1.41,
-        "extent": 2.76,
-        "local_similarity": 11.62,
+        "distinct": 1.98,
+        "without_xfeat": 6.61,
+        "coverage": 1.67,
+        "extent": 3.07,
+        "precision": 2.55,
+        "change_of_light": 18.76,
+        "local_similarity": 20.78,
+        "distinct_spread": 1.55,
     },
 )
 WHOLE_VIEW = Acceptance(
-    -2.81,
+    7.11,
     {
-        "inliers": 1.33,
-        "coverage": 4.25,
-        "inliers_outside": 0.68,
-        "distinct_outside": 0.71,
-        "outside_similarity": 36.66,
-        "local_similarity": 20.01,
-        "log_zoom": 3.43,
-        "extent": 1.22,
+        "inliers_outside": 0.86,
+        "distinct_spread": 0.86,
+        "coverage": 4.21,
+        "no_outline": 7.0,
+        "outside_similarity": 18.83,
+        "local_similarity": 41.54,
+        "log_zoom": 2.72,
+        "without_xfeat": 0.9,
     },
 )
 USUAL_APPEARANCE = {"change_of_light": 0.27, "outside_similarity": -0.02, "local_similarity": 0.05}
@@ -60,6 +61,8 @@ class VerificationOptions:
     max_parallax: float = 0.2
     """A point is expected to match if its parallax is under this, or no more than that of most inliers."""
     nearest_references: int = 3
+    min_log_zoom: float = -0.3
+    """A wide lens explains a shrunk view, as on a poster. Some lenses are truly wide, so this bounds what it costs."""
 
 
 OPTIONS = VerificationOptions()
@@ -73,7 +76,8 @@ def support(registration: Registration, mask: Array | slice = slice(None)) -> in
 def gather_evidence(registration: Registration) -> Evidence:
     """Distinct inliers say the most about the place, since similar facades give hundreds of the others.
 
-    A poster's inliers lie in one rectangle, outside which the photo and the map have detail that does not match.
+    A poster's inliers lie in one rectangle, which has an outline. Outside it, the photo and the map have detail that
+    does not match.
     """
     photo, in_view = registration.photo, registration.in_view
     max_parallax = max(OPTIONS.max_parallax, np.quantile(registration.parallax, 0.9))
@@ -88,33 +92,29 @@ def gather_evidence(registration: Registration) -> Evidence:
     inliers = keypoints[registration.keypoints]
     distinct = inliers[registration.is_distinct]
     projection = photo.lens.stated.projection
-    low, high = _densest_rectangle(distinct, OPTIONS.poster_shares[projection])
-
-    def is_outside(positions: Array) -> Array:
-        return np.asarray(((positions < low) | (positions > high)).any(axis=1))
-
-    def outside_ratio(matched: Array, possible: Array) -> float:
-        """The logarithm of how many of the matches are outside, over how many would be if they were spread evenly."""
-        return math.log((is_outside(matched).sum() + 1) / (is_outside(possible).mean() * len(matched) + 1))
-
+    poster_share = OPTIONS.poster_shares[projection]
+    rectangle = _densest_rectangle(distinct, poster_share)
     is_hit = _histogram(distinct, OPTIONS.cells) > 0
     is_busy, is_mapped = (_histogram(each, OPTIONS.cells) >= OPTIONS.min_detail for each in (keypoints, expected))
     if projection != PERSPECTIVE:  # Much of so wide a view may be of what the map never saw.
         is_busy &= is_mapped
         keypoints = np.vstack([keypoints[is_busy[_cells(keypoints)]], inliers])
     cells = _cells(patches)
-    residuals = registration.estimate.linearize(photo.pixels[registration.keypoints], registration.points.xyz)[0]
+    pixels = photo.pixels[registration.keypoints]
+    residuals = registration.estimate.linearize(pixels, registration.points.xyz)[0]
+    outline = outline_strength(photo.edges, pixels[registration.is_distinct] / photo.size) if len(distinct) else 0.0
+    expected_outside = _is_outside(keypoints, rectangle).mean() * len(distinct)  # If they were spread as keypoints are.
     return {
-        "inliers": math.log1p(support(registration)),
         "distinct": math.log1p(support(registration, registration.is_distinct)),
         "precision": -math.log(np.median(np.linalg.norm(residuals, axis=1) / photo.noise_px[registration.keypoints])),
-        "extent": math.log(is_hit.mean() / (2 * OPTIONS.poster_shares[projection]) + 0.01),
-        "log_zoom": min(registration.estimate.corrections[0], 0),  # A very wide lens explains a shrunk view.
+        "extent": math.log(is_hit.mean() / (2 * poster_share) + 0.01),
+        "coverage": math.log(is_hit.sum() / max((is_hit | is_busy & is_mapped).sum(), 1) + 0.05),
+        "inliers_outside": math.log1p(_is_outside(inliers, _densest_rectangle(inliers, poster_share)).sum()),
+        "distinct_spread": math.log((_is_outside(distinct, rectangle).sum() + 1) / (expected_outside + 1)),
+        "no_outline": -math.sqrt(outline),
+        "log_zoom": float(np.clip(registration.estimate.corrections[0], OPTIONS.min_log_zoom, 0)),
         "without_xfeat": float(not in_view.points.is_xfeat.any()),
-        "coverage": float(is_hit.sum() / max((is_hit | is_busy & is_mapped).sum(), 1)),
-        "inliers_outside": outside_ratio(inliers, expected),
-        "distinct_outside": outside_ratio(distinct, keypoints),
-        **_compare_appearance(registration, is_hit[cells], is_outside(patches) & is_busy[cells]),
+        **_compare_appearance(registration, is_hit[cells], _is_outside(patches, rectangle) & is_busy[cells]),
     }
 
 
@@ -146,6 +146,10 @@ def _compare_appearance(registration: Registration, is_hit: Array, is_outside: A
         "outside_similarity": min(float(np.average(to_near, 0, outside) - np.average(to_near, 0, hit)), 0),
         "local_similarity": float(np.average(to_near - to_far, 0, missed)),
     }
+
+
+def _is_outside(positions: Array, rectangle: tuple[Array, Array]) -> Array:
+    return np.asarray(((positions < rectangle[0]) | (positions > rectangle[1])).any(axis=1))
 
 
 def _cells(positions: Array) -> tuple[Array, ...]:

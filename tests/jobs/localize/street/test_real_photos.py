@@ -27,8 +27,8 @@ def test_another_walk_is_localized_with_an_unknown_lens(campus, data, light):
 
 def test_other_places_are_refused_even_with_a_poster_of_the_mapped_one(campus, data, tmp_path):
     names = "gardens-point/day/025.jpg", "gardens-point/night/030.jpg", "lund/05.jpg", "panoramas/1.jpg"
-    photo = Image.open(data / "street/lund/05.jpg").resize((960, 540))
-    photo.paste(Image.open(data / "street/gardens-point/day/064.jpg").crop(box := (150, 40, 810, 410)), box)
+    photo = Image.open(data / "street/lund/05.jpg").resize((640, 360))
+    photo.paste(Image.open(data / "street/gardens-point/day/064.jpg").crop(box := (100, 25, 540, 275)), box)
     photo.save(tmp_path / "poster.jpg")
     rows = campus.localize(tmp_path / "poster.jpg", *(data / "street" / name for name in names)).set_index("name")
     assert set(rows.status) == {"refused"}
