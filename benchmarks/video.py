@@ -25,6 +25,7 @@ from urbanloc.ingest.tracks.formats import read_track
 START = datetime(2024, 5, 1, 8, tzinfo=UTC).timestamp()
 LATE_S = 0.7
 LOOP_S = 6
+CAUSES = {"Without video": "cut out of its video", "Without GPS": "no GPS positions"}
 RUNS = (18, "disk"), (180, "disk"), (180, "S3")
 
 
@@ -89,8 +90,8 @@ def logs():
             read_track(Stored.at(path))
             outcomes["Read"] += 1
         except InputError as error:
-            outcomes[f"Refused: {str(error).removeprefix(f'{path}: ').partition('. ')[0]}"] += 1
-    return [{"Outcome": outcome, "Logs": count} for outcome, count in outcomes.items()]
+            outcomes[next((name for name, words in CAUSES.items() if words in str(error)), str(error))] += 1
+    return [outcomes]
 
 
 def positions(path):

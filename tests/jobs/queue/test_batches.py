@@ -1,14 +1,18 @@
 import io
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from tests.ingest.photos.films import gpx
+from tests.ingest.photos.make import save
 from tests.jobs.queue.conftest import eventually, held
 from tests.platform.http.conftest import flight  # noqa: F401
 from urbanloc import Workspace
 from urbanloc.errors import BusyError
-from urbanloc.jobs.queue import batches, calls
+from urbanloc.jobs.queue import batches, calls, uploads
+from urbanloc.jobs.requests.localize import Localize
 
 
 def assert_same(found, expected):
@@ -78,3 +82,11 @@ def test_photos_travel_through_s3_and_a_second_attempt_doubles_nothing(flight, c
         for _ in range(2):
             batches.localize(opened._session, calls.to_request(job.region, job.call), job.id, job.call.copied_to)
         assert_same(batches.results(opened.jobs._db, job.id), expected)
+
+
+def test_a_track_travels_with_the_photos(workspace, stores, tmp_path):
+    track = gpx(tmp_path / "logs/day.gpx")
+    request = Localize(region="any", paths=[save(tmp_path / "card/a.jpg")], track=track.parent)
+    call = batches.through_store(workspace._session, calls.to_call(request))
+    assert Path(call.options["track"], track.name).read_text() == track.read_text()
+    assert call.options["track"].startswith(uploads.location(stores, ""))
