@@ -53,7 +53,7 @@ def resolve_sides(
     is_labelled_back = groups.sums(side, rays["side"][members] < 0, 2 * count) > 0
     is_square = np.abs(_cosines(normals[obj], rays["ahead"][members])) > SIDES.min_cosine
     is_seen = groups.sums(side, is_square, 2 * count) >= SIDES.min_views
-    is_two_sided = is_seen.reshape(-1, 2).all(axis=1)
+    is_two_sided = is_seen[::2] & is_seen[1::2]
     was_looked_at = (is_sign & np.isfinite(odds).reshape(-1, 2).any(axis=1))[obj] & ~is_labelled_back[side]
     rays["side"][members[was_looked_at]] = np.where(abs(odds) > SIDES.min_log_odds, -np.sign(odds), 0)[
         side[was_looked_at]
@@ -64,7 +64,7 @@ def resolve_sides(
     passed = _was_passed_behind(objects, rays, normals, views, drives)
     has_fronts_only = passed.sum() >= SIDES.min_passed and is_two_sided[passed].mean() <= SIDES.max_two_sided
     is_front = np.where(np.isnan(odds), has_fronts_only, odds < -SIDES.split_log_odds) & ~is_labelled_back
-    is_pair = is_two_sided & is_front.reshape(-1, 2).all(axis=1)
+    is_pair = is_two_sided & is_front[::2] & is_front[1::2]
     assignment, moved = np.full(len(rays), -1), is_pair[obj] & is_reverse
     assignment[members[moved]] = (np.cumsum(is_pair) - 1)[obj[moved]]
     return objects.extend(rays, assignment, objects.states[is_pair]), np.append(np.arange(count), np.nonzero(is_pair))
