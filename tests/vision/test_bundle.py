@@ -110,7 +110,7 @@ def test_the_schur_complement_gives_the_step_of_the_full_normal_equations():
     step = -np.linalg.solve(normal, gradient)
     expected = moved(model, np.hstack([step[:poses].reshape(-1, 6), np.tile(step[poses:shared], (IMAGES, 1))]))
 
-    found = bundle._step(model, priors, bundle._Layout(model, lenses), NOISE_PX, 4.0, damping=0.0)
+    found = bundle._step(model, priors, bundle._Layout(model, priors, lenses), NOISE_PX, 4.0, damping=0.0)
     for name in ("rotations", "centers", "lenses"):
         assert getattr(found, name) == pytest.approx(getattr(expected, name), abs=1e-4)
     assert found.points == pytest.approx(model.points + step[shared:].reshape(-1, 3), abs=1e-4)

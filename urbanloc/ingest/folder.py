@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from urbanloc.errors import InputError
-from urbanloc.ingest import cameras_csv, pixels
+from urbanloc.ingest import cameras_csv, pixels, rig_config
 from urbanloc.ingest.coordinates import ToLonLat, needs_crs
 from urbanloc.ingest.disk_maps import DiskDict, DiskLists
 from urbanloc.ingest.listing import Listing, as_text, list_location, normal_name
@@ -32,8 +32,10 @@ class PhotoFolder:
         self.files, self.others, self.faults = found.photos, found.others, found.faults
         self.videos, self.sidecars, self.tracks = found.videos, found.sidecars, found.tracks
         self._to_lonlat = to_lonlat
-        for name, table in sorted(found.tables.items(), key=lambda each: normal_name(each[0]).count("/")):
-            self._add_rows(table, PurePosixPath(normal_name(as_text(name))).parent, report=only is None)
+        tables = [(PurePosixPath(normal_name(as_text(name))), table) for name, table in found.tables.items()]
+        # A deeper table overrides the ones above it, and any `cameras.csv` overrides a rig's intrinsics.
+        for path, table in sorted(tables, key=lambda each: (not _is_rig_config(each[0]), len(each[0].parts))):
+            (self._add_rigs if _is_rig_config(path) else self._add_rows)(table, path.parent, report=only is None)
 
     @cached_property
     def paths(self) -> dict[str, Path]:
@@ -53,6 +55,11 @@ class PhotoFolder:
 
     def _has(self, name: str) -> bool:
         return name in self.files or name in self.videos
+
+    def _add_rigs(self, config: PhotoFile, subfolder: PurePosixPath, report: bool) -> None:
+        folder, warnings = "".join(f"{part}/" for part in subfolder.parts), self.warnings if report else []
+        for name, values in rig_config.read_rigs(config, folder, self.files, warnings.append):
+            self.rows[name] = values
 
     def _add_rows(self, table: PhotoFile, subfolder: PurePosixPath, report: bool) -> None:
         def spelled(listed: str) -> str:
@@ -74,6 +81,10 @@ class PhotoFolder:
 
     def describe(self, name: str, tags: PhotoTags) -> PhotoTags:
         return with_row(tags, self.rows.get(name, {}))
+
+
+def _is_rig_config(path: PurePosixPath) -> bool:
+    return path.name.casefold() == rig_config.FILE_NAME
 
 
 def row_text(row: dict[str, Any] | None) -> str:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from urbanloc.errors import InputError
-from urbanloc.ingest import cameras_csv, pixels
+from urbanloc.ingest import cameras_csv, pixels, rig_config
 from urbanloc.ingest.disk_maps import DiskDict, DiskLists
 from urbanloc.ingest.listing import Listing, as_text, is_hidden, normal_name
 from urbanloc.ingest.stored import Stored, too_large
@@ -149,7 +149,7 @@ def _take_videos_and_tracks(
 
 
 def _is_table(name: str) -> bool:
-    return normal_name(name).rpartition("/")[2].casefold() == cameras_csv.FILE_NAME
+    return normal_name(name).rpartition("/")[2].casefold() in (cameras_csv.FILE_NAME, rig_config.FILE_NAME)
 
 
 def _members(archive: Stored) -> list[Zipped]:

@@ -54,6 +54,8 @@ class PhotoTags(pydantic.BaseModel):
     sequence: str | None = None
     author: str | None = None
     licence: str | None = None
+    rig: dict[str, Any] | None = None
+    """Its place in a rig, which only `rig_config.json` gives."""
 
     version: int = 1
     alt_reference: Literal["ellipsoid", "sea_level"] | None = None

@@ -28,13 +28,19 @@ def findings(db: Database, region: RegionRecord, stages: Collection[str]) -> Ite
 
 
 def _poses(db: Database, region: RegionRecord) -> Iterator[Finding]:
-    posed, focals, tilts, relative = db.row("align.count_posed", region=region.id)
+    posed, focals, tilts, relative, in_rigs, given, loose = db.row("align.count_posed", region=region.id)
     if left_out := db.rows("align.count_left_out", region=region.id):
         reasons = "; ".join(f"{row.reason} ({row.images})" for row in left_out)
         total = posed + sum(row.images for row in left_out)
         yield Finding(f"Posed {posed} of {total} photos. Left out: {reasons}.", is_problem=not posed)
     elif posed:
         yield Finding(f"Posed all {posed} photos.")
+    if in_rigs:
+        yield Finding(
+            f"{in_rigs} photos were posed in rigs: {given} with a given mount, {in_rigs - given} with an estimated one."
+        )
+    if loose:
+        yield Finding(f"{loose} photos of rig_config.json were posed singly, since they do not keep to one mount.")
     for count, what in ((focals, "focal length"), (tilts, "pitch and roll")):
         if count:
             yield Finding(

@@ -52,6 +52,8 @@ def compute(task: Task) -> Output:
     output.summary |= Counter(
         note for pose in output.rows.get("pose", ()) for note in _notes(images[pose["image_id"]], pose)
     )
+    if declared := [image for image in posed if images[image].rig]:
+        output.summary["not_in_their_rigs"] = max(0, len(declared) - output.summary.get("in_rigs", 0))
     # The model refers to keypoints by number, so it holds only for the features that it was made from.
     output.summary["features"] = sum(row.digest for row in task.within("features.in_bounds", 0)) % 2**52
     return output
@@ -113,6 +115,8 @@ def _blended(task: Task, reconstructions: dict[Tile, Submodels], own: list[int])
         "seam_m": round(2 * float(np.sqrt(np.mean(shared**2))), 3) if len(shared) else None,
         "anchored_by": ", ".join(accuracy.anchors) or "gps",
     }
+    if (slots := priors.rig_slots[priors.rig_slots["frame"] > 0]).size:
+        summary |= {"in_rigs": len(slots), "given_mounts": int(slots["rotation"].any(axis=(1, 2)).sum())}
     if set(accuracy.anchors) - {"exact fixes"}:
         free = replace(copies, priors=replace(copies.priors, landmarks=copies.priors.landmarks[:0]))
         moves = (blended.centers - blended_poses(free, is_owned).centers)[:, :2]
@@ -158,7 +162,15 @@ def is_close(task: Task, output: Output) -> bool:
     residuals = [row._asdict() for row in db.rows("control.residuals_of", result=task.unit.result_id)]
     if residuals != output.rows.get("control_residual", []):
         return False
-    exact = "features", "anchored_by", "overruled_focals", "overruled_tilts"
+    exact = (
+        "features",
+        "anchored_by",
+        "overruled_focals",
+        "overruled_tilts",
+        "in_rigs",
+        "given_mounts",
+        "not_in_their_rigs",
+    )
     return all(task.unit.summary.get(key) == output.summary.get(key) for key in exact) and all(
         np.linalg.norm([getattr(was, axis) - now[axis] for axis in "xyz"]) <= OPTIONS.tolerance_m
         and _angle_deg(was.rotation, now["rotation"]) <= OPTIONS.tolerance_deg

@@ -37,7 +37,7 @@ STAGES = (
         gpu=True,
         has_parts=True,
     ),
-    Stage("reconstruct", "tile", 2, after=("match",), reach_m=halos.WALLS_M, settings=("anchor",), has_parts=True),
+    Stage("reconstruct", "tile", 3, after=("match",), reach_m=halos.WALLS_M, settings=("anchor",), has_parts=True),
     Stage("align", "tile", 2, after=("reconstruct",), reach_m=halos.ALIGN_M),
     Stage("learn", "region", 1, settings=("detector",), weights=lambda _: DINOV2, gpu=True),
     Stage(

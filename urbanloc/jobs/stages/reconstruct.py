@@ -17,6 +17,7 @@ from urbanloc.vision.sfm import partitioning
 from urbanloc.vision.sfm.blend import Submodels
 from urbanloc.vision.sfm.georeference import Ground
 from urbanloc.vision.sfm.mapper import reconstruct
+from urbanloc.vision.sfm.rig_mapper import hold_rigs
 from urbanloc.vision.sfm.survey import tie_down
 from urbanloc.vision.sfm.view_graph import Pair, ViewGraph
 
@@ -36,7 +37,7 @@ def compute(task: Task) -> Output:
 
 
 def compute_part(task: Task, part: Part) -> bytes:
-    photos = Photos(task, halos.RECONSTRUCT_M)
+    photos = Photos(task, halos.RECONSTRUCT_M, with_descriptors=False)
     return pack(_reconstruct(task, photos, part) if photos.views else {})
 
 
@@ -52,7 +53,7 @@ def _reconstruct(task: Task, photos: Photos, share: Part) -> dict[str, Array]:
     parts = list(partitioning.partition(places))
     for part, part_confidence in parts[share.of(len(parts))]:
         graph = ViewGraph.subset(part, [photos.views[i] for i in part], list(map(photos.keypoints, part)), pairs)
-        found, left_out = reconstruct(graph, ground)
+        found, left_out = hold_rigs(graph, *reconstruct(graph, ground), ground)
         reasons |= left_out
         for submodel in (tie_down(each, graph, marks[~is_check], walls) for each in found):
             held = np.isin(ids[part], submodel.model.image_ids)

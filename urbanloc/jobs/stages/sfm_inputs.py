@@ -8,6 +8,7 @@ import numpy as np
 
 from urbanloc.geo.frame import Frame
 from urbanloc.jobs.stages.feature_io import unpack_features
+from urbanloc.jobs.stages.rig_inputs import mark_rigs
 from urbanloc.jobs.stages.stage import Task
 from urbanloc.storage.database import Row
 from urbanloc.vision.camera import Camera
@@ -26,7 +27,9 @@ class Photos:
     def __init__(self, task: Task, halo: float, with_descriptors: bool = True) -> None:
         stored = {row.id: row for row in task.within("features.in_bounds", halo)}
         rows = [row for row in task.within("images.in_bounds", halo) if row.id in stored]
-        self.views = [_view(row, task.region.frame) for row in rows]
+        mark_rigs(rows, views := [_view(row, task.region.frame) for row in rows])
+        order = sorted(range(len(rows)), key=lambda index: views[index].sequence)
+        rows, self.views = [rows[index] for index in order], [views[index] for index in order]
         self.feature_digests = np.array([stored[row.id].digest for row in rows], np.int64)
         blobs, keys = task.stores.blobs, [stored[row.id].blob for row in rows]
         self.features = lru_cache(CACHED_FEATURES)(lambda i: unpack_features(blobs.get(keys[i]), with_descriptors))

@@ -34,7 +34,10 @@ select
     coalesce(sum((summary ->> 'posed')::int), 0)::int as posed,
     sum((summary ->> 'overruled_focals')::int) as overruled_focals,
     sum((summary ->> 'overruled_tilts')::int) as overruled_tilts,
-    sum((summary ->> 'relative_heights')::int) as relative_heights
+    sum((summary ->> 'relative_heights')::int) as relative_heights,
+    sum((summary ->> 'in_rigs')::int) as in_rigs,
+    sum((summary ->> 'given_mounts')::int) as given_mounts,
+    sum((summary ->> 'not_in_their_rigs')::int) as not_in_their_rigs
 from unit
 join result on result.id = unit.published_id
 where region_id = %(region)s and stage = 'align';

@@ -115,7 +115,7 @@ select
     id, uid, name, blob, width, height, device, camera_model, camera_params, camera_source, pose_source, lon, lat,
     alt, x, y, heading, pitch, roll, accuracy_m, accuracy_deg, captured_at, sequence,
     (tags ->> 'is_tracked')::boolean and not tags -> 'overridden' ? 'lon' as is_tracked,
-    lever_arm
+    lever_arm, rig, (select location from source where source.id = image.source_id)
 from image
 where region_id = %(region)s and inside(x, y, %(west)s, %(south)s, %(east)s, %(north)s)
 order by sequence collate "C", captured_at, name collate "C", uid;

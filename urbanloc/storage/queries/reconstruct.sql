@@ -4,12 +4,14 @@ select %(level)s::int as level, x, y, inputs || jsonb_strip_nulls(jsonb_build_ob
     'dsm', (select sum(digest) from raster_tile where region_id = %(region)s and layer = 'dsm' and bounds && in_view),
     'buildings', (select sum(digest) from building where region_id = %(region)s and bounds && in_view),
     'control', control.digest,
-    'lever arms', lever_arms
+    'lever arms', lever_arms,
+    'rigs', rigs
 )) as inputs
 from (
     select
         tile.x, tile.y, jsonb_build_object('images', sum(image.digest), 'matches', sum(matched.digest)) as inputs,
-        sum(hash_record_extended(row(image.id, lever_arm), 0)) filter (where lever_arm is not null) as lever_arms
+        sum(hash_record_extended(row(image.id, lever_arm), 0)) filter (where lever_arm is not null) as lever_arms,
+        sum(hash_record_extended(row(image.id, rig::text), 0)) filter (where rig is not null) as rigs
     from nearby_image image
     left join lateral (
         select digest

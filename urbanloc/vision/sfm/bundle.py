@@ -1,4 +1,4 @@
-"""Bundle adjustment of poses, lenses and points, together with the GPS, compass and gravity priors."""
+"""Bundle adjustment of poses, lenses and points, together with the GPS, compass and gravity priors, and rigs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from urbanloc.vision.priors import GUESSED_CENTER_SIGMA, LENS_SIGMAS
 from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm import bundle_kernels as kernels
 from urbanloc.vision.sfm.priors import Priors, cauchy_loss
+from urbanloc.vision.sfm.rigs import RigTerms
 from urbanloc.vision.sfm.view_graph import View
 
 
@@ -83,7 +84,7 @@ class SharedIntrinsics:
 def _setting(view: View) -> tuple[object, ...]:
     camera = view.camera
     focal = round(camera.focal / max(camera.width, camera.height), 3)
-    return view.device or view.sequence, view.calibration, camera.projection, focal, camera.lens[4:]
+    return view.rig_camera or view.device or view.sequence, view.calibration, camera.projection, focal, camera.lens[4:]
 
 
 def reprojection_errors(model: Reconstruction, noise_px: Array) -> Array:
@@ -95,12 +96,13 @@ def bundle_adjust(
     model: Reconstruction, priors: Priors, lenses: SharedIntrinsics, noise_px: Array, loss_px: float
 ) -> Reconstruction:
     """Minimizes the Cauchy loss, at a scale of `loss_px`, by Levenberg-Marquardt with the Schur complement."""
-    layout = _Layout(model, lenses)
+    layout = _Layout(model, priors, lenses)
 
     def cost_of(candidate: Reconstruction) -> float:
         seen = cauchy_loss(reprojection_errors(candidate, noise_px) ** 2, loss_px)[0]
         lens_cost = float((lenses.corrections(candidate.lenses) ** 2 * lenses.weights).sum() / 2)
-        return seen + lens_cost + priors.linearize(candidate.rotations, candidate.centers)[0]
+        poses = candidate.rotations, candidate.centers
+        return seen + lens_cost + priors.linearize(*poses)[0] + layout.rigs.cost(*poses)
 
     cost, damping = cost_of(model), 1e-7
     for _ in range(OPTIONS.max_iterations):
@@ -138,7 +140,7 @@ def focal_steps(
     model: Reconstruction, priors: Priors, lenses: SharedIntrinsics, noise_px: Array, loss_px: float
 ) -> tuple[Array, Array]:
     """Returns the Gauss-Newton step of each group's log focal length, and the sigma that its covariance gives."""
-    factors, gradient, *_ = _normal_equations(model, priors, _Layout(model, lenses), noise_px, loss_px, 1e-9)
+    factors, gradient, *_ = _normal_equations(model, priors, _Layout(model, priors, lenses), noise_px, loss_px, 1e-9)
     unknowns = np.arange(len(gradient) - lenses.weights.size, len(gradient), 3)
     columns = factors.solve(np.equal.outer(np.arange(len(gradient)), unknowns).astype(float))
     return -gradient @ columns, np.sqrt(np.abs(columns[unknowns].diagonal()))
@@ -148,16 +150,17 @@ def pose_covariances(
     model: Reconstruction, priors: Priors, lenses: SharedIntrinsics, noise_px: Array, loss_px: float
 ) -> Array:
     """Returns the (I, 6, 6) covariances of the cameras' translations and rotation vectors, by a dense inverse."""
-    factors, gradient, *_ = _normal_equations(model, priors, _Layout(model, lenses), noise_px, loss_px, 1e-9)
+    factors, gradient, *_ = _normal_equations(model, priors, _Layout(model, priors, lenses), noise_px, loss_px, 1e-9)
     unknowns = np.arange(6 * len(model.image_ids)).reshape(-1, 6)
     return np.asarray(factors.solve(np.eye(len(gradient)))[unknowns[:, :, None], unknowns[:, None, :]])
 
 
 class _Layout:
-    """Which cameras share points, and where each camera's nine unknowns sit among all the unknowns."""
+    """Which cameras share points, and where each camera's nine unknowns sit among the poses, mounts and lenses."""
 
-    def __init__(self, model: Reconstruction, lenses: SharedIntrinsics) -> None:
-        self.lenses, count = lenses, len(model.image_ids)
+    def __init__(self, model: Reconstruction, priors: Priors, lenses: SharedIntrinsics) -> None:
+        self.lenses, self.rigs, count = lenses, RigTerms(priors.rig_slots), len(model.image_ids)
+        self.first_lens = 6 * count + self.rigs.unknowns
         self.starts = np.concatenate([[0], np.cumsum(np.bincount(model.seen_point))])
         ones = np.ones(len(model.seen_in), np.float32)
         sees = sparse.csr_array((ones, (model.seen_point, model.seen_in)), shape=(len(model.points), count))
@@ -165,8 +168,10 @@ class _Layout:
         self.blocks.sort_indices()
         self.block_of = np.zeros((count, count), np.int32)
         self.block_of[self.blocks.nonzero()] = np.arange(self.blocks.nnz)
-        columns = np.hstack([np.arange(6 * count).reshape(-1, 6), 6 * count + 3 * lenses.group[:, None] + range(3)])
-        self.to_cameras = sparse.eye_array(6 * count + lenses.weights.size, format="csr")[columns.ravel()]
+        columns = np.hstack(
+            [np.arange(6 * count).reshape(-1, 6), self.first_lens + 3 * lenses.group[:, None] + range(3)]
+        )
+        self.to_cameras = sparse.eye_array(self.first_lens + lenses.weights.size, format="csr")[columns.ravel()]
 
 
 def _residuals(model: Reconstruction, noise_px: Array, with_jacobians: bool) -> tuple[Array, Array]:
@@ -196,11 +201,14 @@ def _normal_equations(
     upper = sparse.bsr_array((blocks, layout.blocks.indices, layout.blocks.indptr)).tocsr()
     half = layout.to_cameras.T @ upper @ layout.to_cameras
     corrections = lenses.corrections(model.lenses)
-    diagonal = np.concatenate([np.full(prior_gradient.size, 1e-6), lenses.weights.ravel()])
+    diagonal = np.concatenate([np.full(layout.first_lens, 1e-6), lenses.weights.ravel()])
     rhs = layout.to_cameras.T @ gradient.ravel()
-    rhs[prior_gradient.size :] += (lenses.weights * corrections).ravel()
-    normal = (half + half.T + sparse.diags_array(diagonal)).tocsc()
-    factors = splu(normal, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    rhs[layout.first_lens :] += (lenses.weights * corrections).ravel()
+    normal = half + half.T + sparse.diags_array(diagonal)
+    if layout.rigs.unknowns:
+        rig_gradient, rig_hessian = layout.rigs.linearize(model.rotations, model.centers, len(rhs))
+        normal, rhs = normal + rig_hessian, rhs + rig_gradient
+    factors = splu(normal.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     return factors, rhs, point_steps, couplings
 
 

@@ -38,7 +38,7 @@ def _from_given_poses(graph: ViewGraph) -> Initialization | None:
     rotations = np.array([np.eye(3) if view.rotation is None else view.rotation for view in graph.views])
     centers = np.nan_to_num([view.position for view in graph.views])
     moved = [pair for pair in graph.pairs if posed[pair.first] and posed[pair.second] and pair.direction.any()]
-    pairs = _rotation_inliers(rotations, moved) if moved else []
+    pairs = rotation_inliers(rotations, moved) if moved else []
     pairs = _direction_inliers(rotations, centers, pairs, OPTIONS.max_given_direction_error)
     return _result(graph, rotations, centers, posed, pairs) if len(pairs) > 0.75 * len(moved) else None
 
@@ -46,7 +46,7 @@ def _from_given_poses(graph: ViewGraph) -> Initialization | None:
 def _from_pairs(graph: ViewGraph) -> Initialization | None:
     count = len(graph.views)
     rotations = averaging.average_rotations(count, graph.pairs)
-    pairs = _rotation_inliers(rotations, graph.pairs)
+    pairs = rotation_inliers(rotations, graph.pairs)
     pairs, centers = averaging.average_centers(rotations, pairs, graph.views, graph.keypoints)
     if not pairs:
         return None
@@ -65,6 +65,6 @@ def _result(graph: ViewGraph, rotations: Array, centers: Array, posed: Array, pa
     return Initialization(Reconstruction.without_points(ids, rotations, centers, cameras), posed, pairs)
 
 
-def _rotation_inliers(rotations: Array, pairs: list[Pair]) -> list[Pair]:
+def rotation_inliers(rotations: Array, pairs: list[Pair]) -> list[Pair]:
     errors = np.linalg.norm(averaging.rotation_errors(rotations, pairs), axis=1)
     return [pair for pair, error in zip(pairs, errors, strict=True) if error < OPTIONS.max_rotation_error]

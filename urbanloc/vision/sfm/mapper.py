@@ -17,7 +17,7 @@ from urbanloc.vision.sfm.clock_offset import correct_clock_offsets
 from urbanloc.vision.sfm.fixes import weigh_fixes, without_biases
 from urbanloc.vision.sfm.georeference import Ground, align_to_priors, georeference, tie_to_ground
 from urbanloc.vision.sfm.gravity import estimate_gravity
-from urbanloc.vision.sfm.initialization import initialize_poses
+from urbanloc.vision.sfm.initialization import Initialization, initialize_poses
 from urbanloc.vision.sfm.priors import Priors
 from urbanloc.vision.sfm.tracks import Tracks
 from urbanloc.vision.sfm.two_view import verify_matches
@@ -152,12 +152,18 @@ def _without_false_pairs(graph: ViewGraph, model: Reconstruction, ground: Ground
 
 
 def _largest_submodel(graph: ViewGraph, ground: Ground | None, leave_out: LeaveOut) -> Submodel | None:
-    """Alternates triangulation, registration, georeferencing and bundle adjustment on a connected graph."""
     initial = initialize_poses(graph)
     if initial is None or initial.posed.sum() < OPTIONS.min_images:
         leave_out(graph.views, NO_MOTION if initial is None else TOO_FEW)
         return None
     leave_out(graph.views, NO_FIT)
+    return refine_submodel(graph, initial, ground, leave_out)
+
+
+def refine_submodel(
+    graph: ViewGraph, initial: Initialization, ground: Ground | None, leave_out: LeaveOut
+) -> Submodel | None:
+    """Alternates triangulation, registration, georeferencing and bundle adjustment on a connected graph."""
     model, posed, lenses = initial.model, initial.posed, SharedIntrinsics.of(graph.views)
     lenses.stated[:, 2:4] = model.lenses[:, 2:4]  # An earlier solution may have moved the principal points.
     noise_px = _noise_px(graph)
@@ -169,7 +175,7 @@ def _largest_submodel(graph: ViewGraph, ground: Ground | None, leave_out: LeaveO
         model, points = tracks.triangulate(model, posed, tolerances)
         while step is not COARSE and _register_images(model, posed, tracks, points, noise_px):
             model, points = tracks.triangulate(model, posed, tolerances)
-        model, posed = _filter_images(model)
+        model, posed = _filter_images(model, graph.views)
         if posed.sum() < OPTIONS.min_images:
             return None
         part = graph.subgraph(posed)
@@ -191,12 +197,12 @@ def _largest_submodel(graph: ViewGraph, ground: Ground | None, leave_out: LeaveO
     lost = outliers.unsupported_outliers(graph, model.with_images(posed), OPTIONS.min_points)
     is_lost = np.isin(model.image_ids, lost)
     inliers = (reprojection_errors(model, noise_px) < OPTIONS.max_error_px) & ~is_lost[model.seen_in]
-    model, kept = _filter_images(model.with_observations(inliers))
+    model, kept = _filter_images(model.with_observations(inliers), graph.views)
     if kept.sum() < OPTIONS.min_images:
         return None
     model = model.with_images(kept)
-    errors = np.bincount(model.seen_in, reprojection_errors(model, noise_px[kept])) / np.bincount(model.seen_in)
-    return Submodel(model, priors[kept[posed]], errors)
+    errors = np.bincount(model.seen_in, reprojection_errors(model, noise_px[kept]), kept.sum())
+    return Submodel(model, priors[kept[posed]], errors / np.bincount(model.seen_in, minlength=kept.sum()).clip(1))
 
 
 def _georeference(
@@ -213,10 +219,15 @@ def _georeference(
     return tie_to_ground(placed, priors, ground) if ground else (placed, priors)
 
 
-def _filter_images(model: Reconstruction) -> tuple[Reconstruction, Array]:
-    """Drops the observations of images that have too few, and returns the mask of the images that remain."""
+def _filter_images(model: Reconstruction, views: Sequence[View]) -> tuple[Reconstruction, Array]:
+    """Drops the observations of images that have too few, and returns the mask of the images that remain.
+
+    Those of a rig's frame count together, so a camera that faces a blank wall is posed by the others.
+    """
+    frames = np.array([view.rig_slot.frame for view in views])
+    frames = np.where(frames > 0, len(views) + frames, np.arange(len(views)))
     while True:
-        enough = np.bincount(model.seen_in, minlength=len(model.image_ids)) >= OPTIONS.min_points
+        enough = np.bincount(frames[model.seen_in], minlength=frames.max() + 1)[frames] >= OPTIONS.min_points
         if enough[model.seen_in].all():
             return model, enough
         model = model.with_observations(enough[model.seen_in])
@@ -247,15 +258,22 @@ def _register_images(model: Reconstruction, posed: Array, tracks: Tracks, points
     return bool(posed.sum() > before)
 
 
+def adjusted_lenses(views: Sequence[View], model: Reconstruction) -> Array:
+    """Returns each view's lens, with the corrections that the model found for the photos which share it."""
+    lenses, number = SharedIntrinsics.of(views), {view.image_id: index for index, view in enumerate(views)}
+    posed = lenses[np.array([number[image_id] for image_id in model.image_ids.tolist()])]
+    shifts = np.zeros((len(lenses.weights), 2))
+    shifts[posed.group] = (model.lenses - posed.stated)[:, 2:4] / posed.stated[:, :1]
+    return lenses.shifted(shifts).corrected(posed.corrections(model.lenses))
+
+
 def _recalibrated(graph: ViewGraph, model: Reconstruction) -> ViewGraph | None:
     """Verifies the pairs again with the adjusted lenses, if those turned out far from what was assumed."""
-    lenses, posed = SharedIntrinsics.of(graph.views), np.isin([view.image_id for view in graph.views], model.image_ids)
-    corrections = lenses[posed].corrections(model.lenses)
-    shifts = np.zeros((len(corrections), 2))
-    shifts[lenses.group[posed]] = (model.lenses - lenses.stated[posed])[:, 2:4] / lenses.stated[posed, :1]
+    lenses, adjusted = SharedIntrinsics.of(graph.views), adjusted_lenses(graph.views, model)
+    corrections, shifts = lenses.corrections(adjusted), (adjusted - lenses.stated)[:, 2:4] / lenses.stated[:, :1]
     if np.abs(corrections[:, :2]).max() < OPTIONS.max_lens_correction and np.abs(shifts).max() < OPTIONS.max_shift:
         return None
-    return _verified_again(graph, lenses.shifted(shifts).corrected(corrections))
+    return _verified_again(graph, adjusted)
 
 
 def _verified_again(graph: ViewGraph, lenses: Array) -> ViewGraph | None:

@@ -11,6 +11,7 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.geometry import cross_matrix
 from urbanloc.vision.priors import SENSORS
 from urbanloc.vision.sfm.landmarks import LANDMARK, linearize_landmarks
+from urbanloc.vision.sfm.rigs import RIG_SLOT
 from urbanloc.vision.sfm.view_graph import View
 
 OUTLIER_SIGMAS = 3.0  # The scale of the Cauchy loss on each prior, since fixes and compasses have heavy tails.
@@ -37,10 +38,13 @@ class Priors:
     tilt_forms: Array  # With `up` in the camera's frame, the cost is `up @ form @ up`.
     receivers: Array = field(default_factory=lambda: np.zeros(0, RECEIVER), kw_only=True)
     landmarks: Array = field(default_factory=lambda: np.zeros(0, LANDMARK), kw_only=True)  # Any number for an image.
+    rig_slots: Array = field(default_factory=lambda: np.zeros(0, RIG_SLOT), kw_only=True)
 
     def __post_init__(self) -> None:
         if not len(self.receivers):
             self.receivers = np.zeros(len(self.positions), RECEIVER)
+        if not len(self.rig_slots):
+            self.rig_slots = np.zeros(len(self.positions), RIG_SLOT)
 
     @classmethod
     def of(cls, views: Sequence[View], tilt_forms: Array) -> Self:
@@ -50,7 +54,8 @@ class Priors:
         north_weights = sequence_weights(views) / np.radians([view.heading_accuracy_deg for view in views]) ** 2
         receivers = np.array([(_drive(view), 0, view.lever_arm) for view in views], RECEIVER)
         weights = np.isfinite(positions) / sigmas**2
-        return cls(np.nan_to_num(positions), weights, norths, north_weights, tilt_forms, receivers=receivers)
+        records = {"receivers": receivers, "rig_slots": np.array([tuple(view.rig_slot) for view in views], RIG_SLOT)}
+        return cls(np.nan_to_num(positions), weights, norths, north_weights, tilt_forms, **records)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:

@@ -11,6 +11,7 @@ from urbanloc.vision.geometry import cross_matrix, rotate_cameras
 from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm.landmarks import linearize_landmarks
 from urbanloc.vision.sfm.priors import OUTLIER_SIGMAS, Priors, cauchy_loss
+from urbanloc.vision.sfm.rigs import Baselines
 
 SHARED_SIGMAS = np.array([0.1] * 3 + [np.radians(0.2)] * 3)  # Metres and radians between two copies of a camera.
 BIAS_OUTLIER_SIGMAS = 2.0  # The scale of the Cauchy prior on a drive's bias, which a wrong datum puts far out.
@@ -53,7 +54,7 @@ def align_submodels(
     biases = (to_drives.T @ (precisions * offsets).ravel()) / (
         to_drives.T @ precisions.ravel() + 1 / bias_variances.ravel()
     )
-    biases, scales = biases.reshape(-1, 3), np.ones(len(image))
+    biases, scales, baselines = biases.reshape(-1, 3), np.ones(len(image)), Baselines(priors.rig_slots, submodel)
     for iteration in range(25):
         arms = centers - group_means(centers, submodel)[submodel]
         by_submodel = np.tile(np.eye(7), (len(image), 1, 1))
@@ -65,6 +66,8 @@ def align_submodels(
         _, pose_gradient, pose_hessian = unbiased.linearize(rotations, centers)
         gradient[:, :6] += pose_gradient
         hessian[:, :6, :6] += pose_hessian
+        gradient[baselines.images, 6] += baselines.weights * baselines.log_errors(centers)
+        hessian[baselines.images, 6, 6] += baselines.weights
         turns = Rotation.from_matrix(rotations.transpose(0, 2, 1) @ rotations[reference]).as_rotvec()
         residuals = np.hstack([centers - centers[reference], turns])
         # Sub-models start metres apart, so nothing is called an outlier at first.

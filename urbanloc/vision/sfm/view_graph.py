@@ -1,8 +1,8 @@
 """The view graph: what is known of each photo before it is posed, and the verified pairs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,16 @@ from urbanloc.vision.camera import Camera
 
 if TYPE_CHECKING:
     from urbanloc.vision.features import Features
+
+
+class RigSlot(NamedTuple):
+    """A record of `rigs.RIG_SLOT`, which explains the fields."""
+
+    frame: int = 0
+    camera: int = 0
+    rotation: Array | float = 0.0
+    center: Array | float = 0.0
+    gives_scale: bool = False
 
 
 @dataclass
@@ -30,6 +40,11 @@ class View:
     time_s: float = np.nan  # When it was taken.
     lever_arm: tuple[float, float, float] = (0, 0, 0)  # To its GPS antenna, in metres in the camera's frame.
     track_time_s: float = np.nan  # When it was taken, if its fix was looked up in a track by that time.
+    rig_camera: str = ""  # Which camera took it, if that may be one of a rig.
+    rig_frame: str = ""  # The photos that such cameras took at once have the same.
+    is_rig_reference: bool = False  # Whether its camera is the one to which a shared fix and the lever arm refer.
+    cam_from_rig: tuple[Array, Array] | None = None  # The given rotation, and the camera's centre in the rig's axes.
+    rig_slot: RigSlot = field(default_factory=RigSlot)  # Set once its camera's mount is known.
 
 
 @dataclass
