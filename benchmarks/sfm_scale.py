@@ -1,23 +1,38 @@
-"""Structure from motion across tiles: `seams` on a real drive, and growth and refreshes on generated `towns`."""
+"""Structure from motion across tiles: `python -m benchmarks.sfm_scale [seams] [towns] [refresh] [--photos=N,N...]`.
 
+`towns` builds generated towns of about 2,000 and 20,000 photos. Their photos and workspaces stay in
+benchmarks/results, at 0.3 MB a photo, and a run that is interrupted goes on from where it was.
+"""
+
+import json
+import math
+import os
+import shutil
 import sys
+import threading
+import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from itertools import groupby
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.spatial.transform import Rotation
 
-from benchmarks.harness import data, measured, print_table, scratch_workspace, step
-from urbanloc import Region
+from benchmarks.harness import RESULTS, data, measured, print_table, scratch_workspace, step
+from urbanloc import Region, Workspace
 from urbanloc.demo.drives import drive, survey
-from urbanloc.demo.files import TownFiles, write_survey
+from urbanloc.demo.files import write_survey
 from urbanloc.demo.score import score_cameras
 from urbanloc.demo.town import Town
 
 SEED = 40
 TILE_M = 64
-SMALL, LARGE = 2, 6
+PHOTOS = (2000, 20_000)
+PHOTOS_A_CROSSING = 60
 
 
 def built(region: Region, tile_m: int, *folders: Path) -> Region:
@@ -59,55 +74,98 @@ def seams() -> list[dict[str, object]]:
     return rows
 
 
-def write_town(folder: Path, size: int) -> TownFiles:
-    place = Town(SEED, size)
-    return write_survey(folder, place, survey(place))
+def town_of(photos: int) -> Town:
+    return Town(SEED, math.ceil(math.sqrt(photos / PHOTOS_A_CROSSING)))
 
 
-def town(size: int) -> dict[str, dict[str, object]]:
-    """A full build; then, in the large town, one more drive inside one tile, and all of it again from nothing."""
-    place = Town(SEED, size)
-    with scratch_workspace() as (workspace, scratch):
-        with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # Its memory is not the build's.
-            files = apart.submit(write_town, scratch / "town", size).result()
-        built(workspace.region("warm-up"), TILE_M, write_survey(scratch / "few", place, survey(place)[:8]).photos)
-        with measured(memory=True) as full:
-            region = built(workspace.region("town"), TILE_M, files.photos)
-        score = score_cameras(region.layer("cameras"), files.true_cameras)
+def write_drives(folder: Path, photos: int) -> None:
+    """Each drive is moved into place once it is whole, and is not rendered again."""
+    place = town_of(photos)
+    for sequence, shots in groupby(survey(place), lambda shot: shot.sequence):
+        if not (target := folder / "photos" / sequence).exists():
+            files = write_survey(folder / "unfinished", place, list(shots))
+            shutil.copyfile(files.true_cameras, folder / f"truth-{sequence}.csv")
+            os.renames(files.photos, target)
+
+
+def rendered(photos: int) -> Path:
+    with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # Its memory is not the build's.
+        apart.submit(write_drives, folder := RESULTS / f"sfm-town-{photos}", photos).result()
+    return folder
+
+
+@contextmanager
+def accumulated(path: Path) -> Iterator[dict[str, float]]:
+    """Adds this run's seconds and peak memory to those in a file, every second, so that a kill loses none."""
+    before = json.loads(path.read_text()) if path.exists() else {"seconds": 0.0, "peak MB": 0.0}
+    total, finished, started = dict(before), threading.Event(), time.perf_counter()
+
+    def save() -> None:
+        total["seconds"] = before["seconds"] + time.perf_counter() - started
+        total["peak MB"] = max(before["peak MB"], usage.peak_mb)
+        path.with_suffix(".new").write_text(json.dumps(total))
+        path.with_suffix(".new").replace(path)
+
+    def keep_saving() -> None:
+        while not finished.wait(1):
+            save()
+
+    with measured(memory=True) as usage:
+        (saver := threading.Thread(target=keep_saving, daemon=True)).start()
+        try:
+            yield total
+        finally:
+            finished.set()
+            saver.join()
+            save()
+
+
+def growth(photos: int) -> dict[str, object]:
+    """The time is that of ingesting and building. An interruption adds Ray's start and the units that it cut short."""
+    folder, place = rendered(photos), town_of(photos)
+    os.environ.update(URBANLOC_HOME=str(folder / "home"), URBANLOC_IDLE_SECONDS="1")
+    with Workspace() as workspace:
+        if "--fresh" in sys.argv:
+            (folder / "usage.json").unlink(missing_ok=True)
+            for region in workspace.regions():
+                region.remove()
+        built(workspace.region("warm-up"), TILE_M, write_survey(folder / "few", place, survey(place)[:8]).photos)
+        with accumulated(folder / "usage.json") as usage:
+            region = built(workspace.region("town"), TILE_M, folder / "photos")
+        score = score_cameras(region.layer("cameras"), pd.concat(map(pd.read_csv, folder.glob("truth-*.csv"))))
         tiles = region.layer("tiles").query("stage == 'align'")
-        result = {
-            "growth": {
-                "photos": score.total,
-                "tiles": len(tiles),
-                "posed": score.posed,
-                "seconds": full.seconds,
-                "ms a photo": 1000 * full.seconds / score.total,
-                "peak MB": full.peak_mb,
-                "median error m": score.median_m,
-                "largest seam_m": tiles.seam_m.fillna(0).max(),
-            }
+    counts = {"photos": score.total, "tiles": len(tiles), "posed": score.posed}
+    errors = {"median error m": score.median_m, "largest seam_m": tiles.seam_m.fillna(0).max()}
+    return counts | usage | {"ms a photo": 1000 * usage["seconds"] / score.total} | errors
+
+
+def refresh(photos: int) -> dict[str, object]:
+    """One more drive inside one tile, against a build of everything from nothing."""
+    folder, place = rendered(photos), town_of(photos)
+    start = TILE_M * complex(place.size[0] // 2 + 0.15, place.size[0] // 2 + 0.5)
+    with scratch_workspace() as (workspace, scratch):
+        added = write_survey(scratch, place, shots := drive(place, [start, start + 0.7 * TILE_M], "dashcam", number=99))
+        region = built(workspace.region("town"), TILE_M, folder / "photos")
+        with measured() as partial:
+            built(region, TILE_M, added.photos)
+        with measured() as full:
+            again = built(workspace.region("again"), TILE_M, added.photos, folder / "photos")
+        return {
+            "new photos": len(shots),
+            "CPU s": partial.cpu_seconds,
+            "of the full build's": f"{partial.cpu_seconds / full.cpu_seconds:.1%}",
+            "farthest from a build from nothing, m": np.linalg.norm(centers(region) - centers(again), axis=1).max(),
         }
-        if size == LARGE:
-            start = TILE_M * complex(size // 2 + 0.15, size // 2 + 0.5)
-            added = write_survey(
-                scratch / "added", place, drive(place, [start, start + 0.7 * TILE_M], "dashcam", number=99)
-            )
-            with measured() as refresh:
-                built(region, TILE_M, added.photos)
-            again = built(workspace.region("again"), TILE_M, added.photos, files.photos)
-            result["refresh"] = {
-                "new photos": region.describe()["images"] - score.total,
-                "CPU s": refresh.cpu_seconds,
-                "of the full build's": f"{refresh.cpu_seconds / full.cpu_seconds:.1%}",
-                "farthest from a build from nothing, m": np.linalg.norm(centers(region) - centers(again), axis=1).max(),
-            }
-    return result
 
 
 if __name__ == "__main__":
-    if "towns" not in sys.argv:
+    chosen = {"seams", "towns", "refresh"}.intersection(sys.argv) or {"seams", "towns", "refresh"}
+    option = next((each.removeprefix("--photos=") for each in sys.argv if each.startswith("--photos=")), None)
+    sizes = [int(each) for each in option.split(",")] if option else PHOTOS
+    if "seams" in chosen:
         print_table("kitti-00 cut into tiles", step("sfm-seams", seams))
-    if "seams" not in sys.argv:
-        towns = [step(f"sfm-town-{size}", lambda size=size: town(size)) for size in (SMALL, LARGE)]
-        print_table(f"Towns in {TILE_M} m tiles", [each["growth"] for each in towns])
-        print_table("One more drive in the large town", [towns[-1]["refresh"]])
+    if "towns" in chosen:
+        rows = [step(f"sfm-growth-{size}", lambda size=size: growth(size)) for size in sizes]
+        print_table(f"Towns in {TILE_M} m tiles", rows)
+    if "refresh" in chosen:
+        print_table("One more drive", [step(f"sfm-refresh-{sizes[0]}", lambda: refresh(sizes[0]))])

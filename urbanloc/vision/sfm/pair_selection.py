@@ -41,12 +41,13 @@ def select_pairs(
     order of their sequences. The choice depends on no view more than twice `radius_m` from i.
     """
     positions = np.array([view.position[:2] for view in views])
-    keyframes = _keyframes(views, previews, positions, radius_m)
+    to_leads = KDTree(positions[leads]).query(positions)[0]
+    keyframes = _keyframes(views, previews, positions, radius_m, to_leads <= 2 * radius_m)
     pairs = _sequential_pairs(views, keyframes, positions, 2 * radius_m)
     moving = np.unique(keyframes)
-    tree, reference_copies = KDTree(positions[moving]), KDTree(positions[leads])
+    tree = KDTree(positions[moving])
     for step, i in enumerate(moving):
-        if reference_copies.query(positions[i])[0] > radius_m:
+        if to_leads[i] > radius_m:
             continue
         distances, steps = tree.query(positions[i], k=range(1, 4 * OPTIONS.candidates), distance_upper_bound=radius_m)
         candidates = [
@@ -63,10 +64,12 @@ def select_pairs(
     return sorted(pair for pair in pairs if leads[pair[0]])
 
 
-def _keyframes(views: Sequence[View], previews: Callable[[int], Features], positions: Array, radius_m: float) -> Array:
-    """For each view, the first of the run in which the camera stood still."""
+def _keyframes(
+    views: Sequence[View], previews: Callable[[int], Features], positions: Array, radius_m: float, is_needed: Array
+) -> Array:
+    """Returns, for each view that is needed, the first of the run in which the camera stood still."""
     keyframes = np.arange(len(views))
-    for i in range(1, len(views)):
+    for i in (1 + np.flatnonzero(is_needed[1:])).tolist():
         last = keyframes[i - 1]
         if views[i].sequence == views[last].sequence and np.linalg.norm(positions[i] - positions[last]) < radius_m:
             earlier, later = previews(last), previews(i)
