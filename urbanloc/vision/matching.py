@@ -86,12 +86,23 @@ def _nearest(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """The match of each row of `left` in each set of `right`, or -1."""
     similarity = _products(left, right.flatten(0, 1)).view(len(left), len(right), -1, _LANES)
     # A plain maximum is many times faster than top-k, so first narrow each row to the lane that holds its best.
-    lanes = similarity.amax(dim=2).topk(2)
-    lane = lanes.indices[..., :1]
-    within = similarity.gather(3, lane[:, :, None].expand(-1, -1, similarity.shape[2], 1))[..., 0].topk(2)
-    best, second = within.values[..., 0], torch.maximum(within.values[..., 1], lanes.values[..., 1])
-    index = within.indices[..., 0] * _LANES + lane[..., 0]
+    lane, _, other_lanes = _best_two(similarity.amax(dim=2))
+    within = similarity.gather(3, lane[:, :, None, None].expand(-1, -1, similarity.shape[2], 1))[..., 0]
+    row, best, same_lane = _best_two(within)
+    index, second = row * _LANES + lane, torch.maximum(same_lane, other_lanes)
     is_mutual = best == similarity.amax(dim=0).flatten(1).gather(1, index.T).T
     perfect = DESCRIPTOR_LENGTH**2
     is_distinct = ((perfect - best).clamp(min=100) < RATIO**2 * (perfect - second)) & (best > 0.6 * perfect)
     return torch.where(is_mutual & is_distinct, index, -1)
+
+
+def _best_two(products: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Returns the index and the value of the greatest along the last axis, and the value of the runner-up.
+
+    The index rides in each value's lowest bits, so that two plain maxima do the work of top-k.
+    """
+    bits = (products.shape[-1] - 1).bit_length()
+    keys = (products.int() << bits) + torch.arange(products.shape[-1], dtype=torch.int32, device=products.device)
+    best = keys.amax(dim=-1)
+    second = torch.where(keys == best[..., None], -(2**31), keys).amax(dim=-1)
+    return (best & (2**bits - 1)).long(), best >> bits, second >> bits

@@ -74,23 +74,25 @@ def _extrema(levels: Array, min_contrast: float, max_edge_ratio: float) -> Array
     """Returns (N, 4) rows of contrast, x, y and level, for the extrema of an octave's difference of Gaussians."""
     height, width = levels.shape[1:]
     found, cube = [0.0][:0], np.empty((3, 3, 3))
-    is_candidate, least = np.empty(width - 2 * BORDER, np.bool_), np.float32(0.8 * min_contrast)
+    words, least = np.zeros(width // 8 + 1, np.uint64), np.float32(0.8 * min_contrast)
+    is_candidate = words.view(np.bool_)  # Few are, so they are skipped eight at a time.
     for level in range(1, LEVELS + 1):
         for y in range(BORDER, height - BORDER):
             low, high = levels[level, y, BORDER - 1 :], levels[level + 1, y, BORDER - 1 :]
             low_above, high_above = levels[level, y - 1, BORDER:], levels[level + 1, y - 1, BORDER:]
             low_below, high_below = levels[level, y + 1, BORDER:], levels[level + 1, y + 1, BORDER:]
-            for x in range(len(is_candidate)):  # It has no branches, so that it is vectorized.
+            for x in range(width - 2 * BORDER):  # It has no branches, so that it is vectorized.
                 left, value, right = high[x] - low[x], high[x + 1] - low[x + 1], high[x + 2] - low[x + 2]
                 above, below = high_above[x] - low_above[x], high_below[x] - low_below[x]
                 is_peak = (value > least) & (value > left) & (value >= right) & (value > above) & (value >= below)
                 is_pit = (value < -least) & (value < left) & (value <= right) & (value < above) & (value <= below)
                 is_candidate[x] = is_peak | is_pit
-            for x in range(len(is_candidate)):
-                if is_candidate[x] and _is_extremum(levels, level, y, x + BORDER):
-                    extremum = _interpolate(levels, level, y, x + BORDER, max_edge_ratio, cube)
-                    if extremum[0] >= min_contrast:
-                        found.extend(extremum)
+            for word in range(len(words)):
+                for x in range(8 * word, 8 * word + 8 * (words[word] > 0)):
+                    if is_candidate[x] and _is_extremum(levels, level, y, x + BORDER):
+                        extremum = _interpolate(levels, level, y, x + BORDER, max_edge_ratio, cube)
+                        if extremum[0] >= min_contrast:
+                            found.extend(extremum)
     return np.array(found).reshape(-1, 4)
 
 
@@ -166,8 +168,9 @@ def _histograms(octaves: list[Array], extrema: Array, angles: Array, spacing: fl
     Samples are `spacing` sigmas apart, and the (SAMPLES, C) `window` weighs them for each cell along a side.
     """
     gradients = np.empty((2, len(extrema), SAMPLES * SAMPLES), np.float32)
+    order = np.lexsort((extrema[:, 1], extrema[:, 2].round()))  # Neighbours then find their pixels in the cache.
     for number, levels in enumerate(octaves):
-        _sample_gradients(levels, np.flatnonzero(extrema[:, 3] == number), extrema, angles, spacing, gradients)
+        _sample_gradients(levels, order[extrema[order, 3] == number], extrema, angles, spacing, gradients)
     magnitudes, directions = cv2.cartToPolar(gradients[0], gradients[1])
     return _vote(magnitudes, directions, window.astype(np.float32), bins)
 

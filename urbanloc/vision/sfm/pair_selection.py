@@ -46,7 +46,7 @@ def select_pairs(
     pairs = _sequential_pairs(views, keyframes, positions, 2 * radius_m)
     moving = np.unique(keyframes)
     tree = KDTree(positions[moving])
-    for step, i in enumerate(moving):
+    for step, i in enumerate(moving.tolist()):
         if to_leads[i] > radius_m:
             continue
         distances, steps = tree.query(positions[i], k=range(1, 4 * OPTIONS.candidates), distance_upper_bound=radius_m)
@@ -60,7 +60,7 @@ def select_pairs(
         ranked = sorted(zip(scores, candidates, strict=True), key=lambda scored: -scored[0])[: OPTIONS.retrieved]
         # Previews miss wide baselines, so the best candidate is always tried.
         chosen = [j for rank, (score, j) in enumerate(ranked) if rank == 0 or score >= OPTIONS.min_matches]
-        pairs |= {(min(int(i), j), max(int(i), j)) for j in chosen}
+        pairs |= {(min(i, j), max(i, j)) for j in chosen}
     return sorted(pair for pair in pairs if leads[pair[0]])
 
 
@@ -70,7 +70,7 @@ def _keyframes(
     """Returns, for each view that is needed, the first of the run in which the camera stood still."""
     keyframes = np.arange(len(views))
     for i in (1 + np.flatnonzero(is_needed[1:])).tolist():
-        last = keyframes[i - 1]
+        last = int(keyframes[i - 1])
         if views[i].sequence == views[last].sequence and np.linalg.norm(positions[i] - positions[last]) < radius_m:
             earlier, later = previews(last), previews(i)
             (found,) = match(earlier.descriptors, [later.descriptors])
