@@ -59,11 +59,17 @@ def real_photos(name, frame):
         yield Photo(image, camera.resized(*image.shape[1::-1]), rotation, center)
 
 
-def as_poster(image, background, share, random):
-    """Returns `background`, with a part of `image` over the given share of it."""
+def as_poster(image, background, share, random, wanted=None):
+    """Returns `background`, with a part of `image` over the given share of it.
+
+    That part is a random one, or the one with the most of the pixels that are true in `wanted`.
+    """
     pasted = cv2.resize(background, image.shape[1::-1])
     size = (np.array(image.shape[:2]) * share**0.5).astype(int)
     starts = random.integers(image.shape[:2] - size)
+    if wanted is not None:
+        counts = cv2.matchTemplate(wanted.astype(np.float32), np.ones(size, np.float32), cv2.TM_CCORR)
+        starts = np.unravel_index(counts.argmax(), counts.shape)
     kept = tuple(slice(start, start + side) for start, side in zip(starts, size, strict=True))
     pasted[kept] = image[kept]
     return pasted
@@ -78,6 +84,10 @@ class Studio:
     def distance(self, rotation, center):
         """To the ground, along the camera's axis."""
         return self._render(CAMERA.resized(3, 3), rotation, center).depth[0, 1, 1]
+
+    def covers(self, photo):
+        """Returns the mask of the photo's pixels that the orthophoto has."""
+        return self._render(*photo[1:]).color[0, ..., 3] == 255
 
     def shoot(self, random, low, high, distances):
         """Aimed between two corners, and wholly of the orthophoto."""

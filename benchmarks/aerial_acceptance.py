@@ -31,7 +31,9 @@ from urbanloc.vision.models.backbone import backbone
 from urbanloc.vision.pose import Lens
 
 SCORES = {"keypoints": verification.WITH_KEYPOINTS, "patches": verification.WITH_PATCHES}
-THRESHOLDS = (0.01, 0.1, 0.5, verification.OPTIONS.min_probability, 0.9, 0.99)
+THRESHOLDS = (0.1, 0.5, verification.OPTIONS.min_probability, 0.9, 0.99)
+MAX_ERROR = 0.5
+"""Of the distance to the ground. Before its refinement, a pose of the true place may still lean by so much."""
 UNSEEN_COLUMNS = 1100
 """No photo of the flight sees this strip, in the west of its satellite image."""
 
@@ -90,6 +92,11 @@ def level(make, workspace, number, random):
     return name + "-level" * (number % 2), photo, has_pose
 
 
+def stadium(workspace, number, random):
+    """Under half of it is on the map, so no pose may be given."""
+    return *autzen(workspace, number, random, (35, -50), (90, 30), (55, 90))[:2], False
+
+
 def poster(make, workspace, number, random):
     name, photo, _ = make(workspace, number, random)
     background = make(workspace, number + 1, random)[1].image[::-1]
@@ -113,7 +120,7 @@ FITTED = {
     "season": (other_season, 24),
     "real": (ORTHOLOC_AND_NGI, 5),
     "other-town": (partial(level, other_town), 20),
-    "stadium": (partial(level, partial(autzen, low=(35, -50), high=(90, 30), distances=(55, 90))), 10),
+    "stadium": (partial(level, stadium), 10),
     "autzen-poster": (partial(poster, WEST), 8),
     "real-poster": (partial(poster, ORTHOLOC_AND_NGI), 10),
     "season-mirrored": (partial(mirrored, other_season), 8),
@@ -139,10 +146,12 @@ def measure(workspace, make, number):
         aligner = alignment.Aligner(photo.image, Lens(photo.camera), map.render, map.pixel_m, matcher)
         (verifier := verification.Verifier(backbone(), aligner)).add(poses)
         rows.append({"score": score, "on_map": has_pose, "is_right": False, "evidence": None})
-        if found := verifier.strongest():
+        if quick := verifier.strongest():
+            # A pose is accepted if either of its alignments is.
+            found = max(quick, verifier.rematched(quick), key=lambda each: verifier.evidence(each)["log_similarity"])
             center, points = found.estimate.center, found.pose.points
             error = np.linalg.norm((center - photo.center)[:2]) / np.linalg.norm(points.mean(axis=0) - center)
-            rows[-1] |= {"is_right": bool(has_pose and error < 0.3), "evidence": verifier.evidence(found)}
+            rows[-1] |= {"is_right": bool(has_pose and error < MAX_ERROR), "evidence": verifier.evidence(found)}
     return rows
 
 
@@ -159,16 +168,16 @@ def main():
     FOLDER.mkdir(parents=True, exist_ok=True)
     with Workspace(FOLDER / "home") as workspace:
         fitted, held_out = measured(workspace, FITTED).dropna(), measured(workspace, HELD_OUT)
-    rows = []
+    rows = {threshold: {"least probability": threshold} for threshold in THRESHOLDS}
     for score, acceptance in SCORES.items():
         samples, asked = fitted[fitted.score == score], held_out[held_out.score == score]
         print(f"Fitted for {score}:", Acceptance.fit(list(samples.evidence), list(samples.is_right)))
         probabilities = asked.evidence.dropna().map(acceptance.probability).reindex(asked.index, fill_value=0)
         for threshold in THRESHOLDS:
             given = asked.is_right[probabilities >= threshold]
-            right, wrong = f"{given.sum()} of {asked.on_map.sum()}", f"{(~given).sum()} of {len(asked)}"
-            rows.append({"matched by": score, "least probability": threshold, "right": right, "wrong": wrong})
-    print_table("Real photos that the score was not fitted on, before the ambiguity test", rows)
+            rows[threshold] |= {f"{score}: right": int(given.sum()), f"{score}: wrong": int((~given).sum())}
+    on_map, others = asked.on_map.sum(), (~asked.on_map).sum()
+    print_table(f"Poses for {on_map} real photos of the map and {others} others", list(rows.values()))
 
 
 if __name__ == "__main__":

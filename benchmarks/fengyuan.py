@@ -1,6 +1,7 @@
 """A real flight over a town, on a satellite image of another date. The truth is the photos' own GPS.
 
 ortho   with `--ignore-gps`, one by one and as a flight, with a flat DSM and with none
+speed   of that flight, with the models loaded
 lod     from priors that are 50 m off, on a LoD1 model of a part of the town; and the thermal photo of another site
 
 The model's roofs are model-labelled, in the satellite image's pixels. Their heights are the medians of the flight's own
@@ -39,10 +40,10 @@ def scored(found, ground_m):
     true = true.loc[given.name]
     errors = GEOD.inv(given.lon, given.lat, true.lon, true.lat)[2]
     heights = given.alt.to_numpy() - ground_m - (true.alt.to_numpy() - TAKE_OFF_M)
-    row = {"within 20 m": f"{(errors <= WITHIN_M).sum()} of {len(found)}", "beyond": int((errors > WITHIN_M).sum())}
+    row = {"within 20 m": f"{(errors <= WITHIN_M).sum()}/{len(found)}", "beyond": int((errors > WITHIN_M).sum())}
     if given.empty:
         return row
-    row |= {"median m": np.median(errors), "worst m": errors.max(), "height less barometer m": np.median(heights)}
+    row |= {"median m": np.median(errors), "height error m": np.median(heights)}
     return row | {"in 2 sigma": np.mean(np.hypot(errors, heights) < 2 * given.sigma_m)}
 
 
@@ -51,10 +52,8 @@ def measure_ortho(workspace, has_dsm, one_by_one):
     if has_dsm:
         region.ingest_dsm(data(f"{FOLDER}/dsm_flat.tif"))
     region.build("ortho")
-    region.localize(data(f"{FOLDER}/queries/DJI_001.jpg"), ignore_gps=True)
-    started = time.perf_counter()
     found = region.localize(data(f"{FOLDER}/queries"), ignore_gps=True, one_by_one=one_by_one)
-    return scored(found, TAKE_OFF_M * has_dsm) | {"seconds a photo": (time.perf_counter() - started) / len(found)}
+    return scored(found, TAKE_OFF_M * has_dsm)
 
 
 def ortho(workspace, _):
@@ -65,6 +64,20 @@ def ortho(workspace, _):
         for has_dsm in (False, True)
     ]
     print_table("A real flight on a satellite image", rows)
+
+
+def measure_speed(workspace):
+    (region := workspace.region("fengyuan-0")).ingest_ortho(data(f"{FOLDER}/satellite.tif"))
+    region.build("ortho")
+    photos = sorted(data(f"{FOLDER}/queries").glob("*.jpg"))
+    region.localize(*photos[1:5], ignore_gps=True)
+    started = time.perf_counter()
+    region.localize(*photos, ignore_gps=True)
+    return [{"photos": len(photos), "seconds each": (time.perf_counter() - started) / len(photos)}]
+
+
+def speed(workspace, _):
+    print_table("A whole flight", step("fengyuan-speed", partial(measure_speed, workspace)))
 
 
 def measure_lod(workspace, folder):
@@ -98,5 +111,5 @@ def lod(workspace, folder):
 
 if __name__ == "__main__":
     with scratch_workspace() as opened:
-        for part in [part for part in (ortho, lod) if part.__name__ in sys.argv] or (ortho, lod):
+        for part in [part for part in (ortho, lod, speed) if part.__name__ in sys.argv] or (ortho, lod, speed):
             part(*opened)

@@ -51,25 +51,16 @@ def localized(flight: Callable[[], Flight], part: slice, masks: bool) -> list[di
     if len(given := found[found.status == "localized"]):
         both = (poses(region._record.frame, table) for table in (given, true.loc[given.index]))
         found.loc[given.index, ["metres", "degrees"]] = np.transpose(errors(*both))
-    kept = found.reindex(columns=["metres", "degrees", "sigma_m", "sigma_deg", "seconds"])
-    return list(kept.assign(reason=found.reason.fillna("")).reset_index().to_dict("records"))
+    kept = found.reindex(columns=["metres", "degrees", "sigma_m", "seconds"])
+    return list(kept.reset_index().to_dict("records"))
 
 
 def flown(name: str, flight: Callable[[], Flight], count: int, masks: bool = False) -> dict[str, Any]:
-    """Shares are of all the queries, refused or not, but for that of the errors within two sigmas."""
+    """A pose is right within 2 m and 2 degrees, and wrong beyond 10 m."""
     parts = [slice(first, min(first + PART_PHOTOS, count)) for first in range(0, count, PART_PHOTOS)]
     pieces = (step(f"{name}-{part.start}", partial(localized, flight, part, masks)) for part in parts)
     found = pd.DataFrame([row for piece in pieces for row in piece])
     given = found.dropna()
-    row = {"queries": len(found), "refused": len(found) - len(given)}
-    if given.empty:
-        return row | {"first reason": found.reason[0]}
-    ratios = given.metres / given.sigma_m
-    return row | {
-        "2 m, 2 deg": ((given.metres < 2) & (given.degrees < 2)).sum() / len(found),
-        "over 10 m": int((given.metres > 10).sum()),
-        "median m": given.metres.median(),
-        "worst m": given.metres.max(),
-        "in 2 sigma": (ratios < 2).mean(),
-        "error / sigma": ratios.median(),
-    }
+    row = {"queries": len(found), "right": int(((given.metres < 2) & (given.degrees < 2)).sum())}
+    row["wrong"] = int((given.metres > 10).sum())
+    return row if given.empty else row | {"in 2 sigma": (given.metres < 2 * given.sigma_m).mean()}

@@ -68,7 +68,7 @@ def by_paper(region: Region, kind: str, number: int) -> list[float]:
 def paper_accuracy(region: Region, kind: str) -> dict[str, Any]:
     found = (step(f"lod-{kind}-{number}", partial(by_paper, region, kind, number)) for number in range(MASKS[kind]))
     metres, degrees = np.transpose(list(found))
-    return {"queries": len(metres), "2 m, 2 deg": np.mean((metres < 2) & (degrees < 2)), "median m": np.median(metres)}
+    return {"queries": len(metres), "right": int(((metres < 2) & (degrees < 2)).sum())}
 
 
 def timed(region: Region) -> list[dict[str, Any]]:
@@ -84,11 +84,7 @@ def timed(region: Region) -> list[dict[str, Any]]:
         search.scores(grid(prior, NEAR_REACH)[::100])
         grids.append(100 * (time.perf_counter() - started - beams[-1]) + beams[-1])
     rows = {"urbanloc": seconds, "LoD-Loc v2, beams alone": beams, "LoD-Loc v2, grid and beams": grids}
-    return [
-        {"method": name, "masks": len(row), "median s": np.median(row), "mean s": np.mean(row)}
-        | {"times ours": np.mean(row) / np.mean(seconds)}
-        for name, row in rows.items()
-    ]
+    return [{"method": name, "mean s": np.mean(row)} for name, row in rows.items()]
 
 
 def main() -> None:
@@ -98,13 +94,16 @@ def main() -> None:
         region.ingest_buildings(data("aerial/uavd4l/buildings.city.json"))
         flights = {kind: partial(flight_of, region, kind) for kind in ("near", "far")}
         flights["spoofed"] = partial(spoofed_flight, region, folder)
+        rows = []
         for kind in chosen:
             if kind == "time":
                 print_table("Time for a near mask", step("lod-time", partial(timed, region)))
             elif kind in flights:
-                print_table(f"Masks: {kind}", [flown(f"lod-{kind}", cache(flights[kind]), MASKS[kind], masks=True)])
+                rows.append({"masks": kind} | flown(f"lod-{kind}", cache(flights[kind]), MASKS[kind], masks=True))
             else:
-                print_table(f"LoD-Loc v2 on the first near masks: {kind}", [paper_accuracy(region, kind)])
+                rows.append({"masks": f"near, LoD-Loc {kind}"} | paper_accuracy(region, kind))
+        if rows:
+            print_table("Masks", rows)
 
 
 if __name__ == "__main__":

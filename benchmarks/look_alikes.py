@@ -3,6 +3,7 @@
 A pose is right if it is within 2% of the distance to the ground. Stop it at any time: the next run goes on from there.
 """
 
+import sys
 from collections import Counter
 from functools import cache, partial
 
@@ -95,6 +96,13 @@ def grafted(workspace, number, random, share):
     return name, photo._replace(image=aerial.as_poster(photo.image, neighbour.image[::-1], share, random)), False
 
 
+def edge_poster(workspace, number, random):
+    """A view across the edge of the map, of which a poster keeps as much of the mapped side as it can."""
+    _, photo, _ = autzen(workspace, number, random, (-25, -700), (5, -200), (90, 180))
+    covered, background = studio(workspace, "west").covers(photo), real(workspace)[number % 9][1].image
+    return "west", photo._replace(image=aerial.as_poster(photo.image, background, 0.49, random, covered)), False
+
+
 def other_season(workspace, number, random):
     middle = real(workspace)[0][1].center[:2]
     return "ortholoc-other", studio(workspace, "ortholoc-same").shoot(random, middle - 90, middle + 90, (60, 120)), True
@@ -109,6 +117,7 @@ KINDS = {
     "real photos with 50% left of the place": (partial(grafted, share=0.5), 18),
     "on the map: Autzen's west": (partial(autzen, low=(-450, -800), high=(-20, 330), distances=(70, 280)), 24),
     "on the map: an orthophoto of another season": (other_season, 24),
+    "posters of the map's edge, 49% of the frame": (edge_poster, 12),
 }
 
 
@@ -130,10 +139,10 @@ def main():
     with Workspace(FOLDER / "home") as workspace:
         for index, (kind, (make, count)) in enumerate(KINDS.items()):
             steps = (step(f"look-alikes-{index}-{n}", partial(outcome, workspace, make, n)) for n in range(count))
-            rows.append(
-                {"photos": kind, "count": count, **dict.fromkeys(("WRONG", "right", *REASONS), 0), **Counter(steps)}
-            )
-    print_table("Poses given, and refusals by their reason", rows)
+            counts = Counter(steps)
+            rows.append({"photos": kind, "count": count, "right": counts["right"], "wrong": counts["WRONG"]})
+            print(kind, dict(counts), file=sys.stderr)
+    print_table("Poses given", rows)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """`localize --method ortho` on real photos.
 
 accuracy   as they come with `--ignore-gps`, with no prior, a true one and a false one, and with EXIF's lens or none
-speed      the warm time of some, with a prior and with none
+speed      the warm time of some, with a prior and with none, and of a photo of another place
 
 `--fresh` measures again. Photos of other places are in `benchmarks.look_alikes`.
 """
@@ -87,18 +87,13 @@ def measure_accuracy(workspace, name):
 def accuracy(workspace):
     steps = (step(f"ortho-{name}", partial(measure_accuracy, workspace, name)) for name in SETS)
     table = pd.DataFrame([row for rows in steps for row in rows]).eval("over_sigma = error_m / sigma_m")
+    table["lens"] = np.where(table.way.str.endswith("lens"), "estimated", "given")
     rows = [
-        {"set": name, "asked with": way, "localized": f"{some.localized.sum()} of {len(some)}"}
-        | {"worst m": some.error_m.max(), "worst degrees": some.error_deg.max(), "sigma m": some.sigma_m.median()}
-        for (name, way), some in table.groupby(["set", "way"], sort=False)
+        {"set": name, "lens": lens, "localized": f"{some.localized.sum()}/{len(some)}", "worst m": some.error_m.max()}
+        | {"worst error/sigma": some.over_sigma.max()}
+        for (name, lens), some in table.groupby(["set", "lens"], sort=False)
     ]
     print_table("Real photos on an orthophoto", rows)
-    rows = [
-        {"asked with": way, "photos": len(ratios), "within 2 sigma %": 100 * (ratios <= 2).mean()}
-        | {"median": ratios.median()}
-        for way, ratios in table[table.localized].groupby("way").over_sigma
-    ]
-    print_table("Error over sigma", rows)
 
 
 def measure_speed(workspace, name):
@@ -108,6 +103,8 @@ def measure_speed(workspace, name):
             row[way] = np.median([localize(region, way, path).seconds for _ in range(3)])
         if len(row) == 3:
             break
+    elsewhere = data("aerial/fengyuan/queries/DJI_001.jpg")
+    row["refusal"] = np.median([localize(region, "--ignore-gps", elsewhere).seconds for _ in range(3)])
     return row
 
 

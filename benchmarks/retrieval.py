@@ -154,13 +154,11 @@ def main():
     with Workspace(FOLDER / "home") as workspace:
         mosaic = Mosaic(workspace)
         results = [step(f"retrieval-{number}", partial(mosaic.ours, case)) for number, case in enumerate(mosaic.cases)]
-        table = pd.DataFrame(results, columns=["votes in the index", "then rough poses"])
+        table = pd.DataFrame(results, columns=["votes", "coarse poses"])
         table["AnyLoc-style"] = step("retrieval-anyloc", mosaic.baseline)
-    off_north = pd.Series([abs((case.heading + 180) % 360 - 180) for case in mosaic.cases])
-    for kind, part in table.groupby([case.kind for case in mosaic.cases]):
-        groups = [("all", part), *part.groupby(pd.cut(off_north, range(0, 181, 45)), observed=True)]
-        rows = [{"degrees off north": str(name), "queries": len(some), **100 * some.mean()} for name, some in groups]
-        print_table(f"Recall@1 in % among {mosaic.count:,} references: {kind}", rows)
+    kinds = table.groupby([case.kind for case in mosaic.cases])
+    rows = [{"photos": kind, "queries": len(part), **100 * part.mean()} for kind, part in kinds]
+    print_table(f"Recall@1 in % among {mosaic.count:,} references", rows)
 
 
 if __name__ == "__main__":

@@ -97,15 +97,15 @@ def main() -> None:
         print_table("Kampala: trained on the east, scored on the west", [{"building IoU": iou}])
         over = partial(partial, flight, workspace)
         cases = {
-            "real thermal photo, Kampala's segmenter": (over("uavd4l", "kampala"), 1),
-            "generated town, its own segmenter": (over(OWN, OWN), PHOTOS),
-            "generated town, another town's segmenter": (over(OTHER, OWN), PHOTOS),
-            "generated town, Kampala's segmenter": (over(OTHER, "kampala"), FEW_PHOTOS),
-            "generated town, spoofed by blocks": (partial(spoofed_by_blocks, workspace, Path(folder)), FEW_PHOTOS),
-            "photos of another generated town, to be refused": (over(OWN, OWN, photos=OTHER), FEW_PHOTOS),
+            "real thermal photo, Kampala's": (over("uavd4l", "kampala"), 1),
+            "its own": (over(OWN, OWN), PHOTOS),
+            "another town's": (over(OTHER, OWN), PHOTOS),
+            "Kampala's": (over(OTHER, "kampala"), FEW_PHOTOS),
+            "its own, spoofed priors": (partial(spoofed_by_blocks, workspace, Path(folder)), FEW_PHOTOS),
+            "its own, photos of elsewhere": (over(OWN, OWN, photos=OTHER), FEW_PHOTOS),
         }
         rows = [
-            {"case": name} | flown(f"segmenter-{number}", cache(case), count)
+            {"segmenter": name} | flown(f"segmenter-{number}", cache(case), count)
             for number, (name, (case, count)) in enumerate(cases.items())
         ]
         print_table("From photo to pose", rows)

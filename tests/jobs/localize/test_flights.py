@@ -14,9 +14,11 @@ from urbanloc.demo.geodata import write_geodata
 from urbanloc.demo.town import Town
 from urbanloc.ingest.tags import read_tags
 from urbanloc.jobs.localize import flights
-from urbanloc.jobs.localize.queries import Photo
+from urbanloc.jobs.localize.options import LocalizeOptions
+from urbanloc.jobs.localize.queries import Photo, QueryReader, list_photos
 from urbanloc.jobs.localize.worker import Outcome
 from urbanloc.vision.aerial.rectification import attitude
+from urbanloc.vision.block.partitioning import cut_into_blocks
 from urbanloc.vision.block.solver import Member, solve_block
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.features import extract, sift
@@ -28,6 +30,13 @@ CENTERS = np.array([(45, 45, 100), (65, 44, 102), (85, 46, 101), (84, 70, 99), (
 HEADINGS = 90, 90, 90, 270, 270, 270
 ROTATIONS = [attitude(heading, -85) for heading in HEADINGS]
 FLOODED = 4
+PRECISE = np.diag([np.radians(0.1) ** 2] * 3 + [0.1**2] * 3)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    write_geodata(files := TownFiles(tmp_path_factory.mktemp("town")), TOWN)
+    return files
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +44,7 @@ def images():
     return [render(TOWN, CAMERA, *pose).rgb for pose in zip(ROTATIONS, CENTERS, strict=True)]
 
 
-def test_a_photo_that_is_half_water_is_placed_by_its_neighbours(region, images, workspace, tmp_path, in_process):
-    write_geodata(files := TownFiles(tmp_path), TOWN)
+def test_a_photo_that_is_half_water_is_placed_by_its_neighbours(region, files, images, workspace, tmp_path, in_process):
     region.ingest_ortho(files.ortho)
     region.build("ortho")
     places = TOWN.geographic(CENTERS)
@@ -79,6 +87,40 @@ def test_the_block_overrules_one_false_pose_but_not_half_of_them(images):
     assert placements[1].pose.center == pytest.approx(CENTERS[1], abs=1)
     errors[[3, 5]] = (64, 0, 0), (-64, 64, 0)
     assert not solved(errors)
+
+
+def test_only_blocks_that_gain_are_solved_on_ray(region, files, images, workspace, tmp_path, monkeypatch):
+    region.ingest_dsm(files.dsm)
+    record, session, places = region._record, workspace._session, TOWN.geographic(CENTERS)
+    centers = np.column_stack([*record.frame.from_lonlat(*places.T[:2]), places[:, 2]])
+    # The same six views are flown again 1 km away, where all are localized precisely.
+    poses = [
+        None if index == 1 else Pose(ROTATIONS[index % 6], centers[index % 6] + (1000 * (index // 6), 0, 0), PRECISE)
+        for index in range(12)
+    ]
+    for index in range(12):
+        time, image = f"2024:05:01 10:00:{index:02}", Image.fromarray(images[index % 6])
+        save(tmp_path / f"flight/{index:02}.jpg", time=time, exif={Base.FocalLengthIn35mmFilm: 28}, image=image)
+    reader = QueryReader(session.stores.db, record, LocalizeOptions())
+    photos = sorted(list_photos([tmp_path / "flight"]), key=lambda photo: photo.name)
+    shots = [flights.Shot(p, reader.read(p)[1], Outcome("ortho", pose)) for p, pose in zip(photos, poses, strict=True)]
+    monkeypatch.setattr(flights, "OPTIONS", flights.OPTIONS._replace(block_photos=5))
+    totals = {}
+    with session.workers() as workers:
+        changed = flights.solve_flight(workers, record, reader, shots, False, lambda *a: totals.update({a[0]: a[2]}))
+        outcomes = {shot.photo.name: shot.outcome for shot in changed}
+    assert totals == {"flight": 6, "blocks": 2}
+    assert outcomes["01.jpg"].method == "neighbours"
+    assert outcomes["01.jpg"].pose.center == pytest.approx(centers[1], abs=1)
+
+
+@pytest.mark.parametrize(("strips", "spacing_m"), [(1, 20.0), (50, 20.0), (1, 0.0)])
+def test_blocks_are_bounded_and_overlap_little(strips, spacing_m):
+    positions = np.column_stack(np.divmod(np.arange(5000), strips)) * spacing_m
+    blocks = list(cut_into_blocks(positions, 100))
+    assert sorted(np.concatenate([indices[is_core] for indices, is_core in blocks])) == list(range(5000))
+    assert all(is_core.sum() < len(indices) <= 100 for indices, is_core in blocks)
+    assert len(blocks) < 1.6 * 50
 
 
 def test_a_pause_or_another_camera_starts_another_flight(tmp_path):

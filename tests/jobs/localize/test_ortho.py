@@ -20,10 +20,11 @@ from urbanloc.vision.aerial import localization, verification
 from urbanloc.vision.aerial.alignment import Aligner
 from urbanloc.vision.aerial.coarse_pose import CoarsePose
 from urbanloc.vision.aerial.rectification import attitude
+from urbanloc.vision.aerial.similarity import least_similarity
 from urbanloc.vision.camera import Camera
 from urbanloc.vision.locating import Prior, Refusal
 from urbanloc.vision.models.backbone import backbone
-from urbanloc.vision.pose import Lens
+from urbanloc.vision.pose import Lens, PoseEstimate
 
 TOWN = Town(0, 3)
 CAMERA = Camera.from_colmap("SIMPLE_PINHOLE", [520, 320, 240], 640, 480)
@@ -129,6 +130,19 @@ def test_a_poster_of_the_place_does_not_place_a_photo(mapped, stores, matcher):
     elsewhere.paste(photo.crop((100, 72, 540, 408)), (100, 72))
     with pytest.raises(Refusal, match="looks different"):
         verify_at(open_map(mapped, stores), matcher, elsewhere, rotation, in_frame(mapped, *place))
+
+
+@pytest.mark.parametrize(("columns", "passes"), [(0.45, False), (0.7, True)])
+def test_a_match_at_the_edge_of_the_map_must_be_larger_than_a_poster(mapped, stores, columns, passes):
+    photo, rotation, place = shoot(30, -90)
+    map, pose = open_map(mapped, stores), PoseEstimate(Lens(CAMERA), rotation, in_frame(mapped, *place))
+
+    def cut_off(*arguments):
+        rgba, depth = map.render(*arguments)
+        rgba[:, int(columns * rgba.shape[1]) :] = 0
+        return rgba, depth
+
+    assert (least_similarity(backbone(), cut_off, np.asarray(photo), pose) > 0.3) == passes
 
 
 @pytest.fixture(scope="module")

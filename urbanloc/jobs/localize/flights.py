@@ -1,7 +1,6 @@
 """Finds the flights and walks among localized photos, and has each solved in blocks of bounded size."""
 
 import logging
-import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from urbanloc.errors import InputError
+from urbanloc.errors import InputError, writing_to
 from urbanloc.geo.raster import Layer
 from urbanloc.geo.tiles import Bounds
 from urbanloc.ingest.tags import PhotoTags
@@ -25,8 +24,8 @@ from urbanloc.storage.regions import RegionRecord
 from urbanloc.storage.stores import Stores
 from urbanloc.storage.work import Progress, Workers
 from urbanloc.vision.arrays import Array
+from urbanloc.vision.block.partitioning import cut_into_blocks
 from urbanloc.vision.camera import Camera
-from urbanloc.vision.sfm.partitioning import partition
 
 if TYPE_CHECKING:
     from urbanloc.vision.block.solver import Member, Placement, Terrain
@@ -41,9 +40,9 @@ class FlightOptions(NamedTuple):
     max_gap_s: float = 180.0  # A longer pause may be a landing, after which the barometer starts again.
     min_photos: int = 3  # Structure from motion needs so many.
     precise_m: float = 1.0  # A flight whose photos all have smaller sigmas would gain nothing.
-    block_photos: int = 100  # This bounds a worker's memory, and the features that are sent to it to about 40 MB.
-    longest_side: int = 1024  # Of a photo, in pixels, for its features.
-    keypoints: int = 3000  # In each photo. Neighbours may share only a third of it.
+    block_photos: int = 100  # This bounds a worker's memory, and the features that are sent to it to about 30 MB.
+    longest_side: int = 768  # Of a photo, in pixels, for its features. A pixel is far less than the map's errors.
+    keypoints: int = 2000  # In each photo. Neighbours may share only a third of it.
     min_reach_m: float = 100.0  # Of the heights that are read around a block, for a flight that stays in one place.
     terrain_cells: int = 1024  # Along each side of those heights.
 
@@ -73,7 +72,7 @@ class Block(NamedTuple):
     features: list[bytes]
     is_aerial: bool
     indices: Array  # Of the members, in their flight.
-    confidence: Array  # Of each member. It falls toward the block's edge.
+    is_core: Array  # Of each member. The others are around the edge, and in the core of another block.
 
 
 def find_flights(shots: Sequence[Shot]) -> list[list[Shot]]:
@@ -92,25 +91,35 @@ def solve_flight(
     workers: Workers, region: RegionRecord, reader: QueryReader, flight: list[Shot], is_brief: bool, progress: Progress
 ) -> Iterator[Shot]:
     """Yields the photos whose outcome changes. Their features wait in a folder, and not in memory."""
-    placed: dict[int, tuple[float, Placement]] = {}
+    positions = _positions(flight)
+    parts = [
+        part for part in cut_into_blocks(positions, OPTIONS.block_photos) if _may_gain([flight[i] for i in part[0]])
+    ]
+    if not parts:
+        return
+    needed = np.unique(np.concatenate([indices for indices, _ in parts])).tolist()
+    placed: dict[int, tuple[tuple[bool, float], Placement]] = {}
     seconds = np.zeros(len(flight))
 
     def queries() -> Iterator[tuple[int, Query]]:
-        for index, shot in enumerate(flight):
+        for index in needed:
             try:
-                yield index, reader.read(shot.photo)[0]
+                yield index, reader.read(flight[index].photo)[0]
             except InputError as error:
-                log.warning("Warning: %s is left out of its flight: %s", shot.photo.name, error)
+                log.warning("Warning: %s is left out of its flight: %s", flight[index].photo.name, error)
 
     with TemporaryDirectory() as folder:
-        described = workers.map(_extract, queries(), len(flight), is_brief=is_brief)
-        for done, ((index, _), found) in enumerate(described, 1):
-            if not isinstance(found, Exception):
-                Path(folder, str(index)).write_bytes(found[0])
+        for done, ((index, _), found) in enumerate(workers.map(_extract, queries(), len(needed), is_brief=is_brief), 1):
+            if isinstance(found, Exception):
+                log.warning("Warning: %s is left out of its flight: %s", flight[index].photo.name, found)
+            else:
+                with writing_to(path := Path(folder, str(index))):
+                    path.write_bytes(found[0])
                 seconds[index] = found[1]
-            progress("flight", done, len(flight))
-        count = math.ceil(len(flight) / OPTIONS.block_photos)
-        for block, solved in workers.map(_solve, _blocks(region, flight, Path(folder)), count, is_brief=is_brief):
+            progress("flight", done, len(needed))
+        blocks = (block for part in parts if (block := _block(region, flight, positions, *part, Path(folder))))
+        for done, (block, solved) in enumerate(workers.map(_solve, blocks, len(parts), is_brief=is_brief), 1):
+            progress("blocks", done, len(parts))
             if isinstance(solved, Exception):
                 first = flight[block.indices[0]].photo.name
                 log.warning(
@@ -119,9 +128,10 @@ def solve_flight(
                 continue
             seconds[block.indices] += solved[1] / len(block.indices)
             for member, placement in solved[0].items():
-                index, confidence = int(block.indices[member]), float(block.confidence[member])
-                if index not in placed or confidence > placed[index][0]:
-                    placed[index] = confidence, placement
+                # The choice must not depend on which block finishes first.
+                index, rank = block.indices[member], (block.is_core[member], -np.trace(placement.pose.covariance))
+                if index not in placed or rank > placed[index][0]:
+                    placed[index] = rank, placement
     for index, (_, (pose, is_tied)) in sorted(placed.items()):
         own = flight[index].outcome
         if not (is_tied and own.method == "street"):  # It has matched the map's own points, which is more precise.
@@ -144,12 +154,18 @@ def _may_gain(flight: list[Shot]) -> bool:
     return len(poses) > 1 and (len(poses) < len(flight) or (is_vague and any(map(_is_aerial, flight))))
 
 
-def _blocks(region: RegionRecord, flight: list[Shot], folder: Path) -> Iterator[Block]:
-    from urbanloc.vision.block.solver import Member
-
+def _positions(flight: list[Shot]) -> Array:
+    """Returns each photo's (x, y), which for a refused one is interpolated between its neighbours in time."""
     known = [(index, *shot.outcome.pose.center[:2]) for index, shot in enumerate(flight) if shot.outcome.pose]
     numbers, *axes = np.transpose(known)
-    positions = np.column_stack([np.interp(np.arange(len(flight)), numbers, axis) for axis in axes])
+    return np.column_stack([np.interp(np.arange(len(flight)), numbers, axis) for axis in axes])
+
+
+def _block(
+    region: RegionRecord, flight: list[Shot], positions: Array, indices: Array, is_core: Array, folder: Path
+) -> Block | None:
+    """Leaves out the photos that have no features in the folder."""
+    from urbanloc.vision.block.solver import Member
 
     def member(index: int) -> Member:
         tags, pose = flight[index].tags, flight[index].outcome.pose
@@ -158,12 +174,12 @@ def _blocks(region: RegionRecord, flight: list[Shot], folder: Path) -> Iterator[
             camera, tags.camera_source, pose, positions[index], np.nan if tags.barometer_m is None else tags.barometer_m
         )
 
-    usable = np.flatnonzero([Path(folder, str(index)).exists() for index in range(len(flight))])
-    for part, confidence in partition(positions[usable], OPTIONS.block_photos) if len(usable) else ():
-        indices = usable[part]
-        features = [Path(folder, str(index)).read_bytes() for index in indices]
-        is_aerial = any(_is_aerial(flight[index]) for index in indices)
-        yield Block(region, list(map(member, indices)), features, is_aerial, indices, confidence)
+    if not (is_usable := np.array([Path(folder, str(index)).exists() for index in indices])).any():
+        return None
+    indices, is_core = indices[is_usable], is_core[is_usable]
+    features = [Path(folder, str(index)).read_bytes() for index in indices]
+    is_aerial = any(_is_aerial(flight[index]) for index in indices)
+    return Block(region, list(map(member, indices)), features, is_aerial, indices, is_core)
 
 
 def _extract(stores: Stores, request: tuple[int, Query]) -> tuple[bytes, float]:

@@ -1,6 +1,7 @@
 """A region's published references and its rasters, as the search for a photo's place reads them."""
 
 import math
+import threading
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -41,6 +42,7 @@ class ReferenceMap:
     def __init__(self, stores: Stores, region: RegionRecord, count: int, levels: tuple[int, ...]) -> None:
         self._stores, self._region, self.levels = stores, region, sorted(levels)
         self._renderer = RegionRenderer(stores, region, "dsm", "auto", or_level=True)
+        self._rendering = threading.Lock()  # A large region is loaded in parts, through one connection.
         self.heights = heights_of(stores, region)
         self._all = _listed(stores.db.rows("references.all", region=region.id)) if count <= MAX_WITHOUT_INDEX else None
         self._tile = lru_cache(WARM_TILES)(lambda key: unpack(stores.blobs.get(key)))
@@ -76,7 +78,8 @@ class ReferenceMap:
         return (np.concatenate(features), np.concatenate(points)) if points else (np.zeros((0, 0)), np.zeros((0, 3)))
 
     def render(self, camera: Camera, rotation: Array, center: Array) -> tuple[Array, Array]:
-        views = self._renderer.render(camera, rotation[None], center[None], ("color", "depth"), MAX_DISTANCE_M)
+        with self._rendering:
+            views = self._renderer.render(camera, rotation[None], center[None], ("color", "depth"), MAX_DISTANCE_M)
         return views.color[0], views.depth[0]
 
     def _read_near(self, x: float, y: float, radius: float) -> _Listed:
@@ -98,6 +101,7 @@ def _listed(rows: list[Row]) -> _Listed:
 
 def _compared(codes: Array, listed: _Listed) -> Neighbours:
     distances = (retrieval.CODE_BITS - (np.float32(2) * codes - 1) @ listed.signs.T) / 2
-    nearest = distances.argsort(axis=1)[:, : retrieval.OPTIONS.neighbours]
+    count = min(retrieval.OPTIONS.neighbours, distances.shape[1])
+    nearest = distances.argpartition(count - 1, axis=1)[:, :count]
     windows, found = np.indices(nearest.shape)[0].ravel(), nearest.ravel()
     return Neighbours(windows, listed.levels[found], listed.xy[found], distances[windows, found])

@@ -6,7 +6,7 @@ where the map's heights are right, and need no weights.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
@@ -14,6 +14,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
+from urbanloc.vision import threads
 from urbanloc.vision.aerial.coarse_pose import CoarsePose
 from urbanloc.vision.aerial.edge_matching import match_patches, oriented_gradients
 from urbanloc.vision.arrays import Array
@@ -26,7 +27,10 @@ if TYPE_CHECKING:
     from urbanloc.vision.models.xfeat import LighterGlue, XFeat
 
 Render = Callable[[Camera, Array, Array], tuple[Array, Array]]
-"""Returns (H, W, 4) RGBA, and (H, W) metres along each ray, for a camera, its `cam_from_world` and its centre."""
+"""Returns (H, W, 4) RGBA, and (H, W) metres along each ray, for a camera, its `cam_from_world` and its centre.
+
+Several threads may call it at once.
+"""
 
 
 class Matcher(NamedTuple):
@@ -39,11 +43,17 @@ class Round(NamedTuple):
     radius: int  # Of the search for each patch, in pixels.
 
 
+class KeypointRound(NamedTuple):
+    side: int  # The longer side of the images, in pixels.
+    keypoints: int  # In each image. The matcher's time grows with the square.
+
+
 class AlignmentOptions(NamedTuple):
     longest_side: int = 1024  # Of the photo, in pixels. Detail beyond it differs from any other date's.
     min_matches: int = 10  # Twice what fixes a pose and a lens.
-    keypoint_side: int = 640  # XFeat was trained near this size.
-    keypoints: int = 1024  # In each image. The matcher's time grows with the square.
+    quick: KeypointRound = KeypointRound(384, 384)  # A quarter of the time of `thorough`, and enough for most photos.
+    thorough: KeypointRound = KeypointRound(640, 1024)  # XFeat was trained near this size.
+    min_keypoint_inliers: int = 14  # An unrelated place seldom has so many.
     max_keypoint_error: float = 0.015  # Of the longer side: a roof 4% of the flying height up, at the photo's edge.
     rematch_inliers: range = range(40, 150)  # So many show a real place, which a better render matches better.
     approach: tuple[Round, ...] = (Round(288, 10), Round(384, 14))  # These bring a coarse pose within reach of `trial`.
@@ -97,23 +107,30 @@ class Aligner:
     def __init__(self, image: Array, lens: Lens, render: Render, map_pixel_m: float, matcher: Matcher | None) -> None:
         self.image, self.lens, self.render, self.map_pixel_m, self.matcher = image, lens, render, map_pixel_m, matcher
         self._gradients: dict[int, Array] = {}
-        self._keypoints: dict[int, Keypoints] = {}
+        self._keypoints: dict[KeypointRound, Keypoints] = {}
 
-    def align(self, pose: CoarsePose) -> Alignment | None:
+    def align(self, pose: CoarsePose, is_thorough: bool = False) -> Alignment | None:
         """Aligns by keypoints, or by patches if there is no matcher. Returns None if next to nothing matches."""
         if self.matcher:
-            found = self._by_keypoints(self.matcher, pose)
-            if found and found.inliers in OPTIONS.rematch_inliers:
-                return _best(found, self._by_keypoints(self.matcher, found.pose))
-            return found
+            return self._by_keypoints(self.matcher, pose, OPTIONS.thorough if is_thorough else OPTIONS.quick)
         return self._by_patches(PoseEstimate(self.lens, pose.rotation, pose.center), pose, OPTIONS.approach)
+
+    def rematch(self, found: Alignment) -> Alignment:
+        """Aligns a pose again with many more keypoints, if there is a matcher."""
+        if not self.matcher or not (better := self.align(found.pose, is_thorough=True)):
+            return found
+        if better.inliers in OPTIONS.rematch_inliers:
+            return _best(better, self.align(better.pose, is_thorough=True))
+        return better
 
     def refine(self, aligned: Alignment) -> Alignment | None:
         """Fits the final pose by patches, together with a smooth field of the map's own errors, if they match."""
         found = self._by_patches(aligned.estimate, aligned.pose, OPTIONS.approach[1:]) if self.matcher else aligned
         if found is None or found.inlier_ratio < OPTIONS.weak_patch_ratio:
-            fits = [self._run_rounds(start, aligned.pose, OPTIONS.approach[1:]) for start in _tilted(aligned)]
-            return _mean([found, *filter(None, fits)] if found else list(filter(None, fits)))
+            aligned = self.rematch(aligned)
+            restart = partial(self._run_rounds, pose=aligned.pose, approach=OPTIONS.approach[1:])
+            with threads.spread() as pool:
+                return _mean(list(filter(None, [found, *pool.map(restart, _tilted(aligned))])))
         side = OPTIONS.longest_side if found.inlier_ratio > OPTIONS.sharp_patch_ratio else OPTIONS.trial.side
         last = Round(min(side, self._finest(found.pose)), OPTIONS.polish_radius)
         return self._run_round(found.estimate, last, is_last=True)[0] or found
@@ -127,14 +144,14 @@ class Aligner:
             return _best(found, self._run_rounds(PoseEstimate(self.lens, *twin[:2]), twin, OPTIONS.approach))
         return found
 
-    def _by_keypoints(self, matcher: Matcher, pose: CoarsePose) -> Alignment | None:
-        side = min(OPTIONS.keypoint_side, self._finest(pose))
-        lens, max_error_px = self._resized_lens(side), OPTIONS.max_keypoint_error * side
+    def _by_keypoints(self, matcher: Matcher, pose: CoarsePose, at: KeypointRound) -> Alignment | None:
+        at = at._replace(side=min(at.side, self._finest(pose)))
+        lens, max_error_px = self._resized_lens(at.side), OPTIONS.max_keypoint_error * at.side
         rgba, depth = self.render(lens.stated, pose.rotation, pose.center)
         covered = (rgba[..., 3] == 255) & np.isfinite(depth)
-        if side not in self._keypoints:
-            self._keypoints[side] = matcher.extract([self._resized_image(lens.stated)], OPTIONS.keypoints)[0]
-        seen, rendered = self._keypoints[side], matcher.extract([rgba[..., :3]], OPTIONS.keypoints)[0]
+        if at not in self._keypoints:
+            self._keypoints[at] = matcher.extract([self._resized_image(lens.stated)], at.keypoints)[0]
+        seen, rendered = self._keypoints[at], matcher.extract([rgba[..., :3]], at.keypoints)[0]
         rendered = rendered[_sample(covered, rendered.pixels)]
         first, second = matcher.match([(seen, rendered)])[0].indices.T
         pixels, sources = seen.pixels[first], rendered.pixels[second]
@@ -147,7 +164,7 @@ class Aligner:
             estimate, pixels[kept], points[kept], np.eye(2), scales, KEYPOINT_REFINEMENT
         )
         inlier_mask = np.linalg.norm(estimate.linearize(pixels, points)[0], axis=1) < max_error_px
-        if inlier_mask.sum() < OPTIONS.min_matches:
+        if inlier_mask.sum() < OPTIONS.min_keypoint_inliers:
             return None
         return Alignment(estimate, covariance, points, inlier_mask, min(len(seen), len(rendered)))
 

@@ -95,13 +95,28 @@ def _block_products(rendered: Array, photo: Array, wanted: Array, radius: int) -
     """Correlates each block with the photo at each shift. A row holds its pixels' channels side by side."""
     side, width = 2 * radius + 1, BLOCK * _CHANNELS
     products = np.zeros((*wanted.shape, side, side), np.float32)
+    # Copies make each product one long run of memory, which is several times as fast as a run for each row.
+    block, strip = np.empty(BLOCK * width, np.float32), np.empty((BLOCK + 2 * radius) * width, np.float32)
     for row, column in np.argwhere(wanted):
-        for down in range(side):
-            for across in range(side):
-                total = np.float32(0)
-                left, shifted = np.uint64(column * width), np.uint64(column * width + across * _CHANNELS)
-                for y in range(row * BLOCK, (row + 1) * BLOCK):
-                    for x in range(np.uint64(width)):
-                        total += rendered[y, left + x] * photo[y + down, shifted + x]
-                products[row, column, down, across] = total
+        _copy_rows(rendered, row * BLOCK, column * width, block)
+        for across in range(side):
+            _copy_rows(photo, row * BLOCK, column * width + across * _CHANNELS, strip)
+            for first in range(0, side, 3):  # Three shifts at once share the loads of the block.
+                down = min(first, side - 3)
+                a = b = c = np.float32(0)
+                for index in range(np.uint64(BLOCK * width)):
+                    at = np.uint64(down * width) + index
+                    a += block[index] * strip[at]
+                    b += block[index] * strip[at + np.uint64(width)]
+                    c += block[index] * strip[at + np.uint64(2 * width)]
+                products[row, column, down : down + 3, across] = a, b, c
     return products
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _copy_rows(image: Array, top: int, left: int, target: Array) -> None:
+    """Fills `target` with rows that are one block wide."""
+    width = BLOCK * _CHANNELS
+    for y in range(len(target) // width):
+        for x in range(np.uint64(width)):
+            target[np.uint64(y * width) + x] = image[top + y, np.uint64(left) + x]

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from urbanloc.vision import threads
 from urbanloc.vision.aerial import retrieval
 from urbanloc.vision.aerial.alignment import Aligner, Alignment, Matcher
 from urbanloc.vision.aerial.coarse_pose import CoarsePose, estimate_coarse_pose
@@ -113,12 +114,20 @@ def retrieve(
     backbone: Backbone, map: Map, image: Array, camera: Camera, rotations: list[Array], patches: int, prior: Prior
 ) -> list[Candidate]:
     """Returns the places that the index suggests, the best first, and then those that the prior does."""
-    anywhere, nearby, claimed = [], [], []
-    for rotation in rotations:
+
+    def describe(rotation: Array) -> tuple[RectifiedView, Array, Array, Array] | None:
         if not (view := rectify(image, camera, rotation, patches)):
-            continue
+            return None
         features = retrieval.centred(backbone.features(view.image, view.mask))
-        codes, middles = retrieval.window_codes(features, view.mask, retrieval.OPTIONS.photo_stride)
+        return view, features, *retrieval.window_codes(features, view.mask, retrieval.OPTIONS.photo_stride)
+
+    if len(rotations) == 1:  # The backbone's own threads then share the work.
+        described = [describe(rotations[0])]
+    else:
+        with threads.spread() as pool:
+            described = list(pool.map(describe, rotations))
+    anywhere, nearby, claimed = [], [], []
+    for view, features, codes, middles in filter(None, described):
         places = retrieval.vote(map.nearest_references(codes, None), middles)
         anywhere += [Candidate(place, view, features) for place in places]
         if prior.xy:
@@ -137,5 +146,6 @@ def _seen_from(xy: tuple[float, float], view: RectifiedView, level: int) -> Plac
 
 def coarse_poses(map: Map, candidates: list[Candidate]) -> list[CoarsePose]:
     """Returns the best supported first."""
-    poses = (estimate_coarse_pose(view, features, *map.patches_around(place)) for place, view, features in candidates)
-    return sorted(filter(None, poses), key=lambda pose: -len(pose.points))
+    with threads.spread() as pool:
+        jobs = [pool.submit(estimate_coarse_pose, *each[1:], *map.patches_around(each.place)) for each in candidates]
+        return sorted(filter(None, (job.result() for job in jobs)), key=lambda pose: -len(pose.points))

@@ -5,12 +5,14 @@ to the same plan would match, even one outside the map, where no search finds it
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from scipy import fft
 
+from urbanloc.vision import threads
 from urbanloc.vision.aerial.alignment import Aligner
 from urbanloc.vision.aerial.coarse_pose import CoarsePose
 from urbanloc.vision.aerial.edge_matching import oriented_gradients
@@ -61,7 +63,8 @@ def decoy_poses(decoy: Aligner, pose: CoarsePose) -> list[tuple[CoarsePose, floa
     directions = _edge_directions(view.image, view.mask.repeat(PATCH, axis=0).repeat(PATCH, axis=1))
     own = correlate(np.ascontiguousarray(directions[:, ::-1].conj()), 0).max()
     headings = np.arange(0, 360, OPTIONS.step_deg)
-    scores = np.array([correlate(directions, heading) for heading in headings.tolist()])
+    with threads.spread() as pool:
+        scores = np.array(list(pool.map(partial(correlate, directions), headings.tolist())))
     peaks, found = scores.max(axis=1), []
     for _ in range(OPTIONS.peaks):
         index = peaks.argmax()

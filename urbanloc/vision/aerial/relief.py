@@ -1,4 +1,4 @@
-"""What a map without buildings and trees cannot know of a pose.
+"""What a map with missing or wrong heights cannot know of a pose.
 
 One photo cannot tell a tilt of the camera from a slope of the surface that it matched, nor its own height from that of
 the roofs. Neither leaves a residual, so both are added to the covariance. A gimbal's tilt then resolves the first.
@@ -36,14 +36,22 @@ def add_relief(pose: Pose, points: Array, inlier_ratio: float, heights: Heights,
     """
     if heights == "surface":
         return pose
-    middle = points.mean(axis=0)
     height_sigma = OPTIONS.height_sigma_m * max(0, 1 - inlier_ratio / OPTIONS.level_ratio)
+    pose = replace(pose, is_above_ground=heights == "none")
+    return add_height_errors(pose, points, height_sigma, stated, OPTIONS.terrain_slope_sigma * (heights == "none"))
+
+
+def add_height_errors(
+    pose: Pose, points: Array, height_sigma: float, stated: Array | None, terrain_slope_sigma: float = 0.0
+) -> Pose:
+    """Widens the covariance for errors of `height_sigma` metres in the points' heights, which neighbours share."""
+    middle = points.mean(axis=0)
     slope_sigma = height_sigma / (OPTIONS.slope_radii * np.linalg.norm(points.std(axis=0)))
-    slope_sigma = np.hypot(slope_sigma, OPTIONS.terrain_slope_sigma * (heights == "none"))
+    slope_sigma = np.hypot(slope_sigma, terrain_slope_sigma)
     # The camera turns about the middle of the surface together with it, and rises with it.
     by_slope = np.vstack([np.eye(3), -cross_matrix(pose.center - middle)])[:, :2] * slope_sigma
     covariance = pose.covariance + by_slope @ by_slope.T + np.diag([0] * 5 + [height_sigma**2])
-    pose = replace(pose, covariance=covariance, is_above_ground=heights == "none")
+    pose = replace(pose, covariance=covariance)
     return pose if stated is None else _with_tilt(pose, stated[:, 2])
 
 

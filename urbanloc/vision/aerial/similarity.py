@@ -35,7 +35,8 @@ def least_similarity(backbone: Backbone, render: Render, image: Array, pose: Pos
     """Returns the share of patches that are found, beyond chance, in the least similar areas that the map covers.
 
     A patch is found if the other image's most similar one is near its own place. Another season loses some
-    patches all over, and another place loses whole areas.
+    patches all over, and another place loses whole areas. The result is 0 if one poster could hold the similar areas,
+    as at the map's edge, where the rest of the photo has nothing to be compared with.
     """
     zoom = math.sqrt(OPTIONS.patches / (image.shape[0] * image.shape[1]))
     columns, rows = (round(side * zoom) for side in image.shape[1::-1])
@@ -54,6 +55,11 @@ def least_similarity(backbone: Backbone, render: Render, image: Array, pose: Pos
     nearest = np.array([similarity.argmax(axis=0), similarity.argmax(axis=1)])
     found = is_near[np.arange(len(cells)), nearest].mean(axis=0) - is_near.mean(axis=1)
     windows = np.exp(-0.5 * cdist(positions, positions, "sqeuclidean") / OPTIONS.area**2)
+    local = windows @ found / windows.sum(axis=1)
+    # Smoothing leaves the edge of a poster at half of the level inside it.
+    similar = positions[local >= np.median(local) / 2].astype(np.float32)
+    if len(similar) < OPTIONS.min_patches or cv2.contourArea(cv2.convexHull(similar)) <= OPTIONS.poster_share:
+        return 0
     # This is the median of what the largest poster would leave of the covered part.
     quantile = max((1 - OPTIONS.poster_share / mask.mean()) / 2, OPTIONS.min_quantile)
-    return max(0, float(np.quantile(windows @ found / windows.sum(axis=1), quantile)))
+    return max(0, float(np.quantile(local, quantile)))

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 from scipy.spatial.transform import Rotation
 
+from urbanloc.vision.aerial.relief import add_height_errors
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.locating import Pose, Prior, Refusal
 from urbanloc.vision.lod.edge_search import edge_field, search_by_edges
@@ -31,6 +32,7 @@ class EdgeFit(NamedTuple):
     score: float  # By how many sigmas the photo has stronger edges at the model's than beside them.
     estimate: PoseEstimate
     covariance: Array
+    ends: Array  # (N, 2, 3), of the pieces of roof edges in view.
 
 
 def estimate_pose_by_edges(model: CityModel, image: Array, lens: Lens, prior: Prior) -> Pose:
@@ -46,13 +48,15 @@ def estimate_pose_by_edges(model: CityModel, image: Array, lens: Lens, prior: Pr
         fits += _refine_all(
             model, image, lens, [each for each in repeats if each.score >= SELECTION.repeat_ratio], height
         )
-    (score, best, covariance), *others = sorted(fits, key=lambda fit: -fit.score)
+    (score, best, covariance, ends), *others = sorted(fits, key=lambda fit: -fit.score)
     for other in others:
         if other.score > EDGES.rival_share * score and not _is_same_view(best, other.estimate, height):
             raise Refusal(f"two poses {math.dist(best.center, other.estimate.center):.0f} m apart fit it equally well")
-    if not math.sqrt(np.trace(covariance[3:, 3:])) < (limit := EDGES.max_sigma_fraction * height):
+    pose = Pose(best.rotation, best.center, covariance, best.camera)
+    pose = add_height_errors(pose, ends.mean(axis=1), _height_sigma(image, best, ends), prior.rotation)
+    if not math.sqrt(np.trace(pose.covariance[3:, 3:])) < (limit := EDGES.max_sigma_fraction * height):
         raise Refusal(f"the buildings in view do not fix its position to within {limit:.0f} m")
-    return Pose(best.rotation, best.center, covariance, best.camera)
+    return pose
 
 
 def fit_edges(model: CityModel, image: Array, lens: Lens, prior: Prior) -> tuple[list[EdgeFit], float]:
@@ -84,10 +88,9 @@ def _refine(model: CityModel, pairs: Array, estimate: PoseEstimate, height: floa
     points, covariance = ends.mean(axis=1), np.zeros((6, 6))
     for radius in EDGES.radii_px:
         middles, normals, responses = _responses(pairs, estimate, ends, radius)
-        offsets = np.arange(-radius, radius + 1)
-        peaks = (responses * np.exp(-0.5 * (offsets / radius) ** 2)).argmax(axis=1)
-        weights = responses[np.arange(len(ends)), peaks].clip(1e-3) ** 2
-        pixels, whiteners = middles + offsets[peaks, None] * normals, normals[:, :, None] * normals[:, None, :]
+        offsets = _peak_offsets(responses)
+        weights = responses[np.arange(len(ends)), offsets + radius].clip(1e-3) ** 2
+        pixels, whiteners = middles + offsets[:, None] * normals, normals[:, :, None] * normals[:, None, :]
         scales = (max(radius / 2, EDGES.tolerance_px),) * 2
         estimate, covariance = refine_absolute_pose(estimate, pixels, points, whiteners, scales, REFINEMENT, weights)
     if len(ends := _visible_edges(model, estimate, height)) < EDGES.min_pieces:
@@ -95,7 +98,29 @@ def _refine(model: CityModel, pairs: Array, estimate: PoseEstimate, height: floa
     responses = maximum_filter1d(_responses(pairs, estimate, ends, EDGES.chance_px)[2], 2 * EDGES.tolerance_px + 1)
     beside = responses[:, abs(np.arange(-EDGES.chance_px, EDGES.chance_px + 1)) > 2 * EDGES.tolerance_px]
     excess = responses[:, EDGES.chance_px] - beside.mean(axis=1)
-    return EdgeFit(float(excess.sum() / np.sqrt(responses.var(axis=1).sum() + 1e-9)), estimate, covariance)
+    return EdgeFit(float(excess.sum() / np.sqrt(responses.var(axis=1).sum() + 1e-9)), estimate, covariance, ends)
+
+
+def _height_sigma(image: Array, estimate: PoseEstimate, ends: Array) -> float:
+    """Estimates the error of the model's heights, in metres, from how far its edges lie from the photo's.
+
+    A flat roof stands for eaves, parapets and ridges. The fit absorbs the part of that error which the buildings in
+    view share, so that part is taken to be as large as the one that is left.
+    """
+    radius = EDGES.radii_px[0]
+    middles, normals, responses = _responses(edge_field(image)[..., None].view(np.float32), estimate, ends, radius)
+    offsets_px = _peak_offsets(responses)
+    by_height = np.einsum("ni,ni->n", normals, estimate.linearize(middles, ends.mean(axis=1))[1][..., 5])
+    weights = responses.max(axis=1).clip(1e-3) ** 2
+    sigma_px = np.quantile(abs(offsets_px), 0.68, weights=weights, method="inverted_cdf")
+    return float(sigma_px / np.sqrt(np.average(by_height**2, weights=weights)))
+
+
+def _peak_offsets(responses: Array) -> Array:
+    """Returns the pixels along each normal to the strongest edge. Of two that are alike, the nearer is taken."""
+    radius = responses.shape[1] // 2
+    offsets = np.arange(-radius, radius + 1)
+    return np.asarray(offsets[(responses * np.exp(-0.5 * (offsets / radius) ** 2)).argmax(axis=1)])
 
 
 def _visible_edges(model: CityModel, estimate: PoseEstimate, height: float) -> Array:

@@ -23,6 +23,7 @@ LAYER = 7
 """From 0. Later layers say what a patch is, and this one still says which."""
 GPU_BATCH = 64
 _LAYERS, _HEAD = 12, 64
+_FEW_TOKENS = 512  # Their attention weights fit in a processor's cache.
 
 
 class Patches(NamedTuple):
@@ -82,7 +83,8 @@ class Dinov2:
             self._linear(normed, f"{name}.attention.attention.{part}").view(heads).transpose(1, 2)
             for part in ("query", "key", "value")
         )
-        mixed = _attend(query, key, value, in_windows=tokens.ndim == 4).transpose(1, 2).reshape(tokens.shape)
+        is_small = tokens.ndim == 4 or tokens.shape[-2] <= _FEW_TOKENS
+        mixed = _attend(query, key, value, is_small).transpose(1, 2).reshape(tokens.shape)
         mixed = self._linear(mixed, f"{name}.attention.output.dense")
         tokens = tokens.addcmul(mixed, self._weights[f"{name}.layer_scale1.lambda1"])
         hidden = functional.gelu(self._linear(self._norm(tokens, f"{name}.norm2"), f"{name}.mlp.fc1"))
@@ -150,9 +152,9 @@ def _to_arrays(forward: Callable[[list[Patches]], torch.Tensor], images: Sequenc
     return in_batches(run, images, GPU_BATCH, lambda each: (each.pixels.shape, each.shown.shape, each.shown.tobytes()))
 
 
-def _attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, in_windows: bool) -> torch.Tensor:
-    """In small windows, plain products in bfloat16 are faster on a CPU than the fused kernel."""
-    if in_windows and query.is_cpu and query.dtype == torch.bfloat16:
+def _attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, is_small: bool) -> torch.Tensor:
+    """On few tokens, plain products in bfloat16 are faster on a CPU than the fused kernel."""
+    if is_small and query.is_cpu and query.dtype == torch.bfloat16:
         return torch.matmul(((query * _HEAD**-0.5) @ key.mT).softmax(-1), value)
     return functional.scaled_dot_product_attention(query, key, value)
 

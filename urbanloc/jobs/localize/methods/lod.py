@@ -82,7 +82,7 @@ def _by_edges(model_at: Callable[[Prior], CityModel], query: Query) -> Pose:
 
     camera = _scaled_camera(query)
     image = cv2.resize(query.image(MASK_PX)[0], (camera.width, camera.height))
-    return estimate_pose_by_edges(model_at(query.prior), image, Lens.of(camera, query.camera_source, 1), query.prior)
+    return estimate_pose_by_edges(model_at(query.prior), image, Lens.of(camera, query.camera_source, 2), query.prior)
 
 
 def _scaled_camera(query: Query) -> Camera:
