@@ -48,12 +48,10 @@ if __name__ == "__main__":
     rows = [
         {
             "Step": name,
-            "Measured, core-seconds": f"{seconds:.3g} a {unit}",
             "Core-hours": seconds * CITY[unit] / 3600,
-            "Store, GB": blobs * CITY[unit] / 1e9,
-            "Database, GB": database * CITY[unit] / 1e9,
+            "Storage, GB": (blobs + database) * CITY[unit] / 1e9,
         }
         for name, unit, seconds, blobs, database in step("cost", measure)
     ]
-    total = {column: sum(row[column] for row in rows) for column in list(rows[0])[2:]}
+    total = {column: sum(row[column] for row in rows) for column in list(rows[0])[1:]}
     print_table("Extrapolated to 5 million photos and 500 km²", [*rows, {"Step": "All", **total}])
