@@ -22,6 +22,9 @@ from urbanloc.vision.sfm.view_graph import View
 class BundleOptions(NamedTuple):
     max_iterations: int = 12  # Few are needed, since the mapper triangulates and adjusts again.
     function_tolerance: float = 1e-3  # A relative decrease of the cost below this ends the adjustment.
+    # A guessed focal length trades against a stretch along the road, in a valley where the cost hardly falls.
+    guessed_max_iterations: int = 20
+    guessed_function_tolerance: float = 5e-5
     fixed_sigma: float = 1e-9  # The prior that holds a panorama's intrinsics constant.
     min_center_images: int = 20  # Of one lens. With fewer, a shift of its principal point passes for a rotation.
 
@@ -104,15 +107,15 @@ def bundle_adjust(
         poses = candidate.rotations, candidate.centers
         return seen + lens_cost + priors.linearize(*poses)[0] + layout.rigs.cost(*poses)
 
-    cost, damping = cost_of(model), 1e-7
-    for _ in range(OPTIONS.max_iterations):
+    cost, damping, is_guessed = cost_of(model), 1e-7, lenses.weights[:, 0].min() < 2 / LENS_SIGMAS["guess"][0] ** 2
+    for _ in range(OPTIONS.guessed_max_iterations if is_guessed else OPTIONS.max_iterations):
         candidate = _step(model, priors, layout, noise_px, loss_px, damping)
         new_cost = cost_of(candidate)
         if not new_cost < cost:
             damping = max(damping * 30, 1e-6)
             continue
         model, decrease, cost, damping = candidate, 1 - new_cost / cost, new_cost, max(damping / 30, 1e-10)
-        if decrease < OPTIONS.function_tolerance:
+        if decrease < (OPTIONS.guessed_function_tolerance if is_guessed else OPTIONS.function_tolerance):
             break
     return model
 
