@@ -20,7 +20,8 @@ from urbanloc.demo.town import Town
 SHIFT_M = 3.6
 CONTROL = (("k19", "k01", "k11"), ("k19", "k03", "k24"), ("k27", "k20", "k25"))
 """One near each end of the drive, and one at its turn."""
-SEEDS = (21, 22, 23)
+EXACT = ("000018.jpg", "000104.jpg", "000194.jpg")
+SEEDS = (21, 22, 23, 27, 28, 29)
 Rows = Iterator[dict[str, object]]
 
 
@@ -28,13 +29,27 @@ def in_metres(table: pd.DataFrame, crs: object) -> np.ndarray:
     return gpd.GeoSeries.from_xy(table.lon, table.lat, crs=4326).to_crs(crs).get_coordinates().to_numpy()
 
 
-def camera_errors(region: Region, truth: Path) -> dict[str, object]:
+def camera_errors(region: Region, truth: Path) -> pd.DataFrame:
     assert region.build(only="poses").complete
     posed = region.layer("cameras").query("pose_source == 'sfm'").to_crs(region.describe()["crs"])
     true = in_metres(pd.read_csv(truth).set_index("name").loc[posed.name], posed.crs)
     errors = np.hypot(*(posed.get_coordinates().to_numpy() - true).T)
-    ratios = errors / posed.horizontal_sigma_m
-    return {"median m": np.median(errors), "error / sigma": ratios.median(), "within 2 sigma": (ratios < 2).mean()}
+    return pd.DataFrame({"error": errors, "ratio": errors / posed.horizontal_sigma_m.to_numpy()})
+
+
+def summary(case: str, *runs: pd.DataFrame) -> dict[str, object]:
+    cameras, medians = pd.concat(runs), [run.error.median() for run in runs]
+    span = f"{min(medians):.2f} to {max(medians):.2f}" if len(runs) > 1 else medians[0]
+    calibration = {"error / sigma": cameras.ratio.median(), "within 2 sigma": (cameras.ratio < 2).mean()}
+    return {"case": case, "median m": span} | calibration
+
+
+def sign_errors(region: Region, truth: Path) -> dict[str, object]:
+    region.build(only="objects")
+    objects = region.layer("objects").to_crs(region.describe()["crs"])
+    signs = in_metres(pd.read_csv(truth), objects.crs)
+    gaps = np.linalg.norm(objects.get_coordinates().to_numpy()[:, None] - signs, axis=2).min(axis=1)
+    return {"worst sign m": gaps.max(), "signs' sigma m": objects.sigma_m.median()}
 
 
 def shifted_kitti() -> Rows:
@@ -44,12 +59,14 @@ def shifted_kitti() -> Rows:
         region, fixes = workspace.region("shifted"), pd.read_csv(photos / "cameras.csv")
         region.ingest_photos(photos)
         region.ingest_buildings(folder / "footprints_derived.geojson")
+        runs = []
         for azimuth in range(0, 360, 45):
             north, east = SHIFT_M / 111_200 * np.array([np.cos(np.radians(azimuth)), np.sin(np.radians(azimuth))])
             moved = fixes.assign(lat=fixes.lat + north, lon=fixes.lon + east / np.cos(np.radians(fixes.lat)))
             moved.to_csv(photos / "cameras.csv", index=False)
             region.ingest_photos(photos)
-            yield {"case": f"shifted toward {azimuth}"} | camera_errors(region, folder / "truth_cameras.csv")
+            runs.append(camera_errors(region, folder / "truth_cameras.csv"))
+        yield summary("eight directions", *runs)
 
 
 def controlled_kitti() -> Rows:
@@ -58,7 +75,8 @@ def controlled_kitti() -> Rows:
     marks = json.loads((folder / "truth_marks.json").read_text())
     with scratch_workspace() as (workspace, scratch):
         region = workspace.region("controlled")
-        region.ingest_photos(folder / "photos")
+        photos = shutil.copytree(folder / "photos", scratch / "photos", copy_function=shutil.copyfile)
+        region.ingest_photos(photos)
         region.ingest_detections(folder / "detections.json")
         region.configure(detector="none")
         everything = pd.read_csv(folder / "truth_inventory.csv").set_index("id")
@@ -70,36 +88,41 @@ def controlled_kitti() -> Rows:
             ]
             (scratch / "gcp_list.txt").write_text("\n".join(["EPSG:4326", *lines]))
             region.ingest_control(scratch / "gcp_list.txt")
-            row = {"case": " ".join(control)} | camera_errors(region, folder / "truth_cameras.csv")
-            region.build(only="objects")
-            objects = region.layer("objects").to_crs(region.describe()["crs"])
-            signs = in_metres(pd.read_csv(folder / "truth_objects.csv"), objects.crs)
-            gaps = np.linalg.norm(objects.get_coordinates().to_numpy()[:, None] - signs, axis=2).min(axis=1)
+            row = summary(" ".join(control), camera_errors(region, folder / "truth_cameras.csv"))
             checks = region.layer("control_points").query("role == 'check'").horizontal_m
-            yield row | {
-                "worst sign m": gaps.max(),
-                "signs' error / sigma": np.median(gaps / objects.sigma_m),
-                "check median m": checks.median(),
-                "check RMSE m": np.sqrt((checks**2).mean()),
-            }
+            yield row | sign_errors(region, folder / "truth_objects.csv") | {"check median m": checks.median()}
+
+        region.remove_source(next(source["id"] for source in region.sources() if source["kind"] == "control"))
+        fixes, true = (
+            pd.read_csv(path, index_col="name") for path in (photos / "cameras.csv", folder / "truth_cameras.csv")
+        )
+        fixes = fixes.astype({"accuracy_m": float})
+        fixes.update(true.loc[list(EXACT), ["lon", "lat", "alt"]].assign(accuracy_m=0.02))
+        fixes.to_csv(photos / "cameras.csv")
+        region.ingest_photos(photos)
+        row = summary("exact fixes", camera_errors(region, folder / "truth_cameras.csv"))
+        yield row | sign_errors(region, folder / "truth_objects.csv")
 
 
 def towns() -> Rows:
+    runs: dict[str, list[pd.DataFrame]] = {"GPS alone": [], "another town's footprints": [], "footprints": []}
     with scratch_workspace() as (workspace, scratch):
         for seed in SEEDS:
             town, region = Town(seed, 1), workspace.region(f"town {seed}")
             files = write_survey(scratch / str(seed), town, survey(town, [replace(RIGS["dashcam"], gps_m=5.0)]))
             region.ingest_photos(files.photos)
-            yield {"case": f"town {seed}, GPS"} | camera_errors(region, files.true_cameras)
-            for case, source in (("another town's footprints", Town(seed + 10, 1)), ("footprints", town)):
-                region.ingest_buildings(write_footprints(scratch / f"{seed}.gpkg", source))
-                yield {"case": f"town {seed}, {case}"} | camera_errors(region, files.true_cameras)
+            for errors, source in zip(runs.values(), (None, Town(seed + 10, 1), town), strict=True):
+                if source:
+                    region.ingest_buildings(write_footprints(scratch / f"{seed}.gpkg", source))
+                errors.append(camera_errors(region, files.true_cameras))
+    for case, errors in runs.items():
+        yield summary(case, *errors)
 
 
 if __name__ == "__main__":
     titles = {
         shifted_kitti: "kitti-00 with shifted fixes, and footprints",
-        controlled_kitti: "kitti-00 with three control points",
+        controlled_kitti: "kitti-00 with three control points, or three exact fixes",
         towns: "Generated towns with 5 m GPS",
     }
     for cases, title in titles.items():

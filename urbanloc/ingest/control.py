@@ -12,7 +12,8 @@ import numpy as np
 from urbanloc.errors import InputError
 from urbanloc.geo.placement import Placement
 from urbanloc.ingest import pixels
-from urbanloc.ingest.coco.photo_names import Photo, PhotoNames
+from urbanloc.ingest.coco.links import photos_named_like
+from urbanloc.ingest.coco.photo_names import PhotoNames
 from urbanloc.ingest.files import SourceFile, find_files
 from urbanloc.ingest.formats.gcp_list import Mark, read_gcp_list
 from urbanloc.ingest.georeference import place
@@ -90,8 +91,8 @@ def _read(run: Ingestion, file: SourceFile, options: ControlOptions) -> list[dic
 def _in_photos(run: Ingestion, file: SourceFile, marks: list[Mark]) -> Iterator[tuple[Mark, int, list[float]]]:
     """Yields each mark with its photo's id, and with its pixel as fractions of the upright photo."""
     names = PhotoNames({mark.photo for mark in marks}, str(file))
-    rows = run.stores.db.stream("labels.named_like", region=run.region.id, keys=names.search_keys)
-    photos = names.match(Photo(*row) for row in rows)
+    with run.stores.db.transaction():
+        photos = names.match(photos_named_like(run, names))
     if not any(photos.values()):
         raise InputError(f"the region has none of its photos, such as {marks[0].photo}. Ingest them first.")
     for mark in marks:

@@ -1,7 +1,7 @@
 """Links each entry of a label file to the photo that its labels were drawn on, whichever has that name today."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import PurePosixPath
@@ -51,11 +51,8 @@ def link_entries(
     An entry stays with its photo for as long as it keeps most of its boxes. One that was drawn anew follows its name.
     Call it inside a transaction.
     """
-    db, names = run.stores.db, PhotoNames(listed := DiskDict((name, None) for name in entries.values()), run.location)
-    db.execute("labels.prepare_keys")
-    db.copy("search_key", ({"key": key} for key in names.search_keys()))
-    rows = db.stream("labels.named_like", region=run.region.id)
-    named = names.match(Photo(*row) for row in rows if _is_in(folder, row.path))
+    names = PhotoNames(listed := DiskDict((name, None) for name in entries.values()), run.location)
+    named = names.match(photo for photo in photos_named_like(run, names) if _is_in(folder, photo.path))
     earlier, nameless = _earlier_links(run, names, listed)
 
     overlaps = DiskDict[str, tuple[float | None, _Link]]()
@@ -105,6 +102,14 @@ def store_links(run: Ingestion, entries: Mapping[str, str], links: Links) -> Non
     linked = iter(links.photos.items())
     while batch := {photo.id: {"name": entries[key], "photo": photo._asdict()} for key, photo in islice(linked, BATCH)}:
         run.stores.db.execute("labels.link", source=run.source_id, entries=batch)
+
+
+def photos_named_like(run: Ingestion, names: PhotoNames) -> Iterator[Photo]:
+    """Streams the region's photos that these names may mean. Call it inside a transaction."""
+    db = run.stores.db
+    db.execute("labels.prepare_keys")
+    db.copy("search_key", ({"key": key} for key in names.search_keys()))
+    return (Photo(*row) for row in db.stream("labels.named_like", region=run.region.id))
 
 
 def _earlier_links(run: Ingestion, names: PhotoNames, listed: Container[str]) -> tuple[DiskLists[str, _Link], set[int]]:

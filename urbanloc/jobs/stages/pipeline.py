@@ -37,8 +37,8 @@ STAGES = (
         gpu=True,
         has_parts=True,
     ),
-    Stage("reconstruct", "tile", 3, after=("match",), reach_m=halos.WALLS_M, settings=("anchor",), has_parts=True),
-    Stage("align", "tile", 2, after=("reconstruct",), reach_m=halos.ALIGN_M),
+    Stage("reconstruct", "tile", 4, after=("match",), reach_m=halos.WALLS_M, settings=("anchor",), has_parts=True),
+    Stage("align", "tile", 3, after=("reconstruct",), reach_m=halos.ALIGN_M),
     Stage("learn", "region", 1, settings=("detector",), weights=lambda _: DINOV2, gpu=True),
     Stage(
         "detect",

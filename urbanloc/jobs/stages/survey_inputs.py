@@ -15,7 +15,7 @@ from urbanloc.vision.sfm.control import MARK
 from urbanloc.vision.sfm.landmarks import FOOTPRINTS, SURFACE_MODEL
 from urbanloc.vision.sfm.walls import in_plan, surface_walls
 
-FOOTPRINT_SIGMA_M = 0.2  # A cadastre is better than this, and an outline that was traced from the air is worse.
+FOOTPRINT_SIGMA_M = 0.25  # A cadastre is better than this, and an outline that was traced from the air is worse.
 SURFACE_SIGMA_M = 0.35  # A surface model shows the edge of the roof, which overhangs.
 SURFACE_CELL_M = 0.5  # A fit to many cells places an edge well within one.
 COARSEST_SURFACE_M = 1.0  # The edges of a coarser one are hardly better than GPS.

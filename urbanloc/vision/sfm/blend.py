@@ -16,10 +16,14 @@ from scipy.spatial.transform import Rotation
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.geometry import rotate_cameras
 from urbanloc.vision.reconstruction import Reconstruction
+from urbanloc.vision.sfm.averaging import connected_components
+from urbanloc.vision.sfm.collocation import horizontal_variances
 from urbanloc.vision.sfm.control import weigh_marks
+from urbanloc.vision.sfm.fixes import allow_for_drift, loosen_biases
 from urbanloc.vision.sfm.priors import Priors
 from urbanloc.vision.sfm.similarity import Alignment, align_submodels, group_means, reference_copies
 
+DRIFT_M = 0.1  # Along each axis, of a sub-model that only GPS holds, once it lies perfectly on the map.
 DISAGREEMENT_M = 1.0  # A copy of a camera that lies this far from the best one has half its weight.
 
 
@@ -36,6 +40,12 @@ class Submodels:
     def to_arrays(self) -> dict[str, Array]:
         own = {"piece": self.submodel, "trust": self.confidence, "errors_px": self.errors_px}
         return vars(self.model) | vars(self.priors) | own
+
+    def connected_parts(self, copies: Array) -> Array:
+        """Labels these copies, with one label for the sub-models that shared images join."""
+        submodel = self.submodel[copies]
+        image = np.unique(self.model.image_ids[copies], return_inverse=True)[1] + submodel.max() + 1
+        return np.asarray(connected_components(image.max() + 1, submodel, image)[image])
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
@@ -59,6 +69,7 @@ class BlendedPoses(Alignment):
     """For each image, in the order of `best`."""
 
     best: Array  # The index of the copy with the highest confidence.
+    horizontal_variances: Array  # The expected squared error in plan.
     spread_m: Array  # How far its copies lie from their blend, once aligned; NaN if there is only one.
     landmarks: Array  # Those that were used at some corner. Their images are indices of copies.
     rejected: set[int]  # The control points that were left out at some corner.
@@ -74,7 +85,7 @@ def blend(copies: Submodels, offsets: Array, bounds: Sequence[float], is_owned: 
         group = np.flatnonzero((np.abs(offsets + 0.5 - corner) < rings).all(axis=1))
         if not (owned := is_owned[group]).any():
             continue
-        aligned, landmarks, blunders = _align_group(copies, group)
+        aligned, variances, landmarks, blunders = _align_group(copies, group, owned)
         landmarks["image"] = group[landmarks["image"]]
         used.append(landmarks)
         rejected.update(blunders)
@@ -84,9 +95,9 @@ def blend(copies: Submodels, offsets: Array, bounds: Sequence[float], is_owned: 
         mean = group_means(aligned.centers, image, confidence)[image]
         spread = np.where(np.bincount(image)[image] > 1, np.linalg.norm(aligned.centers - mean, axis=1), np.nan)
         share, corners = confidence / np.bincount(image, confidence)[image], np.tile(corner, (len(group), 1))
-        votes.append([values[owned] for values in (group, corners, share, spread, *vars(aligned).values())])
+        votes.append([values[owned] for values in (group, corners, share, spread, variances, *vars(aligned).values())])
 
-    copy, corners, share, spread, rotations, centers, scales, covariances = map(
+    copy, corners, share, spread, variances, rotations, centers, scales, covariances = map(
         np.concatenate, zip(*votes, strict=True)
     )
     image, reference = reference_copies(model.image_ids[copy], copies.confidence[copy])
@@ -99,6 +110,7 @@ def blend(copies: Submodels, offsets: Array, bounds: Sequence[float], is_owned: 
     best = reference[np.unique(image, return_index=True)[1]]
     turns = Rotation.from_matrix(rotations.transpose(0, 2, 1) @ rotations[reference]).as_rotvec()
     is_shared = np.isfinite(spread)
+    variances = np.where(np.isnan(variances), covariances[:, 0, 0] + covariances[:, 1, 1] + 2 * DRIFT_M**2, variances)
     with np.errstate(invalid="ignore"):
         spread_m = np.sqrt(group_means(np.nan_to_num(spread)[:, None] ** 2, image, weight * is_shared)[:, 0])
     return BlendedPoses(
@@ -107,23 +119,37 @@ def blend(copies: Submodels, offsets: Array, bounds: Sequence[float], is_owned: 
         scales=group_means(scales[:, None], image, weight * (copy == copy[reference]))[:, 0],
         covariances=group_means(covariances.reshape(-1, 49), image, weight).reshape(-1, 7, 7),
         best=copy[best],
+        horizontal_variances=group_means(variances[:, None], image, weight)[:, 0],
         spread_m=spread_m,
         landmarks=np.concatenate(used),
         rejected=rejected,
     )
 
 
-def _align_group(copies: Submodels, group: Array) -> tuple[Alignment, Array, list[int]]:
-    """Returns the alignment, the landmarks that it used, and the control points that it rejected. Each tile tested its
-    own points, but only here do they meet those of the others.
+def _align_group(copies: Submodels, group: Array, owned: Array) -> tuple[Alignment, Array, Array, list[int]]:
+    """Returns the alignment, the horizontal variances of the `owned` copies that more than GPS holds (NaN for others),
+    the landmarks that it used, and the control points that it rejected. Each tile tested its own points, but only here
+    do they meet those of the others.
     """
     model, priors, submodel = copies.model, copies.priors[group], copies.submodel[group]
+    landmarks, blunders, image_ids = priors.landmarks, list[int](), model.image_ids[group]
+    if len(landmarks) or priors.is_exact.any():
+        priors = allow_for_drift(priors)
 
-    def aligned(landmarks: Array) -> Alignment:
-        cameras = model.rotations[group], model.centers[group], replace(priors, landmarks=landmarks)
-        return align_submodels(*cameras, submodel, model.image_ids[group], copies.confidence[group])
+    def aligned(priors: Priors) -> Alignment:
+        cameras = model.rotations[group], model.centers[group]
+        return align_submodels(*cameras, priors, submodel, image_ids, copies.confidence[group])
 
-    landmarks, blunders = priors.landmarks, list[int]()
+    free = aligned(replace(priors, landmarks=landmarks[:0]))
     if (landmarks["point"] >= 0).any():
-        landmarks, blunders = weigh_marks(landmarks, aligned(landmarks[:0]), submodel)
-    return aligned(landmarks), landmarks[landmarks["weight"] > 0], blunders
+        landmarks, blunders = weigh_marks(landmarks, free, submodel)
+    landmarks = landmarks[landmarks["weight"] > 0]
+    held = replace(priors, landmarks=landmarks)
+    placed = aligned(loosen_biases(held)) if len(landmarks) else free
+    variances, parts = np.full(len(group), np.nan), copies.connected_parts(group)
+    for part in np.intersect1d(parts[owned], np.append(parts[landmarks["image"]], parts[priors.is_exact])):
+        own = parts == part
+        poses = Alignment(*(values[own] for values in vars(placed).values()))
+        found = horizontal_variances(poses, held[own], image_ids[own], free.covariances[own], owned[own])
+        variances[own & owned] = found
+    return placed, variances, landmarks, blunders

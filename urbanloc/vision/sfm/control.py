@@ -7,17 +7,18 @@ import numpy as np
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.geometry import cross_matrix
 from urbanloc.vision.reconstruction import Reconstruction
+from urbanloc.vision.sfm.collocation import drift_covariance
 from urbanloc.vision.sfm.landmarks import LANDMARK, world_arms
 from urbanloc.vision.sfm.similarity import Alignment
 from urbanloc.vision.sfm.tracks import triangulate_rays
+from urbanloc.vision.sfm.walls import in_plan
 
 
 class ControlOptions(NamedTuple):
-    mark_px: float = 1.5  # A person clicks about this near, in the photo as it is shrunk for features.
-    max_mark_sigmas: float = 6.0  # A mark that misses its point by more is on something else.
+    mark_px: float = 2.5  # A click's error and the lens model's, in the photo as it is shrunk for features.
+    max_mark_sigmas: float = 4.0  # A mark that misses its point by more is on something else.
     survey_m: float = 0.03  # Along each axis, for a point that was measured by RTK.
     max_chi_squared: float = 20.0  # Of a point against all the others. Right ones exceed it twice in 10,000.
-    drifts: tuple[tuple[float, float], ...] = ((0.12, 30.0), (0.8, 250.0))  # Metres that SfM bends over a distance.
     fix_sigmas: float = 3.0  # The fit to GPS may be this many times worse than it says.
     tilt_rad: float = np.radians(2)  # The vertical from a scene's edges may be off by this.
     height_m: float = 1000.0  # GPS heights may be in another reference, or missing.
@@ -102,8 +103,7 @@ def _blunders(positions: Array, covariances: Array, targets: Array, placed: Alig
     loose = np.array([0, 0, OPTIONS.height_m, OPTIONS.tilt_rad, OPTIONS.tilt_rad, 0, 0])
     prior = OPTIONS.fix_sigmas**2 * placed.covariances[pivot] + np.diag(loose**2)
     joint = jacobian.reshape(-1, 7) @ prior @ jacobian.reshape(-1, 7).T + OPTIONS.survey_m**2 * np.eye(3 * count)
-    squares = ((arms[:, None] - arms) ** 2).sum(axis=2)
-    joint += np.kron(sum(sigma**2 * np.exp(-squares / 2 / over**2) for sigma, over in OPTIONS.drifts), np.eye(3))
+    joint += np.kron(drift_covariance(in_plan(arms), in_plan(arms)), np.eye(3))
     joint.reshape(count, 3, count, 3)[range(count), :, range(count)] += covariances
     offsets, owner = (targets - positions).ravel(), np.arange(count).repeat(3)
     is_blunder = np.zeros(count, bool)

@@ -9,6 +9,7 @@ from urbanloc.vision.arrays import Array
 from urbanloc.vision.priors import SENSORS
 from urbanloc.vision.reconstruction import Reconstruction
 from urbanloc.vision.sfm.priors import Priors
+from urbanloc.vision.sfm.walls import in_plan
 
 
 class FixOptions(NamedTuple):
@@ -20,6 +21,8 @@ class FixOptions(NamedTuple):
     bias_over_scatter: float = 0.7  # No fit sees the bias, but receivers that scatter more also drift more.
     bias_over_stated: float = 0.8  # This is the least, since a smooth track may be as far off as it says.
     max_stated_bias_m: float = 1.5  # Larger stated accuracies are mostly a default, or a bound.
+    bias_length_m: float = 400.0  # A receiver's errors last for about a minute, in which a car drives this far in town.
+    loose_bias_ratio: float = 2.0  # Against landmarks, a bias may be this much larger, since nothing has measured it.
     max_exact_residual_m: float = 0.4  # Fixes that the photos cannot follow this closely are not exact after all.
 
 
@@ -67,6 +70,48 @@ def _variance_factor(residuals: Array) -> tuple[float, float]:
     factor = np.sqrt((residuals**2).mean() * len(residuals) / (len(residuals) - 2))  # The fit took up two.
     # The stated accuracy counts as one more reading, but never against a scatter that is plainly larger.
     return float(max(factor, factor ** (readings / (readings + 1)))), float(fixes_per_reading)
+
+
+def allow_for_drift(priors: Priors) -> Priors:
+    """Caps each drive's total weight in plan, so that its fixes yield to landmarks in heading and scale too.
+
+    A bias that wanders turns and stretches the track, and the residuals do not show it. The cap is the white noise that
+    would do the same as a Gauss-Markov process: a random walk over a short drive, and independent parts of a long one.
+    """
+    weights = priors.position_weights.copy()
+    for drive in np.unique(priors.receivers["drive"]):
+        own = np.flatnonzero((priors.receivers["drive"] == drive) & ~priors.is_exact)
+        places, first = np.unique(priors.positions[own, :2], axis=0, return_index=True)  # Tiles share their halos.
+        if len(places) > 1:
+            lengths = np.sqrt(12 * places.var(axis=0).sum()) / OPTIONS.bias_length_m
+            variance = priors.receivers["bias_m"][own, 0].max() ** 2 / (5 / lengths + lengths / 2)
+            weights[own, _PLAN] /= max(1, variance * weights[own[first], 0].sum())
+    return replace(priors, position_weights=weights)
+
+
+def loosen_biases(priors: Priors) -> Priors:
+    """Widens the biases in plan, so that a large one does not stretch a model between its fixes and its landmarks."""
+    receivers = priors.receivers.copy()
+    receivers["bias_m"][~priors.is_exact, _PLAN] *= OPTIONS.loose_bias_ratio
+    return replace(priors, receivers=receivers)
+
+
+def without_drift(model: Reconstruction, priors: Priors) -> Priors:
+    """Turns, scales and shifts the inexact fixes onto a model that landmarks have placed. In bundle adjustment they
+    then hold its shape, but do not pull it off the landmarks.
+    """
+    priors = without_biases(model, priors)
+    own = ~priors.is_exact & (priors.position_weights[:, 0] > 0)
+    fixes, antennas = (
+        in_plan(each[own]) for each in (priors.positions, priors.antennas(model.rotations, model.centers))
+    )
+    design, roots = (
+        np.column_stack([np.ones(own.sum()), antennas - antennas[:1]]),
+        priors.position_weights[own, :1] ** 0.5,
+    )
+    moves = design @ np.linalg.lstsq(roots * design, roots[:, 0] * (antennas - fixes))[0]
+    priors.positions[own, _PLAN] += np.column_stack([moves.real, moves.imag])
+    return priors
 
 
 def without_biases(model: Reconstruction, priors: Priors) -> Priors:

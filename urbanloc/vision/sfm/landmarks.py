@@ -15,6 +15,7 @@ LANDMARK = np.dtype(
         ("arm", "f8", 3),  # From the camera to the landmark, in metres in the camera's frame.
         ("target", "f8", 3),  # Where the landmark belongs. A control point's height may be NaN.
         ("normal", "f8", 3),  # A wall's.
+        ("sigma_m", "f8"),  # A mapped wall's, whose pieces share its weight.
         ("sigma_rad", "f8"),  # A mark's.
         ("weight", "f8"),  # One over a variance in metres, or 0 if it is not used.
     ]

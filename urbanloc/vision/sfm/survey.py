@@ -11,7 +11,7 @@ from urbanloc.vision.sfm import anchoring, control
 from urbanloc.vision.sfm.anchoring import MappedWalls
 from urbanloc.vision.sfm.bundle import SharedIntrinsics, bundle_adjust, reprojection_errors
 from urbanloc.vision.sfm.calibration import is_far_from_stated
-from urbanloc.vision.sfm.fixes import without_biases
+from urbanloc.vision.sfm.fixes import allow_for_drift, loosen_biases, without_drift
 from urbanloc.vision.sfm.georeference import fit_to_priors
 from urbanloc.vision.sfm.mapper import OPTIONS, ROUNDS, Submodel, subsample_points
 from urbanloc.vision.sfm.priors import Priors
@@ -20,7 +20,7 @@ from urbanloc.vision.sfm.tracks import Tracks
 from urbanloc.vision.sfm.view_graph import View, ViewGraph
 from urbanloc.vision.sfm.walls import find_walls, in_plan
 
-ADJUSTMENTS = 2  # The marks' rays and the walls are measured again after each.
+ADJUSTS = (False, True, True)  # Whether each round adjusts the bundle before it measures the marks and walls again.
 HELD_FOCAL_SIGMA = 3e-4
 """Of a calibrated focal length's logarithm. Left looser, it imitates distortion that the calibration omits, which
 hardly moves the cameras but stretches the scene between them and the landmarks."""
@@ -41,25 +41,30 @@ def tie_down(submodel: Submodel, graph: ViewGraph, marks: Array, mapped: MappedW
 
     def adjusted(model: Reconstruction, priors: Priors) -> Reconstruction:
         few = subsample_points(model, step.points_per_image)
-        few = bundle_adjust(few, without_biases(model, priors), lenses, noise_px, step.loss_px)
+        few = bundle_adjust(few, without_drift(model, priors), lenses, noise_px, step.loss_px)
         return tracks.triangulate(few, np.ones(len(posed), bool), tolerances)[0]
 
     if (lenses.corrections(model.lenses)[:, 0] ** 2 * lenses.weights[:, 0]).max() > MAX_HELD_SIGMAS**2:
         model = _aligned(adjusted(model, priors), priors)[0]
-    model, priors = _aligned(model, _with_marks(model, priors, marks))
+    priors = _with_marks(model, allow_for_drift(priors), marks)
+    model, priors = _aligned(model, loosen_biases(priors))
     if anchored := mapped and _anchored(model, priors, mapped):
         model, priors = anchored
-    if not priors.landmarks["weight"].any():
-        return replace(submodel, priors=_with_marks(submodel.model, submodel.priors, marks))
-    for _ in range(ADJUSTMENTS):
-        model, found = adjusted(model, priors), priors.landmarks[:0]
+    for adjusts in ADJUSTS:
+        if not priors.landmarks["weight"].any():
+            break
+        model, found = adjusted(model, priors) if adjusts else model, priors.landmarks[:0]
         if mapped and anchored:
             walls = find_walls(model)
-            matches = anchoring.nearest_matches(model, fit_to_priors(model, priors).covariances, walls, mapped)
-            found = anchoring.wall_landmarks(model, walls, mapped, matches)
+            judged = replace(mapped, sigma_m=anchoring.estimate_sigma(walls, mapped))
+            matches = anchoring.nearest_matches(model, fit_to_priors(model, priors).covariances, walls, judged)
+            found = anchoring.wall_landmarks(model, walls, judged, matches)
         priors = _with_marks(model, priors, marks)
         model, priors = _aligned(model, replace(priors, landmarks=np.concatenate([priors.landmarks, found])))
+    if not priors.landmarks["weight"].any():
+        return replace(submodel, priors=_with_marks(submodel.model, submodel.priors, marks))
     errors = np.bincount(model.seen_in, reprojection_errors(model, noise_px), len(posed))
+    priors = replace(submodel.priors, landmarks=priors.landmarks)
     return Submodel(model, priors, errors / np.bincount(model.seen_in, minlength=len(posed)).clip(1))
 
 

@@ -21,7 +21,8 @@ class WallOptions(NamedTuple):
     directions: int = 72  # Of the Hough transform. A step moves a piece's end by `tolerance_m`.
     tolerance_m: float = 0.2  # From the plane. This takes in the depth of windows.
     margin_m: float = 1.0  # The space on either side of the plane, which a tree fills and a wall leaves empty.
-    min_share: float = 0.45  # Of the points within that margin. A bush has a fifth of them in the plane.
+    min_share: float = 0.5  # Of the points within that margin. A bush has a fifth of them in the plane.
+    max_gap_m: float = 2.0  # Between the windows of one wall. Across a wider gap, a line would join a wall to a tree.
     min_points: int = 12  # After thinning.
     min_length_m: float = 2.5  # A sign or a trunk is narrower.
     min_height_m: float = 1.0  # Between the quantiles of 15 and 85%. Eaves and the top of a hedge are flatter.
@@ -51,6 +52,14 @@ WALL = np.dtype(
 
 def in_plan(points: Array) -> Array:
     return np.asarray(points[..., 0] + 1j * points[..., 1])
+
+
+def wall_offsets(walls: Array, mapped: Array, displacements: Array | float = 0.0) -> tuple[Array, Array, Array]:
+    """Returns how far each wall lies before its mapped one, the length of their overlap, and the angle between them."""
+    local = (walls["center"] - mapped["center"] + displacements) * mapped["normal"].conj()
+    shorter = np.minimum(walls["half_length"], mapped["half_length"])
+    overlaps = (walls["half_length"] + mapped["half_length"] - np.abs(local.imag)).clip(0, 2 * shorter)
+    return local.real, overlaps, np.angle(walls["normal"] / mapped["normal"])
 
 
 def find_walls(model: Reconstruction) -> Array:
@@ -101,7 +110,8 @@ def _fit_plane(
     and that of the points in its margin, or None unless they are a wall.
     """
     for _ in range(3):
-        inliers = np.abs(((plan - center) / direction).imag) < OPTIONS.tolerance_m
+        local = (plan - center) / direction
+        inliers = _longest_run(local.real, np.abs(local.imag) < OPTIONS.tolerance_m)
         if inliers.sum() < OPTIONS.min_points:
             return None
         center = plan[inliers].mean()
@@ -118,6 +128,13 @@ def _fit_plane(
     if not is_wall:
         return None
     return center + direction * (start + end) / 2, direction, (end - start) / 2, inliers, claimed | inliers
+
+
+def _longest_run(along: Array, inliers: Array) -> Array:
+    """Splits the inliers of a line at its gaps, and masks the part that has the most."""
+    order = np.flatnonzero(inliers)[np.argsort(along[inliers])]
+    run = np.cumsum(np.diff(along[order], prepend=-np.inf) > OPTIONS.max_gap_m)
+    return np.isin(np.arange(len(along)), order[run == np.bincount(run, minlength=1).argmax()])
 
 
 def surface_walls(surface: Array, ground: Array | None, cell_m: float) -> Array:
