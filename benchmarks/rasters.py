@@ -78,7 +78,6 @@ def raster_speed(layer: str) -> list[dict]:
                     "the region's CRS": case,
                     "urbanloc s": ours.seconds,
                     "gdalwarp s": theirs.seconds,
-                    "speed-up": theirs.seconds / ours.seconds,
                     "mean difference": mean_difference(region, layer, cog),
                 }
             )
@@ -153,7 +152,7 @@ def peak_mb(command: str, times: int) -> float:
 def memory(command: str) -> dict:
     name = "-".join(command.replace(".", "").split())
     small, large = (step(f"rasters-memory-{name}-{times}", partial(peak_mb, command, times)) for times in (1, 10))
-    return {"command": command, "MB": small, "MB at ten times the input": large, "ratio": large / small}
+    return {"command": command, "MB": small, "MB at ten times the input": large}
 
 
 def main() -> None:
