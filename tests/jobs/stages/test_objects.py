@@ -77,12 +77,18 @@ def test_the_map_does_not_depend_on_where_tiles_end(mapped, drives):
     assert len(set(after.id) ^ set(before.id)) <= 0.01 * len(before)
 
 
-def test_a_change_too_small_to_matter_keeps_the_rows(mapped, drives, stores):
+def test_a_change_too_small_to_matter_keeps_the_rows_but_corrected_times_do_not(mapped, drives, stores):
     region = mapped(drives[:2])
     nudge = sql.SQL("update image set alt = alt + 0.004 where region_id = %(region)s").format()
     stores.db.execute(nudge, region=region._record.id)
     stage = next(stage for stage in region.build().stages if stage.stage == "objects")
     assert stage.kept > stage.built == 0
+
+    before = region.layer("objects").set_index("id").last_seen
+    later = sql.SQL("update image set captured_at = captured_at + interval '2 hours' where region_id = %(region)s")
+    stores.db.execute(later.format(), region=region._record.id)
+    region.build()
+    assert set(region.layer("objects").set_index("id").last_seen - before) == {pd.Timedelta(hours=2)}
 
 
 def test_objects_stand_on_the_ground_model(mapped, drives, tmp_path):

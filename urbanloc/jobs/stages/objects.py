@@ -1,5 +1,6 @@
 """The stage `objects`: a tile's detections fused into candidates, which `publish` turns into objects."""
 
+import hashlib
 import math
 from typing import Any
 
@@ -23,12 +24,16 @@ MEASURES = ("sigma_m", "confidence", "width_m", "depth_m", "height_m", "above_gr
 
 
 def compute(task: Task) -> Output:
-    candidates = []
+    candidates, times = [], b""
     if inputs := load_fusion_inputs(task):
         fused = fuse_detections(inputs.views, inputs.detections, inputs.points, load_looks(task, inputs))
         candidates = _candidates(task, inputs, fused)
+        seen = np.isin(inputs.detection_ids, [each for row in candidates for each in row["detections"]])
+        times = inputs.views.seconds[inputs.detections.view[seen]].tobytes()
     standing = sum(row["inset_m"] >= 0 and "gone" not in row["changes"] for row in candidates)
-    return Output(rows={"candidate": candidates}, summary={"objects": standing})
+    # Publishing takes `first_seen` and `last_seen` from the photos, so corrected times must give a new result.
+    summary = {"objects": standing, "times": hashlib.sha256(times).hexdigest()[:16]}
+    return Output(rows={"candidate": candidates}, summary=summary)
 
 
 def _candidates(task: Task, inputs: FusionInputs, fused: FusionResult) -> list[dict[str, Any]]:
@@ -100,7 +105,8 @@ def is_close(task: Task, output: Output) -> bool:
         tuple(row.detections): row for row in task.stores.db.rows("objects.candidates_of", result=task.unit.result_id)
     }
     new = {tuple(row["detections"]): row for row in output.rows["candidate"]}
-    return old.keys() == new.keys() and all(_is_same(old[key], new[key]) for key in new)
+    has_same_times = all(row.times == output.summary["times"] for row in old.values())
+    return has_same_times and old.keys() == new.keys() and all(_is_same(old[key], new[key]) for key in new)
 
 
 def _is_same(was: Any, now: dict[str, Any]) -> bool:

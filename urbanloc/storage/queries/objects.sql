@@ -63,6 +63,6 @@ where region_id = %(region)s and inside(image.x, image.y, %(west)s, %(south)s, %
 
 -- candidates_of --
 select class as name, label, x, y, st_z(geom) as z, sigma_m, confidence, width_m, depth_m, height_m, above_ground_m,
-    facing, detections, changes
+    facing, detections, changes, (select summary ->> 'times' from result where id = %(result)s) as times
 from candidate
 where result_id = %(result)s;
