@@ -108,15 +108,15 @@ class Mosaic:
         for name in REAL:
             for photo in aerial.real_photos(name, moved_by(name)[0]):
                 headings = (np.arange(TURNS) + random.random(TURNS)) * 360 / TURNS
-                cases += [Case(f"real photos of another date, {name}", moved(photo, name), turn) for turn in headings]
+                cases += [Case(f"real, {name}", moved(photo, name), turn) for turn in headings]
         studio = Studio(aerial.ingested(self._workspace, "ortholoc-same"))
         middle = corner(REAL[0]) - moved_by(REAL[0])[1] + (90, -90)
         for _ in range(OF_ANOTHER_DATE):
             photo = moved(studio.shoot(random, middle - 90, middle + 90, (60, 120)), REAL[0])
-            cases.append(Case("generated from an orthophoto of another date", photo, random.uniform(0, 360)))
+            cases.append(Case("generated, other date", photo, random.uniform(0, 360)))
         for _ in range(GENERATED):
             photo = self._studio.shoot(random, *(corner("autzen") + np.array([(0, -1330), (990, 0)])), (70, 280))
-            cases.append(Case("generated from the map", photo, random.uniform(0, 360)))
+            cases.append(Case("generated, same date", photo, random.uniform(0, 360)))
         return cases
 
     def ours(self, case):
