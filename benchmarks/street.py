@@ -1,6 +1,6 @@
 """Street localization beside an hloc-style baseline: `python -m benchmarks.street [PART]...`.
 
-The parts are campus, kitti, town, index and speed. Only `speed` needs a quiet machine.
+The parts are recall, accuracy, town, index, storage and speed. Only `speed` needs a quiet machine.
 The first run builds the maps, which are kept.
 """
 
@@ -24,10 +24,17 @@ from urbanloc.vision.locating import Refusal
 TOWN, OTHER_TOWN = Town(104, 1), Town(106, 1)
 CROWD = 300
 """So many tiles are added to a map, so that the index must find its own."""
-WITHIN = ((0.25, 2), (0.5, 5))
+WITHIN_M, WITHIN_DEG = 0.25, 2
 WRONG_M = 8.0
 """Gardens Point's truth is good to about 6 m."""
 CORES = threads.count()
+_BLOBS = """
+    select stage, stored.blob from unit
+    join result on result.id = unit.result_id
+    left join street_tile on street_tile.result_id = result.id
+    cross join unnest(array[result.blob, street_tile.blob]) as stored (blob)
+    where unit.region_id = %s and stored.blob is not null
+"""
 
 
 def ours(site: Site):
@@ -51,43 +58,28 @@ def outcomes(site: Site, method, folder, truth: pd.DataFrame | None) -> list[dic
         [*site.queries(folder)],
     )
     for query in (queries[0], *queries):
-        row, started, cpu = {"name": query.name, "answered": False}, time.perf_counter(), time.process_time()
-        pose = None
+        pose, started = None, time.perf_counter()
         with suppress(Refusal):
             pose = localize(query)
-        row |= {"s": time.perf_counter() - started, "cpu_s": time.process_time() - cpu}
+        row = {"name": query.name, "s": time.perf_counter() - started}
         if pose:
-            row |= {"answered": True, "sigma_m": np.sqrt(np.trace(pose.covariance[3:, 3:]))}
+            row |= {"sigma_m": np.sqrt(np.trace(pose.covariance[3:, 3:]))}
             row |= site.errors(pose, true[query.name]) if true else {"m": np.inf}
         rows.append(row)
     return rows[1:]
 
 
-def summary(rows: list[dict]) -> dict:
-    table = pd.DataFrame(rows).reindex(columns=["answered", "m", "deg", "absolute_m", "sigma_m", "cpu_s"])
-    answers = table[table.answered]
-    figures = {"queries": len(table), "right": (answers.m <= WRONG_M).sum(), "wrong": (answers.m > WRONG_M).sum()}
-    figures["CPU s"] = table.cpu_s.mean()
-    if answers.deg.notna().any():
-        figures |= {f"{m} m, {deg}°": ((answers.m <= m) & (answers.deg <= deg)).sum() for m, deg in WITHIN}
-        figures["median m"] = answers.m.median()
-    if len(ratios := (answers.absolute_m / answers.sigma_m).dropna()):
-        figures |= {"within 2 sigma %": 100 * (ratios <= 2).mean(), "error / sigma": ratios.median()}
-    return figures
+def measured(name: str, site, run: tuple, method: str) -> pd.DataFrame:
+    """`run` is the folder and the truth of a set of photos. `site` is called only if they are to be measured."""
+    key = f"street-{name}-{method}".replace(" ", "-")
+    rows = step(key, lambda: outcomes(site(), METHODS[method], *run))
+    return pd.DataFrame(rows).reindex(columns=["m", "deg", "absolute_m", "sigma_m"])
 
 
-def compared(name: str, site, runs: dict, methods=METHODS) -> list[dict]:
-    """`runs` gives the folder and the truth of each set of photos. `site` is called only if one is to be measured."""
-
-    def measure(method, folder, truth):
-        return outcomes(site(), method, folder, truth)
-
-    return [
-        {"map": name, "photos": photos, "method": label}
-        | summary(step(f"street-{name}-{photos}-{label}".replace(" ", "-"), partial(measure, method, *run)))
-        for photos, run in runs.items()
-        for label, method in methods.items()
-    ]
+def counted(name: str, site, run: tuple, methods=METHODS) -> dict:
+    errors = {method: measured(name, site, run, method).m for method in methods}
+    cells = {method: f"{(each <= WRONG_M).sum()}/{(each > WRONG_M).sum()}" for method, each in errors.items()}
+    return {"photos": name, "count": len(errors["urbanloc"]), **cells}
 
 
 def campus_runs() -> dict:
@@ -99,23 +91,31 @@ def kitti_run(name: str) -> tuple:
     return data(f"street/{name}/queries"), pd.read_csv(data(f"street/{name}/truth_queries.csv"))
 
 
-def campus(workspace) -> None:
-    runs = campus_runs() | {"elsewhere (lund)": (data("street/lund"), None)}
+def recall(workspace) -> None:
+    runs = {f"gardens-point {light}": run for light, run in campus_runs().items()}
+    runs |= {"another town": (data("street/lund"), None)}
     site = cache(partial(street_maps.gardens_point, workspace))
-    print_table("Real photos of a walk, with no prior", compared("gardens-point", site, runs))
+    print_table("Right/wrong answers", [counted(name, site, run) for name, run in runs.items()])
 
 
-def kitti(workspace) -> None:
+def accuracy(workspace) -> None:
+    def answers(name, method):
+        return measured(name, partial(street_maps.kitti, workspace, name), kitti_run(name), method)
+
     table = []
-    for name in ("kitti-00", "kitti-06"):
-        table += compared(name, cache(partial(street_maps.kitti, workspace, name)), {"queries": kitti_run(name)})
-    print_table("Real photos of a drive, with no prior", table)
+    for method in METHODS:
+        rows = pd.concat(answers(name, method) for name in ("kitti-00", "kitti-06"))
+        count, ratios = ((rows.m <= WITHIN_M) & (rows.deg <= WITHIN_DEG)).sum(), rows.absolute_m / rows.sigma_m
+        row = {"method": method, f"within {WITHIN_M} m, {WITHIN_DEG}°": f"{count}/{len(rows)}"}
+        row |= {"median m": rows.m.median()} | ({"median error/sigma": ratios.median()} if ratios.notna().any() else {})
+        table.append(row)
+    print_table("Accuracy on KITTI", table)
 
 
 def town(workspace) -> None:
-    runs = {"walk": walked(TOWN, range(50))[1:], "another town": (walked(OTHER_TOWN, range(19))[1], None)}
+    runs = {"walk": walked(TOWN, range(50))[1:], "another generated town": (walked(OTHER_TOWN, range(19))[1], None)}
     site = cache(partial(street_maps.mapped_town, workspace, TOWN, has_rtk=True))
-    print_table("Generated town, from the pavement, half by night, with no prior", compared("town", site, runs))
+    print_table("Right/wrong answers in a generated town", [counted(name, site, run) for name, run in runs.items()])
 
 
 def crowded_campus(workspace) -> Site:
@@ -123,32 +123,45 @@ def crowded_campus(workspace) -> Site:
 
 
 def index(workspace) -> None:
-    site, name = cache(partial(crowded_campus, workspace)), f"gardens-point among {CROWD} tiles"
-    print_table("Real photos, found by the index", compared(name, site, campus_runs(), {"urbanloc": ours}))
+    site, runs = cache(partial(crowded_campus, workspace)), campus_runs()
+    table = [counted(f"crowded {light}", site, run, ["urbanloc"]) for light, run in runs.items()]
+    print_table(f"Gardens Point among {CROWD} other tiles, searched through the index", table)
+
+
+def storage(workspace) -> None:
+    def measure():
+        site = street_maps.kitti(workspace, "kitti-00")
+        blobs = site.stores.db.connection.execute(_BLOBS, [site.record.id]).fetchall()
+        sizes = pd.Series([len(site.stores.blobs.get(key)) for _, key in blobs], [stage for stage, _ in blobs])
+        return (sizes.groupby(level=0).sum() / 1000 / len(sizes["patches"])).to_dict()
+
+    sizes = step("street-storage", measure)
+    street_kb = sizes.pop("patches") + sizes.pop("instances")
+    print_table("Stored kB for each kitti-00 photo", [{"street map": street_kb, "SfM": sum(sizes.values())}])
 
 
 def speed(workspace) -> None:
     def measure(site, method, folder):
-        seconds = [row["s"] for row in outcomes(site(workspace), method, folder, None)]
-        return {"mean s": np.mean(seconds), "median s": np.median(seconds), "slowest s": max(seconds)}
+        return np.mean([row["s"] for row in outcomes(site(workspace), method, folder, None)])
 
     threads.limit(CORES)
     walk, drive = cache(street_maps.gardens_point), cache(partial(street_maps.kitti, name="kitti-00"))
-    runs = {f"gardens-point, {light}": (walk, folder) for light, (folder, _) in campus_runs().items()}
-    runs |= {"kitti-00": (drive, kitti_run("kitti-00")[0]), "refused (lund)": (walk, data("street/lund"))}
-    table = [
-        {"photos": name, "method": label}
-        | step(f"street-speed-{number}-{label}", partial(measure, site, method, folder))
-        for number, (name, (site, folder)) in enumerate(runs.items())
-        for label, method in METHODS.items()
-    ]
-    print_table(f"Seconds for a real photo, on {CORES} cores", table)
+    runs = {f"gardens-point {light}": (walk, folder) for light, (folder, _) in campus_runs().items()}
+    runs |= {"kitti-00": (drive, kitti_run("kitti-00")[0]), "refused": (walk, data("street/lund"))}
+    table = []
+    for number, (name, (site, folder)) in enumerate(runs.items()):
+        seconds = {
+            label: step(f"street-speed-{number}-{label}", partial(measure, site, method, folder))
+            for label, method in METHODS.items()
+        }
+        table.append({"photos": name, **seconds})
+    print_table(f"Mean seconds a photo, warm, on {CORES} cores", table)
 
 
-PARTS = {part.__name__: part for part in (campus, kitti, town, index, speed)}
+PARTS = {part.__name__: part for part in (recall, accuracy, town, index, storage, speed)}
 
 if __name__ == "__main__":
-    threads.limit(1)  # Idle threads would count as CPU time.
+    threads.limit(1)
     with street_maps.kept_workspace() as kept:
         for name in [argument for argument in sys.argv[1:] if argument in PARTS] or PARTS:
             PARTS[name](kept)
