@@ -9,6 +9,7 @@ kitti-06 and two generated towns. `curve` uses the second stretch, kitti-00 and 
 import io
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -45,7 +46,7 @@ REAL_WEIGHT, WRONG_PLACE_WEIGHT, POSTER_WEIGHT = 3, 3, 2
 """A generated photo's right pose counts once. Real photos are scarce, and a wrong answer is worse than a refusal."""
 WIDE_LENS_ONE_IN = 25
 """No true photo here has a far wider lens than was guessed, as an action camera has, so some are treated as such."""
-THRESHOLDS = (0.03, 0.2, 0.5, 0.9)
+THRESHOLDS = (0.03, 0.5, 0.9)
 
 
 class Case(NamedTuple):
@@ -203,15 +204,17 @@ def curve(workspace) -> None:
                 rows[-1] = found and found[0].probability, is_right(localization.accept(found, 0).estimate)
         return rows
 
-    table = []
+    groups = defaultdict(list)
     for name, case in cases(workspace, is_fitted=False):
-        scores, right = np.array(step(f"street-curve-{name}".replace(" ", "-"), partial(measure, case))).T
-        counts = {f"{least}": right[scores >= least] for least in THRESHOLDS}
-        cells = {least: f"{each.sum():.0f} / {(1 - each).sum():.0f}" for least, each in counts.items()}
-        table.append({"photos": name.rstrip("0123456789 "), "count": len(scores), **cells})
-    for kind in ("Real", "Generated"):
-        rows = [row | {"photos": row["photos"].partition(" ")[2]} for row in table if kind.lower() in row["photos"]]
-        print_table(f"{kind} photos that were not fitted: right / wrong answers, by the least score accepted", rows)
+        label = name.rstrip("0123456789 ") if case.kind == "mapped" else f"{name.split()[0]} {case.kind}"
+        groups[label] += step(f"street-curve-{name}".replace(" ", "-"), partial(measure, case))
+    table = []
+    for label, rows in groups.items():
+        scores, right = np.array(rows).T
+        accepted = {f"{least}": right[scores >= least] for least in THRESHOLDS}
+        cells = {least: f"{each.sum():.0f}/{(1 - each).sum():.0f}" for least, each in accepted.items()}
+        table.append({"photos": label, "count": len(scores), **cells})
+    print_table("Right/wrong answers, by the least score accepted", table)
 
 
 if __name__ == "__main__":

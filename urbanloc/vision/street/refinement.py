@@ -41,6 +41,10 @@ class RefinementOptions:
     """The first rounds also have twice the threshold."""
     independent_inliers: int = 50
     """Neighbouring points share the errors of their references, so all inliers together count as about this many."""
+    nearest_share: float = 0.05
+    weak_sigma_m: float = 0.3
+    """In a distant view, a few near inliers decide between the focal length and the distance, and may be chance. So if
+    a pose with a free lens is vaguer than this without the nearest share of its inliers, they are left out."""
 
 
 OPTIONS = RefinementOptions()
@@ -124,13 +128,17 @@ def refine_pose(photo: Photo, coarse: CoarsePose, tiles: Sequence[Tile]) -> Regi
         if len(inliers := inliers[one_to_one(keypoints[inliers], matched[inliers])]) < OPTIONS.min_inliers:
             return None
         seen, last = points[matched[inliers]], estimate.center
-        options = pose.RefinementOptions(variance_factor=1 + len(inliers) / OPTIONS.independent_inliers)
         noise_px = photo.noise_px[keypoints[inliers]]
         noise_rad = np.hypot(noise_px / estimate.camera.focal, parallax * depth_errors[matched[inliers]])
-        adjusted = _adjust_points(estimate, photo.pixels[keypoints[inliers]], noise_rad, seen)
-        estimate, covariance = refine_absolute_pose(estimate, *adjusted, OPTIONS.loss_scales, options)
+        estimate, covariance = _solve(estimate, photo.pixels[keypoints[inliers]], noise_rad, seen)
         if slack == 1 and np.linalg.norm(estimate.center - last) < OPTIONS.converged_m:
             break
+    if estimate.lens.sigmas:
+        far = np.argsort(ranges[matched[inliers]])[round(OPTIONS.nearest_share * len(inliers)) :]
+        matches = photo.pixels[keypoints[inliers][far]], noise_rad[far], seen[far]
+        cautious = _solve(estimate, *matches)
+        if np.trace(cautious[1][3:, 3:]) > OPTIONS.weak_sigma_m**2:
+            estimate, covariance = _solve(_solve(cautious[0], *matches)[0], *matches)
     distinct = (near.keypoints * len(points) + near.points)[near.is_distinct]
     found = keypoints[inliers], seen, np.isin((keypoints * len(points) + matched)[inliers], distinct)
     owners = np.repeat(np.arange(len(indices)), list(map(len, indices)))[matched[inliers]]
@@ -150,6 +158,11 @@ def _inliers(photo: Photo, at: PoseEstimate, keypoints: Array, points: Points, m
     whiteners = _whiteners(noise_px / at.camera.focal, jacobian, points.covariance_roots[matched].astype(float))
     is_near = np.hypot(*residuals.T) < sigmas * OPTIONS.max_error_ratio * noise_px
     return np.flatnonzero(is_near & (np.hypot(*np.einsum("nij,nj->in", whiteners, residuals)) < sigmas))
+
+
+def _solve(at: PoseEstimate, pixels: Array, noise_rad: Array, points: Points) -> tuple[PoseEstimate, Array]:
+    options = pose.RefinementOptions(variance_factor=1 + len(points) / OPTIONS.independent_inliers)
+    return refine_absolute_pose(at, *_adjust_points(at, pixels, noise_rad, points), OPTIONS.loss_scales, options)
 
 
 def _adjust_points(at: PoseEstimate, pixels: Array, noise_rad: Array, points: Points) -> tuple[Array, Array, Array]:
