@@ -36,7 +36,7 @@ OPTIONS = VerificationOptions()
 
 # `python -m benchmarks.aerial_acceptance` fits both. The number of inliers gets no weight there, since a poster or a
 # street plan gives as many as a true place in another year.
-WITH_KEYPOINTS = Acceptance(9.67, {"log_similarity": 6.71})
+WITH_KEYPOINTS = Acceptance(9.76, {"log_similarity": 6.72})
 WITH_PATCHES = Acceptance(8.14, {"log_similarity": 5.8})
 
 NO_PLACE = "no place on the orthophoto matches it"
