@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, Self
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from urbanloc.vision import threads
 from urbanloc.vision.geometry import rotate_cameras
 from urbanloc.vision.locating import Pose, Prior, Refusal
 from urbanloc.vision.street import search
@@ -83,20 +84,24 @@ def find_hypotheses(street_map: StreetMap, photo: Photo, prior: Prior) -> list[H
     if len(photo.pixels) < OPTIONS.min_keypoints:
         raise Refusal("it is too dark, blurred or plain to have features")
     area = Area(prior.xy, 3 * prior.search_sigma_m + OPTIONS.prior_margin_m) if prior.xy else None
-    shortlist = street_map.shortlist(photo, area)
-    retrieval = retrieve(photo.layout, photo.patches, shortlist, area)
-    found = _until_sure(search.poses_by_neighbours(photo, retrieval))
+    # Only the networks gain from threads. They slow down the search, whose arrays are small.
+    with threads.spread():
+        shortlist = street_map.shortlist(photo, area)
+        retrieval = retrieve(photo.layout, photo.patches, shortlist, area)
+        found = _until_sure(search.poses_by_neighbours(photo, retrieval))
     is_sure = _is_placed(found) and _is_acceptable(found) and found[0].registration.sigma_m < OPTIONS.sure_sigma_m
     if XFEAT_FEATURES in photo.features and not is_sure:
-        photo = photo.with_sfm_features()
-        if shortlist.is_partial:
-            retrieval = retrieve(photo.layout, photo.patches, street_map.shortlist(photo, area), area)
-        again = (search.refine_again(photo, each.registration, retrieval.tiles) for each in found[:1])
-        found = _until_sure(chain(*again, search.poses_by_neighbours(photo, retrieval)))
+        with threads.spread():
+            photo = photo.with_sfm_features()
+            if shortlist.is_partial:
+                retrieval = retrieve(photo.layout, photo.patches, street_map.shortlist(photo, area), area)
+            again = (search.refine_again(photo, each.registration, retrieval.tiles) for each in found[:1])
+            found = _until_sure(chain(*again, search.poses_by_neighbours(photo, retrieval)))
         if not _is_placed(found) and not _is_acceptable(found):
             found = _best_first([*found, *_until_sure(search.poses_by_lighterglue(photo, retrieval))])
     if _is_acceptable(found):
-        found += map(Hypothesis.of, search.rivals(found[0].registration, retrieval))
+        with threads.spread():
+            found += map(Hypothesis.of, search.rivals(found[0].registration, retrieval))
     return _best_first(found)
 
 
