@@ -31,11 +31,13 @@ class Workers(Protocol):
         *,
         gpu: bool = False,
         is_brief: bool = False,
+        in_threads: bool = False,
     ) -> Iterator[tuple[Item, Value | Exception]]:
         """Call `function` on the cluster for each of about `count` items, which are drawn as workers come free.
 
         Yields each item as it finishes, with its value or with the exception that it raised. An item may run twice.
         `is_brief` work may well end sooner than a local Ray and its workers start, so it is begun in this process.
+        With `in_threads`, for a function that mostly releases the GIL, all of it is done here, several items at once.
         Several threads may call this at once. Each draws its own items, and they share the workers equally.
         """
 

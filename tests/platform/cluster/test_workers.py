@@ -77,6 +77,22 @@ def test_brief_work_moves_to_workers_only_once_that_would_pay(stores, monkeypatc
     assert [(item, pid == os.getpid()) for item, pid in outcomes] == [(item, item < 2) for item in range(9)]
 
 
+def test_brief_work_in_threads_runs_at_once_here_and_shares_no_connection(stores):
+    meeting = threading.Barrier(2, timeout=60)
+
+    def where(own, item):
+        backend = own.db.connection.info.backend_pid
+        meeting.wait()
+        return os.getpid(), backend, 1 / item
+
+    with WorkerPool(stores, 2) as pool:
+        outcomes = dict(pool.map(where, range(4), 4, is_brief=True, in_threads=True))
+    assert isinstance(outcomes.pop(0), ZeroDivisionError)
+    processes, backends, _ = zip(*outcomes.values(), strict=True)
+    assert set(processes) == {os.getpid()}
+    assert len({*backends, stores.db.connection.info.backend_pid}) == 4
+
+
 def test_urgent_work_runs_while_other_work_holds_every_cpu_and_ahead_of_it(stores):
     with WorkerPool(stores, None) as busy, WorkerPool(stores, None, urgent=True) as urgent:
         niceness = {value for _, value in busy.map(lambda *_: os.nice(0), range(500), 500)}

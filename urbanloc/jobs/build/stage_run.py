@@ -98,7 +98,8 @@ class StageRun:
         wanted = takewhile(lambda _: not fatal, assignments)
         gpu = stage.uses_gpu(parse_settings(self._job.region.settings))
         is_brief = stage.is_light and report.to_run <= BRIEF_UNITS
-        for assignment, result in self._crew.workers.map(execute, wanted, count, gpu=gpu, is_brief=is_brief):
+        results = self._crew.workers.map(execute, wanted, count, gpu=gpu, is_brief=is_brief, in_threads=True)
+        for assignment, result in results:
             units = assignment.unit_ids
             if isinstance(result, BusyError | SetupError):
                 fatal.append(result)

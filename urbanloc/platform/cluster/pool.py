@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Self
 
@@ -52,9 +53,15 @@ class WorkerPool:
         *,
         gpu: bool = False,
         is_brief: bool = False,
+        in_threads: bool = False,
     ) -> Iterator[tuple[Item, Value | Exception]]:
         remaining = iter(items)
         if is_brief and not self.is_started:
+            threads.limit(self._cpus or threads.count())
+            if in_threads:
+                with self._working_here, threads.spread() as pool:
+                    yield from pool.map(partial(self._attempt_here, function), remaining)
+                return
             with self.stores_here() as stores:
                 remaining, count = yield from self._begin_here(function, stores, remaining, count)
             if not count:
@@ -73,12 +80,15 @@ class WorkerPool:
             return nullcontext(self._stores)
         return closing(Stores(self._stores.db.url, self._stores.store_location))
 
+    def _attempt_here(self, function: Callable[[Stores, Item], Value], item: Item) -> tuple[Item, Value | Exception]:
+        with self.stores_here() as stores:
+            return item, attempt(function, stores, item)
+
     def _begin_here(
         self, function: Callable[[Stores, Item], Value], stores: Stores, items: Iterator[Item], count: int
     ) -> Generator[tuple[Item, Value | Exception], None, tuple[Iterator[Item], int]]:
         """Works until workers would win back the time that they take to start. Returns the rest, and how many."""
-        threads.limit(cores := self._cpus or threads.count())
-        saved_share = 1 / CORES_OF_ONE_PROCESS - 1 / cores
+        saved_share = 1 / CORES_OF_ONE_PROCESS - 1 / threads.count()
         cpu_seconds = 0.0
         for index, item in enumerate(items):
             with self._working_here:  # The libraries' thread limits belong to the whole process.

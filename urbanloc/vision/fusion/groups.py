@@ -1,15 +1,25 @@
 """Group-by reductions and neighbour searches. `group` (N,) numbers the rows from 0 to `count` - 1."""
 
+import math
+
 import numpy as np
 from scipy.spatial import KDTree
 
-from urbanloc.vision.arrays import Array
+from urbanloc.vision.arrays import Array, compiled
 
 
 def sums(group: Array, values: Array, count: int) -> Array:
-    columns = values.reshape(len(values), int(np.prod(values.shape[1:]))).T
-    totals = np.stack([np.bincount(group, column, count) for column in columns], axis=1)
-    return totals.reshape(count, *values.shape[1:]).astype(float)
+    rows = np.ascontiguousarray(values, float).reshape(len(values), math.prod(values.shape[1:]))
+    totals = np.zeros((count, rows.shape[1]))
+    _add_rows(np.ascontiguousarray(group, np.int64), rows, totals)
+    return totals.reshape(count, *values.shape[1:])
+
+
+@compiled
+def _add_rows(group: Array, rows: Array, totals: Array) -> None:
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            totals[group[row], column] += rows[row, column]
 
 
 def means(group: Array, values: Array, weights: Array, count: int) -> Array:
