@@ -138,7 +138,7 @@ def test_without_heights_the_orthophoto_lies_at_the_buildings_feet(region, camer
 
 def test_a_view_of_nothing_is_pointed_out(town, tmp_path, caplog):
     town.render(save_cameras(tmp_path / "c.csv", {"low": ((0, 0, 100), (0, -90, 0))}), tmp_path)
-    assert "show nothing: 1, such as low" in caplog.text
+    assert "Nothing is visible in 1 of the views, such as low" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,9 @@ def write_views(views: Iterator[View], stems: Mapping[str, str], folder: Path) -
             yield from pool.map(lambda view: _write(view, stems[view.name], folder), some)
             empty += [view.name for view in some if view.is_empty]
     if empty:
-        log.warning("%d views show nothing, such as %s. Check their position and alt.", len(empty), empty[0])
+        log.warning(
+            "Nothing is visible in %d of the views, such as %s. Check the position and alt.", len(empty), empty[0]
+        )
 
 
 def _write(view: View, stem: str, folder: Path) -> dict[str, Any]:
