@@ -111,17 +111,16 @@ class Aligner:
 
     def align(self, pose: CoarsePose, is_thorough: bool = False) -> Alignment | None:
         """Aligns by keypoints, or by patches if there is no matcher. Returns None if next to nothing matches."""
-        if self.matcher:
-            return self._by_keypoints(self.matcher, pose, OPTIONS.thorough if is_thorough else OPTIONS.quick)
-        return self._by_patches(PoseEstimate(self.lens, pose.rotation, pose.center), pose, OPTIONS.approach)
+        if not self.matcher:
+            return self._by_patches(PoseEstimate(self.lens, pose.rotation, pose.center), pose, OPTIONS.approach)
+        found = self._by_keypoints(self.matcher, pose, OPTIONS.thorough if is_thorough else OPTIONS.quick)
+        if is_thorough and found and found.inliers in OPTIONS.rematch_inliers:
+            return _best(found, self._by_keypoints(self.matcher, found.pose, OPTIONS.thorough))
+        return found
 
     def rematch(self, found: Alignment) -> Alignment:
         """Aligns a pose again with many more keypoints, if there is a matcher."""
-        if not self.matcher or not (better := self.align(found.pose, is_thorough=True)):
-            return found
-        if better.inliers in OPTIONS.rematch_inliers:
-            return _best(better, self.align(better.pose, is_thorough=True))
-        return better
+        return (self.matcher and self.align(found.pose, is_thorough=True)) or found
 
     def refine(self, aligned: Alignment) -> Alignment | None:
         """Fits the final pose by patches, together with a smooth field of the map's own errors, if they match."""
