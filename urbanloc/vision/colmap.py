@@ -1,9 +1,18 @@
 """Our cameras as pycolmap's, for its estimators."""
 
-import pycolmap
+import ctypes
+import signal
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import PANORAMA, Camera
+
+# On import, pycolmap makes SIGTERM dump the stack and kill the process, with no clean-up. Python's own `signal` can
+# undo that only in the main thread.
+_libc, _handler = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+_libc.sigaction(signal.SIGTERM, None, _handler)
+import pycolmap as pycolmap  # noqa: E402
+
+_libc.sigaction(signal.SIGTERM, _handler, None)
 
 
 def as_colmap(camera: Camera, pixels: Array, shrink: float = 1.0) -> tuple[pycolmap.Camera, Array]:

@@ -76,9 +76,7 @@ def estimate_absolute_pose(
     """Returns the pose that pycolmap's P3P LO-RANSAC finds for (N, 2) pixels and (N, 3) world points, and its (N,)
     inlier mask, or None if there is none. A focal length that was only guessed is estimated too.
     """
-    import pycolmap
-
-    from urbanloc.vision.colmap import as_colmap, ransac_options
+    from urbanloc.vision.colmap import as_colmap, pycolmap, ransac_options
 
     if len(points) < 5:
         return None

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-import pycolmap
 from scipy.spatial import KDTree
 
 from urbanloc.vision.arrays import Array
-from urbanloc.vision.colmap import as_colmap, ransac_options
+from urbanloc.vision.colmap import as_colmap, pycolmap, ransac_options
 from urbanloc.vision.geometry import cross_matrix
 from urbanloc.vision.sfm.relative_pose import refine_relative_pose
 from urbanloc.vision.sfm.view_graph import Keypoints
