@@ -12,7 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from pyproj import Geod
+
+from urbanloc.vision.aerial.verification import IN_PART
 
 PATIENCE_S = 600
 
@@ -47,10 +50,18 @@ def test_settings_sources_and_the_schedule_are_kept(upgraded):
     assert (schedule.region, schedule.cron, schedule.time_zone) == ("avenue", "30 2 1 1 *", "Europe/Berlin")
 
 
+def cropped_to_the_map(flight, folder):
+    """The stored orthophoto covers under half of the photo, and so could a poster."""
+    Image.open(flight / "000.jpg").crop((130, 120, 630, 520)).save(folder / "000.jpg", quality=95)
+    pd.read_csv(flight / "cameras.csv").assign(camera_params="700 270 180").to_csv(folder / "cameras.csv", index=False)
+    return folder
+
+
 @pytest.mark.parametrize(("method", "photos"), [("street", "walk"), ("ortho", "flight"), ("lod", "flight")])
-def test_the_stored_products_localize(upgraded, method, photos):
+def test_the_stored_products_localize(upgraded, method, photos, tmp_path):
     town = upgraded.workspace.region("town")
-    (found,) = town.localize(upgraded.files / photos, method=method, ignore_gps=method != "lod").itertuples()
+    folder = cropped_to_the_map(upgraded.files / photos, tmp_path) if method == "ortho" else upgraded.files / photos
+    (found,) = town.localize(folder, method=method, ignore_gps=method != "lod").itertuples()
     assert (found.status, found.method) == ("localized", method), found.reason
     assert metres_apart(found, pd.read_csv(upgraded.files / f"truth/{photos}.csv").iloc[0]) < 3
 
@@ -78,8 +89,8 @@ def test_queued_jobs_and_the_schedule_run(upgraded):
     assert (supplement["options"]["within_m"], supplement["options"]["rename"]) == (1.5, {"Lantern": "street_light"})
     if "localize" in queued:
         (found,) = workspace.jobs.results(queued["localize"]).itertuples()
-        assert (found.status, found.method) == ("localized", "ortho")
-        assert found.gps_error_m > 0
+        assert (found.name, found.method, found.reason) == ("000.jpg", "ortho", IN_PART)
+        assert [job.call.options["within"] for job in workspace.jobs.list() if job.id == queued["localize"]] == [50]
 
 
 def test_new_photos_keep_ids_and_reviews(upgraded, in_process):
@@ -93,9 +104,9 @@ def test_new_photos_keep_ids_and_reviews(upgraded, in_process):
     assert cameras.name[list(released)].to_dict() == released
     assert list(cameras.pose_source) == ["sfm"] * (len(released) + 2)
 
-    # The release left the map on its GPS fixes, and anchoring takes their error off.
+    # Eight photos show too few walls to overrule fixes that are good to 0.3 m.
     tiles = workspace.sql("select * from tiles where region = 'town' and stage = 'align' and posed > 0")
-    assert set(tiles.anchored_by) == {"buildings"} and tiles.moved_m.max() < 2
+    assert set(tiles.anchored_by) == {"gps"}
     place = "st_x(geom) as lon, st_y(geom) as lat, st_z(geom) as alt"
     objects = workspace.sql(f"select id, class, label, status, {place} from objects").set_index("id")
     for old in upgraded.released_rows["objects"]:

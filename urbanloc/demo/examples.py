@@ -27,8 +27,8 @@ def write_spreadsheet(register: Path, path: Path, town: Town) -> None:
 
 
 def write_jammed(flight: Path, folder: Path) -> None:
-    """Its first photos, from a receiver that was led 2 km away and still claims its usual accuracy."""
-    cameras = pd.read_csv(flight / "cameras.csv").head(_JAMMED_PHOTOS)
+    """Its steepest photos, from a receiver that was led 2 km away and still claims its usual accuracy."""
+    cameras = pd.read_csv(flight / "cameras.csv").nsmallest(_JAMMED_PHOTOS, "pitch").sort_index()
     spoofed = cameras.assign(**{axis: cameras[axis] + shift for axis, shift in _SPOOFED_BY.items()})
     folder.mkdir()
     spoofed.to_csv(folder / "cameras.csv", index=False)
