@@ -14,7 +14,7 @@ from benchmarks.harness import data, print_table, scratch_workspace, step
 from urbanloc import Region
 from urbanloc.demo.drives import RIGS, survey
 from urbanloc.demo.files import write_survey
-from urbanloc.demo.geodata import write_footprints
+from urbanloc.demo.geodata import write_footprints, write_geodata
 from urbanloc.demo.town import Town
 
 SHIFT_M = 3.6
@@ -119,11 +119,28 @@ def towns() -> Rows:
         yield summary(case, *errors)
 
 
+def roads() -> Rows:
+    runs: dict[str, list[pd.DataFrame]] = {"GPS alone": [], "another town's orthophoto": [], "orthophoto": []}
+    with scratch_workspace() as (workspace, scratch):
+        for seed in SEEDS[3:]:
+            town, region = Town(seed, (2, 1)), workspace.region(f"town {seed}")
+            files = write_survey(scratch / str(seed), town, survey(town, [replace(RIGS["dashcam"], gps_m=5.0)]))
+            region.ingest_photos(files.photos)
+            for errors, source in zip(runs.values(), (None, Town(seed + 10, (2, 1)), town), strict=True):
+                if source:
+                    write_geodata(files, source)
+                    region.ingest_ortho(files.ortho)
+                errors.append(camera_errors(region, files.true_cameras))
+    for case, errors in runs.items():
+        yield summary(case, *errors)
+
+
 if __name__ == "__main__":
     titles = {
         shifted_kitti: "kitti-00 with shifted fixes, and footprints",
         controlled_kitti: "kitti-00 with three control points, or three exact fixes",
         towns: "Generated towns with 5 m GPS",
+        roads: "Generated towns with 5 m GPS and no buildings",
     }
     for cases, title in titles.items():
         print_table(title, step(f"accuracy-{cases.__name__}", lambda cases=cases: list(cases())))

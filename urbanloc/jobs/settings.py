@@ -25,7 +25,8 @@ class RegionSettings(pydantic.BaseModel, extra="forbid", frozen=True, use_attrib
     max_image_px: int = pydantic.Field(1280, ge=320, le=8192)
     """Photos are shrunk to this on their longer side, and panoramas to twice this."""
     anchor: bool = True
-    """Tie the walls in the photos to those of the region's buildings, or else of its surface model."""
+    """Tie the walls in the photos to those of the region's buildings, or else of its surface model. With
+    neither, tie the road to the orthophoto."""
     detector: str = pydantic.Field(OWL_VIT.name, min_length=1)
     """The Hugging Face model, by name, NAME@REVISION or folder, for classes that no labels cover; or `none`."""
     detect_classes: str = pydantic.Field(

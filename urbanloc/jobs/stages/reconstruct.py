@@ -9,7 +9,7 @@ from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.reconstruction_io import unpack_pairs
 from urbanloc.jobs.stages.sfm_inputs import Photos
 from urbanloc.jobs.stages.stage import Output, Part, Task
-from urbanloc.jobs.stages.survey_inputs import load_marks, load_walls
+from urbanloc.jobs.stages.survey_inputs import load_marks, load_orthophoto, load_walls
 from urbanloc.storage import rasters
 from urbanloc.storage.blobs import pack, unpack
 from urbanloc.vision.arrays import Array
@@ -48,14 +48,14 @@ def _reconstruct(task: Task, photos: Photos, share: Part) -> dict[str, Array]:
     confidence = partitioning.halo_confidence(places, task.tile.bounds(), halos.RECONSTRUCT_M)
     ground, submodels = _ground(task), []
     marks, is_check = load_marks(task, halos.RECONSTRUCT_M, {view.image_id: view.camera for view in photos.views})
-    walls = load_walls(task) if task.settings.anchor else None
+    mapped = (load_walls(task) or load_orthophoto(task)) if task.settings.anchor else None
     reasons: dict[int, str] = {}
     parts = list(partitioning.partition(places))
     for part, part_confidence in parts[share.of(len(parts))]:
         graph = ViewGraph.subset(part, [photos.views[i] for i in part], list(map(photos.keypoints, part)), pairs)
         found, left_out = hold_rigs(graph, *reconstruct(graph, ground), ground)
         reasons |= left_out
-        for submodel in (tie_down(each, graph, marks[~is_check], walls) for each in found):
+        for submodel in (tie_down(each, graph, marks[~is_check], mapped) for each in found):
             held = np.isin(ids[part], submodel.model.image_ids)
             weights, numbers = (confidence[part] * part_confidence)[held], np.zeros(held.sum(), int)
             submodels.append(Submodels(submodel.model, submodel.priors, numbers, weights, submodel.errors_px))

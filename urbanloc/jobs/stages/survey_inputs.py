@@ -1,15 +1,17 @@
-"""Loads what a tile's reconstruction is tied to: the marks of control points, and mapped walls."""
+"""Loads what a tile's reconstruction is tied to: the marks of control points, mapped walls and the orthophoto."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import shapely
 
+from urbanloc.ingest.pixels import decode
 from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.stage import Task
 from urbanloc.storage import rasters
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.camera import SPHERICAL, Camera
+from urbanloc.vision.sfm import markings
 from urbanloc.vision.sfm.anchoring import MappedWalls
 from urbanloc.vision.sfm.control import MARK
 from urbanloc.vision.sfm.landmarks import FOOTPRINTS, SURFACE_MODEL
@@ -20,6 +22,7 @@ SURFACE_SIGMA_M = 0.35  # A surface model shows the edge of the roof, which over
 SURFACE_CELL_M = 0.5  # A fit to many cells places an edge well within one.
 COARSEST_SURFACE_M = 1.0  # The edges of a coarser one are hardly better than GPS.
 SIMPLIFY_M = 0.1  # This joins the fronts of terraced houses.
+PHOTO_PX = 1024  # A panorama of this width has the focal length that the road is projected at.
 MIN_WALL_M = 2.0  # No piece of a reconstructed wall is shorter.
 
 
@@ -55,3 +58,14 @@ def load_walls(task: Task) -> MappedWalls | None:
     grid, ground = surface.grid, rasters.read_grid(task.stores, task.region, "ground", surface.grid)
     ends = surface_walls(surface.values, ground.values if ground else None, grid.resolution)
     return MappedWalls(ends + complex(grid.west, grid.north), SURFACE_SIGMA_M, SURFACE_MODEL) if len(ends) else None
+
+
+def load_orthophoto(task: Task) -> markings.Orthophoto | None:
+    if "ortho" not in task.unit.wanted:  # The plan names one only if it is fine enough, and there are no buildings.
+        return None
+    bounds = task.tile.bounds(halos.WALLS_M)
+    if not (ortho := rasters.read(task.stores, task.region, "ortho", bounds, markings.OPTIONS.cell_m)):
+        return None
+    blobs = {row.id: row.blob for row in task.within("images.in_bounds", halos.RECONSTRUCT_M)}
+    contrast, corner = markings.local_contrast(ortho.values, ortho.valid), complex(ortho.grid.west, ortho.grid.north)
+    return markings.Orthophoto(contrast, corner, lambda image: decode(task.stores.blobs.get(blobs[image]), PHOTO_PX))

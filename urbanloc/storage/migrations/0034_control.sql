@@ -126,5 +126,5 @@ join region on region.id = unit.region_id
 left join result on result.id = unit.published_id
 where unit.level is not null;
 
-comment on column public.tiles.anchored_by is 'gps, or those of control, exact fixes, buildings and dsm that placed it.';
+comment on column public.tiles.anchored_by is 'gps, or those of control, exact fixes, buildings, dsm and ortho that placed it.';
 comment on column public.tiles.moved_m is 'Median horizontal distance by which control and walls moved its poses.';

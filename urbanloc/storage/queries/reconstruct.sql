@@ -3,6 +3,13 @@ select %(level)s::int as level, x, y, inputs || jsonb_strip_nulls(jsonb_build_ob
     'ground', (select sum(digest) from raster_tile where region_id = %(region)s and layer = 'ground' and bounds && halo),
     'dsm', (select sum(digest) from raster_tile where region_id = %(region)s and layer = 'dsm' and bounds && in_view),
     'buildings', (select sum(digest) from building where region_id = %(region)s and bounds && in_view),
+    -- One that is coarser than 0.25 m shows no markings, and is often a satellite image that is metres off.
+    'ortho', (
+        select sum(digest) from raster_tile
+        where region_id = %(region)s and layer = 'ortho' and bounds && in_view
+          and not exists (select from building where region_id = %(region)s and bounds && in_view)
+        having min(resolution) <= 0.25
+    ),
     'control', control.digest,
     'lever arms', lever_arms,
     'rigs', rigs

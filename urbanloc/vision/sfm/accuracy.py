@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.sfm import collocation
 from urbanloc.vision.sfm.blend import DRIFT_M, BlendedPoses, Submodels
-from urbanloc.vision.sfm.landmarks import FOOTPRINTS, SURFACE_MODEL
+from urbanloc.vision.sfm.landmarks import FOOTPRINTS, ORTHOPHOTO, SURFACE_MODEL
 
 
 class AccuracyOptions(NamedTuple):
@@ -39,6 +39,7 @@ def assess(copies: Submodels, blended: BlendedPoses) -> Accuracy:
         "control": holders[origins >= 0],
         "buildings": holders[origins == FOOTPRINTS],
         "dsm": holders[origins == SURFACE_MODEL],
+        "ortho": holders[origins == ORTHOPHOTO],
     }
     anchors = sorted(kind for kind, cameras in held.items() if np.isin(parts[cameras], parts[blended.best]).any())
     drifts, places = np.full(len(blended.best), DRIFT_M), copies.model.centers[:, :2]

@@ -105,7 +105,7 @@ def _landmark_observations(placed: Alignment, landmarks: Array, image_ids: Array
     arms = in_plan(world_arms(landmarks, placed.rotations)) * placed.scales[image]
     places = in_plan(placed.centers[image]) + arms
     axes = np.where(is_wall, in_plan(landmarks["normal"]), 1j * np.exp(1j * np.angle(arms)))
-    keys = np.column_stack([targets.real, targets.imag, np.where(is_wall, -1, image_ids[image])])
+    keys = np.column_stack([targets.real, targets.imag, np.where(is_wall, np.angle(axes), image_ids[image])])
     residuals = ((places - targets) / axes).real
     if (is_wrong := is_wall & (np.abs(residuals) > OPTIONS.max_wall_residual_m)).any():
         return _landmark_observations(placed, landmarks[~is_wrong], image_ids)

@@ -20,7 +20,7 @@ LANDMARK = np.dtype(
         ("weight", "f8"),  # One over a variance in metres, or 0 if it is not used.
     ]
 )
-FOOTPRINTS, SURFACE_MODEL = -1, -2
+FOOTPRINTS, SURFACE_MODEL, ORTHOPHOTO = -1, -2, -3
 WALL_OUTLIER_SIGMAS = 2.0  # The scale of the Cauchy loss, so that a house that is drawn a metre off hardly pulls.
 
 

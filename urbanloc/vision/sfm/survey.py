@@ -1,4 +1,4 @@
-"""Ties a georeferenced sub-model to control points and to mapped walls, and adjusts it on them."""
+"""Ties a georeferenced sub-model to control points, and to mapped walls or an orthophoto, and adjusts it on them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,13 +7,15 @@ import numpy as np
 
 from urbanloc.vision.arrays import Array
 from urbanloc.vision.reconstruction import Reconstruction
-from urbanloc.vision.sfm import anchoring, control
+from urbanloc.vision.sfm import anchoring, control, markings
 from urbanloc.vision.sfm.anchoring import MappedWalls
 from urbanloc.vision.sfm.bundle import SharedIntrinsics, bundle_adjust, reprojection_errors
 from urbanloc.vision.sfm.calibration import is_far_from_stated
 from urbanloc.vision.sfm.fixes import allow_for_drift, loosen_biases, without_drift
 from urbanloc.vision.sfm.georeference import fit_to_priors
+from urbanloc.vision.sfm.landmarks import ORTHOPHOTO
 from urbanloc.vision.sfm.mapper import OPTIONS, ROUNDS, Submodel, subsample_points
+from urbanloc.vision.sfm.markings import Orthophoto
 from urbanloc.vision.sfm.priors import Priors
 from urbanloc.vision.sfm.similarity import apply_poses
 from urbanloc.vision.sfm.tracks import Tracks
@@ -28,7 +30,7 @@ MAX_HELD_SIGMAS = 10.0  # One that is further off is brought back before the lan
 MAX_HELD_ERROR = 0.02  # A calibration that the photos moved further than this is wrong, and is not held.
 
 
-def tie_down(submodel: Submodel, graph: ViewGraph, marks: Array, mapped: MappedWalls | None) -> Submodel:
+def tie_down(submodel: Submodel, graph: ViewGraph, marks: Array, mapped: MappedWalls | Orthophoto | None) -> Submodel:
     """Returns the sub-model with its landmarks among its priors. `marks` are `control.MARK`s, in any images."""
     model, priors = submodel.model, submodel.priors
     if not mapped and not np.isin(marks["image_id"], model.image_ids).any():
@@ -48,13 +50,14 @@ def tie_down(submodel: Submodel, graph: ViewGraph, marks: Array, mapped: MappedW
         model = _aligned(adjusted(model, priors), priors)[0]
     priors = _with_marks(model, allow_for_drift(priors), marks)
     model, priors = _aligned(model, loosen_biases(priors))
-    if anchored := mapped and _anchored(model, priors, mapped):
-        model, priors = anchored
+    if anchored := mapped and _search(model, priors, mapped):
+        model, priors = _anchored(model, priors, *anchored)
     for adjusts in ADJUSTS:
         if not priors.landmarks["weight"].any():
             break
-        model, found = adjusted(model, priors) if adjusts else model, priors.landmarks[:0]
-        if mapped and anchored:
+        model = adjusted(model, priors) if adjusts else model
+        found = priors.landmarks[priors.landmarks["point"] == ORTHOPHOTO]
+        if anchored and isinstance(mapped, MappedWalls):
             walls = find_walls(model)
             judged = replace(mapped, sigma_m=anchoring.estimate_sigma(walls, mapped))
             matches = anchoring.nearest_matches(model, fit_to_priors(model, priors).covariances, walls, judged)
@@ -81,12 +84,18 @@ def _aligned(model: Reconstruction, priors: Priors) -> tuple[Reconstruction, Pri
     return apply_poses(model, placed.rotations, placed.centers, placed.scales), replace(priors, landmarks=landmarks)
 
 
-def _anchored(model: Reconstruction, priors: Priors, mapped: MappedWalls) -> tuple[Reconstruction, Priors] | None:
+def _search(model: Reconstruction, priors: Priors, mapped: MappedWalls | Orthophoto) -> tuple[Array, Array] | None:
+    """Returns landmarks, and the similarity that puts the model on them."""
+    covariances = fit_to_priors(model, priors).covariances
+    if isinstance(mapped, Orthophoto):
+        return markings.search_landmarks(model, covariances, priors.receivers["drive"], mapped)
     walls = find_walls(model)
-    matches, similarity = anchoring.search_matches(model, fit_to_priors(model, priors).covariances, walls, mapped)
-    if not len(matches):
-        return None
-    landmarks = np.concatenate([priors.landmarks, anchoring.wall_landmarks(model, walls, mapped, matches)])
+    matches, similarity = anchoring.search_matches(model, covariances, walls, mapped)
+    return (anchoring.wall_landmarks(model, walls, mapped, matches), similarity) if len(matches) else None
+
+
+def _anchored(model: Reconstruction, priors: Priors, found: Array, similarity: Array) -> tuple[Reconstruction, Priors]:
+    landmarks = np.concatenate([priors.landmarks, found])
     factor, plan = similarity[1], anchoring.moved(in_plan(model.centers), similarity)
     landmarks["arm"] *= abs(factor)
     heights = model.centers[:, 2].mean() + abs(factor) * (model.centers[:, 2] - model.centers[:, 2].mean())

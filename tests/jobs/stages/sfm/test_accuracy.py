@@ -6,9 +6,11 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 
 from tests.jobs.stages.sfm.surveys import poses
 from urbanloc.demo.drives import RIGS, survey
+from urbanloc.demo.drives import drive as drive_along
 from urbanloc.demo.files import write_survey
 from urbanloc.demo.geodata import write_footprints, write_geodata
 from urbanloc.demo.town import CRS, ORIGIN, Town
@@ -178,6 +180,32 @@ def test_a_surface_model_anchors_the_map(workspace, town, files):
     town.build(only="poses")
     assert set(tiles(workspace, town).anchored_by) == {"dsm"}
     assert np.median(horizontal(town)) < 0.3
+
+
+def test_an_orthophoto_anchors_the_map_by_its_road_unless_it_is_of_another_place(
+    workspace, region, tmp_path, in_process
+):
+    town = Town(11, (2, 1))
+    shots = drive_along(town, [32j, 128 + 32j], replace(RIGS["dashcam"], gps_m=2.0), step_m=3)
+    shots = [replace(shot, fix=shot.fix + np.array([4e-5, 2e-5, 0])) for shot in shots]
+    write_geodata(files := write_survey(tmp_path, town, shots), town)
+
+    def built():
+        assert region.build(only="poses").complete
+        offsets = poses(region)[1] - ORIGIN - [shot.center for shot in shots]
+        return np.hypot(*offsets[:, :2].T), set(tiles(workspace, region).anchored_by)
+
+    region.ingest_photos(files.photos)
+    region.ingest_ortho(files.ortho)
+    errors, anchors = built()
+    assert anchors == {"ortho"} and np.median(errors) < 0.3
+    assert (errors < 2 * sigmas(region, "horizontal_sigma_m")).all()
+
+    with rasterio.open(files.ortho, "r+") as ortho:
+        ortho.write(ortho.read()[:, :, ::-1])
+    region.ingest_ortho(files.ortho)
+    errors, anchors = built()
+    assert anchors == {"gps"} and np.median(errors) > 2
 
 
 def test_exact_fixes_of_an_antenna_behind_the_camera_are_held(workspace, region, tmp_path, in_process):
