@@ -92,7 +92,7 @@ def road_mosaic(model: Reconstruction, drives: Array, photo: Callable[[int], Arr
     for drive in np.unique(drives):
         if not (road := _road_surface(model, own := np.flatnonzero(drives == drive))):
             continue
-        for image in own:
+        for image in own.tolist():
             row, column = int(cells[image].imag), int(cells[image].real)
             window = np.s_[row - reach : row + reach, column - reach : column + reach]
             rows, columns = np.mgrid[window] + 0.5
@@ -132,7 +132,7 @@ def _from_above(
     pixels = camera.pixels(offsets @ model.rotations[image].T).reshape(*places.shape, 2)
     valid = camera.sees(pixels) & (np.abs(in_plan(offsets)) < OPTIONS.max_range_m)
     small = cv2.blur(cv2.resize(rgb, (camera.width, camera.height), interpolation=cv2.INTER_AREA), (3, 1))
-    return cv2.remap(small, *np.nan_to_num(pixels - 0.5).astype(np.float32).transpose(2, 0, 1), cv2.INTER_LINEAR), valid
+    return cv2.remap(small, np.nan_to_num(pixels - 0.5).astype(np.float32), None, cv2.INTER_LINEAR), valid
 
 
 def _squares(mosaic: Array, corner: complex) -> Iterator[tuple[complex, Array]]:
