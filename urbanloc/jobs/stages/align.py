@@ -13,10 +13,10 @@ from urbanloc.geo.attitude import to_rotations
 from urbanloc.geo.frame import Frame
 from urbanloc.geo.tiles import Tile
 from urbanloc.jobs.stages import halos
+from urbanloc.jobs.stages.control_marks import load_marks
 from urbanloc.jobs.stages.control_residuals import residual_rows
 from urbanloc.jobs.stages.reconstruction_io import pack_reconstruction
 from urbanloc.jobs.stages.stage import Output, Task
-from urbanloc.jobs.stages.survey_inputs import load_marks
 from urbanloc.storage.blobs import unpack
 from urbanloc.storage.database import Row, point
 from urbanloc.vision.arrays import Array

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from urbanloc.jobs.stages import halos
+from urbanloc.jobs.stages.anchoring_inputs import load_orthophoto, load_walls
+from urbanloc.jobs.stages.control_marks import load_marks
 from urbanloc.jobs.stages.reconstruction_io import unpack_pairs
 from urbanloc.jobs.stages.sfm_inputs import Photos
 from urbanloc.jobs.stages.stage import Output, Part, Task
-from urbanloc.jobs.stages.survey_inputs import load_marks, load_orthophoto, load_walls
 from urbanloc.storage import rasters
 from urbanloc.storage.blobs import pack, unpack
 from urbanloc.vision.arrays import Array

@@ -1,6 +1,4 @@
-"""Loads what a tile's reconstruction is tied to: the marks of control points, mapped walls and the orthophoto."""
-
-from collections.abc import Mapping
+"""Loads what a tile's reconstruction is anchored to: mapped walls, or the orthophoto."""
 
 import numpy as np
 import shapely
@@ -9,11 +7,8 @@ from urbanloc.ingest.pixels import decode
 from urbanloc.jobs.stages import halos
 from urbanloc.jobs.stages.stage import Task
 from urbanloc.storage import rasters
-from urbanloc.vision.arrays import Array
-from urbanloc.vision.camera import SPHERICAL, Camera
 from urbanloc.vision.sfm import markings
 from urbanloc.vision.sfm.anchoring import MappedWalls
-from urbanloc.vision.sfm.control import MARK
 from urbanloc.vision.sfm.landmarks import FOOTPRINTS, SURFACE_MODEL
 from urbanloc.vision.sfm.walls import in_plan, surface_walls
 
@@ -24,19 +19,6 @@ COARSEST_SURFACE_M = 1.0  # The edges of a coarser one are hardly better than GP
 SIMPLIFY_M = 0.1  # This joins the fronts of terraced houses.
 PHOTO_PX = 1024  # A panorama of this width has the focal length that the road is projected at.
 MIN_WALL_M = 2.0  # No piece of a reconstructed wall is shorter.
-
-
-def load_marks(task: Task, halo: float, cameras: Mapping[int, Camera]) -> tuple[Array, Array]:
-    """Returns the `MARK`s in the photos whose cameras are given by id, and the mask of those of check points."""
-    marks, is_check = [], []
-    for row in task.within("control.marks", halo):
-        if camera := cameras.get(row.image_id):
-            shrunk_px = task.settings.max_image_px * (2 if camera.projection == SPHERICAL else 1)
-            size, target = np.array([camera.width, camera.height]), np.array([row.x, row.y, row.z], float)
-            noise_px = max(1, size.max() / shrunk_px)
-            marks.append((row.point_id, row.image_id, size * (row.across, row.down), target, noise_px))
-            is_check.append(row.is_check)
-    return np.array(marks, MARK), np.array(is_check, bool)
 
 
 def load_walls(task: Task) -> MappedWalls | None:
