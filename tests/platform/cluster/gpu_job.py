@@ -39,8 +39,8 @@ def places(pool, gpu):
     return sorted((place, process) for place, process, _ in seen)
 
 
-def pods_started(pool, gpu):
-    """The groups of our manifest that Ray's autoscaler would grow for this work, if they were all empty."""
+def pods_and_nodes(pool, gpu):
+    """The groups of our manifest that Ray's autoscaler would grow if they were all empty, and the nodes held."""
 
     def demand():
         requests = get_cluster_resource_state(ray._private.worker.global_worker.gcs_client).pending_resource_requests
@@ -52,6 +52,8 @@ def pods_started(pool, gpu):
 
     outcomes = pool.map(where, count(), 10**6, gpu=gpu)
     requests = wait_for(lambda: next(outcomes) and demand(), "a demand", 120)
+    # Closing releases the workers that are busy, which may be all of them.
+    nodes = sorted({slot.host for slot in pool._dispatcher.slots._actors})
     outcomes.close()
     for request in requests:
         request.count *= 1000
@@ -61,9 +63,8 @@ def pods_started(pool, gpu):
         _derive_autoscaling_config_from_ray_cr(manifest), skip_content_hash=True
     ).get_node_type_configs()
     reply = ResourceDemandScheduler().schedule(SchedulingRequest(True, types, resource_requests=requests))
-    return sorted(
-        each.instance_type for each in reply.to_launch if each.count > types[each.instance_type].min_worker_nodes
-    )
+    grown = [each for each in reply.to_launch if each.count > types[each.instance_type].min_worker_nodes]
+    return sorted(each.instance_type for each in grown), nodes
 
 
 class Replica:
@@ -92,10 +93,8 @@ def main():
         found["a replica with a whole one"] = ray.get(replicas[1].place.remote())["GPUs by rank"]
         found["GPU work beside it"] = places(pool, gpu=True) == [on_gpus[0]] * 2
         dispatch.GROW_AFTER_SECONDS = 0
-        found["pods for GPU work"] = pods_started(pool, gpu=True)
-        found["nodes held by GPU work"] = sorted({slot.host for slot in pool._dispatcher.slots._actors})
-        found["pods for CPU work"] = pods_started(pool, gpu=False)
-        found["nodes held by CPU work"] = sorted({slot.host for slot in pool._dispatcher.slots._actors})
+        found["pods for GPU work"], found["nodes held by GPU work"] = pods_and_nodes(pool, gpu=True)
+        found["pods for CPU work"], found["nodes held by CPU work"] = pods_and_nodes(pool, gpu=False)
     Path(sys.argv[1]).write_text(json.dumps(found, default=repr))
 
 
